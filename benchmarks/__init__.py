@@ -1,0 +1,1 @@
+"""Measurements behind docs/benchmarks. Run one with ``python -m benchmarks.NAME``."""

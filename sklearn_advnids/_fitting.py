@@ -1,0 +1,30 @@
+"""What every ``fit`` does around its own work."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from sklearn_advnids._sklearn import _fit_context
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def fit_method(method: Method) -> Method:
+    """Validate the parameters first, and undo a fit that fails or is interrupted.
+
+    The estimator's attributes are put back as they were, so it is either unfitted or
+    still the model of its last complete fit. Arrays changed in place are not restored.
+    """
+    validated = _fit_context(prefer_skip_nested_validation=False)(method)
+
+    @wraps(method)
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        before = vars(self).copy()
+        try:
+            return validated(self, *args, **kwargs)
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+
+    return cast(Method, wrapper)

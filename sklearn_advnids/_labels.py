@@ -1,0 +1,66 @@
+"""Class labels: checking them, and telling which one is benign."""
+
+import warnings
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils.multiclass import check_classification_targets
+
+BENIGN_LABEL_CONSTRAINT = [str, Real, "boolean", None]
+
+
+def encode_labels(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """Return the sorted classes and each row's position among them.
+
+    Raises unless ``y`` holds at least two classes.
+    """
+    check_classification_targets(y)
+    classes, codes = np.unique(y, return_inverse=True)
+    if len(classes) < 2:
+        raise ValueError(
+            f"y holds only one class, {classes.tolist()[0]!r}; "
+            "at least two classes are needed."
+        )
+    return classes, codes
+
+
+def find_benign(classes: ArrayLike, benign_label: Any = None) -> int | None:
+    """Return the position of the benign label among ``classes``, if one is there.
+
+    ``benign_label=None`` means ``0``, ``False``, or the one text label that reads
+    normal or benign in any letter case.
+    """
+    labels = np.asarray(classes).tolist()
+    if benign_label is not None:
+        return labels.index(benign_label) if benign_label in labels else None
+    matches = [
+        position
+        for position, label in enumerate(labels)
+        if label == 0 or str(label).strip().lower() in ("normal", "benign")
+    ]
+    return matches[0] if len(matches) == 1 else None
+
+
+def benign_index(classes: ArrayLike, benign_label: Any = None) -> int:
+    """Return the position of the benign label, for a model that must have one.
+
+    Where :func:`find_benign` finds none, a given ``benign_label`` is an error, and
+    otherwise the first class is taken, with a warning.
+    """
+    position = find_benign(classes, benign_label)
+    if position is not None:
+        return position
+    labels = np.asarray(classes).tolist()
+    if benign_label is not None:
+        raise ValueError(
+            f"benign_label={benign_label!r} is not among the labels {labels}."
+        )
+    warnings.warn(
+        f"Cannot tell which of the labels {labels} is benign, so {labels[0]!r} is "
+        "taken. Set benign_label to choose.",
+        UserWarning,
+        stacklevel=2,
+    )
+    return 0

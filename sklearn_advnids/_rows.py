@@ -1,0 +1,58 @@
+"""Identify rows by their content."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+_BLOCK_CELLS = 1 << 15  # a block and its temporaries stay in the L2 cache
+
+
+def _mix(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """Scramble 64-bit words in place, with the finalizer of SplitMix64."""
+    words ^= words >> np.uint64(30)
+    words *= np.uint64(0xBF58476D1CE4E5B9)
+    words ^= words >> np.uint64(27)
+    words *= np.uint64(0x94D049BB133111EB)
+    words ^= words >> np.uint64(31)
+    return words
+
+
+def _words(values: NDArray[Any]) -> NDArray[np.uint64]:
+    """Return a new 64-bit word for each value; equal values give equal words."""
+    if values.dtype.kind not in "biuf":
+        return pd.util.hash_array(values.astype(object).ravel()).reshape(values.shape)
+    numbers = np.add(values, 0.0, dtype=np.float64)  # adding zero turns -0.0 into 0.0
+    numbers[np.isnan(numbers)] = np.nan
+    return numbers.view(np.uint64)
+
+
+def hash_rows(X: Any, seed: int = 0) -> NDArray[np.uint64]:
+    """Hash each row of an array or DataFrame, the same in every batch and process.
+
+    Numbers are hashed by their value as float64, whatever their dtype.
+    """
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    is_frame = isinstance(frame, nw.DataFrame)
+    table = frame if is_frame else np.asarray(X)
+    n_rows, n_columns = table.shape
+    salts = np.arange(1, n_columns + 1, dtype=np.uint64)
+    salts = _mix(_mix(salts) + np.uint64(seed))
+    hashes = np.zeros(n_rows, dtype=np.uint64)
+    if is_frame:
+        for column, salt in zip(frame.iter_columns(), salts, strict=True):
+            hashes += _mix(_words(column.to_numpy()) + salt)
+        return hashes
+    step = max(1, _BLOCK_CELLS // n_columns)
+    for start in range(0, n_rows, step):
+        block = _words(table[start : start + step])
+        block += salts
+        _mix(block).sum(axis=1, out=hashes[start : start + step])
+    return hashes
+
+
+def duplicate_groups(X: Any) -> NDArray[np.intp]:
+    """Label rows 0, 1, ... in order of first appearance, equal rows alike."""
+    return pd.factorize(hash_rows(X))[0]

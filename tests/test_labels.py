@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+
+from sklearn_advnids._labels import benign_index, encode_labels
+
+
+@pytest.mark.parametrize(
+    ("classes", "benign_label", "expected"),
+    [
+        ([-1, 0, 1], None, 1),
+        ([False, True], None, 0),
+        (["Analysis", "Normal", "Worms"], None, 1),
+        (["Attack", "BENIGN"], None, 1),
+        (["bad", "ok"], "ok", 1),
+        ([0, 1], 1, 1),
+    ],
+)
+def test_benign_index(classes, benign_label, expected):
+    assert benign_index(classes, benign_label) == expected
+
+
+@pytest.mark.parametrize("classes", [["a", "b"], [1, 2], ["benign", "normal"]])
+def test_unclear_benign_label_warns(classes):
+    with pytest.warns(UserWarning, match="benign_label"):
+        assert benign_index(classes) == 0
+
+
+def test_absent_benign_label_raises():
+    with pytest.raises(ValueError, match="benign_label='ok' is not among"):
+        benign_index(["a", "b"], "ok")
+
+
+def test_one_class_raises():
+    with pytest.raises(ValueError, match="only one class, 'dos'"):
+        encode_labels(np.array(["dos", "dos"]))
