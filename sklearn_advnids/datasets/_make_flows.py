@@ -1,0 +1,263 @@
+"""Synthetic flows with the columns of UNSW-NB15."""
+
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.utils import Bunch
+
+from sklearn_advnids._sklearn import Interval, validate_params
+from sklearn_advnids.datasets._layouts import UNSW_FEATURES
+from sklearn_advnids.datasets._random import after_start, draw_in_shares, make_generator
+
+Columns = dict[str, NDArray[Any]]
+
+
+class _Profile(NamedTuple):
+    """A kind of flow; counts, sizes and the duration are medians."""
+
+    attack: str
+    weight: float
+    proto: str
+    service: str
+    port: int  # 0 stands for any
+    spkts: float
+    dpkts: float
+    smean: float
+    dmean: float
+    dur: float
+    bursty: float  # the share that arrives in bursts
+
+
+_PROFILES = (
+    _Profile("Normal", 30, "tcp", "http", 80, 14, 18, 110, 600, 0.9, 0.01),
+    _Profile("Normal", 22, "udp", "dns", 53, 2, 2, 68, 85, 0.002, 0.03),
+    _Profile("Normal", 22, "tcp", "-", 0, 40, 42, 65, 520, 0.08, 0),
+    _Profile("Normal", 6, "tcp", "smtp", 25, 50, 40, 700, 80, 0.5, 0),
+    _Profile("Normal", 5, "tcp", "ftp", 21, 50, 52, 58, 70, 1.5, 0),
+    _Profile("Normal", 5, "tcp", "ssh", 22, 90, 100, 110, 170, 0.4, 0),
+    _Profile("Normal", 8, "udp", "-", 0, 4, 4, 130, 78, 0.03, 0),
+    _Profile("Normal", 2, "udp", "dns", 53, 2, 0, 70, 0, 0.0001, 0),
+    _Profile("Generic", 28, "udp", "dns", 53, 2, 0, 57, 0, 0.00001, 0.7),
+    _Profile("Exploits", 18, "tcp", "http", 80, 12, 8, 260, 130, 0.6, 0.1),
+    _Profile("Exploits", 7, "tcp", "smtp", 25, 60, 20, 950, 60, 1.0, 0.1),
+    _Profile("Fuzzers", 11, "tcp", "-", 0, 12, 7, 150, 48, 0.9, 0.3),
+    _Profile("Fuzzers", 4, "udp", "-", 0, 2, 0, 400, 0, 0.00001, 0.3),
+    _Profile("DoS", 14, "tcp", "http", 80, 10, 6, 85, 50, 0.25, 0.9),
+    _Profile("Reconnaissance", 12, "tcp", "-", 111, 10, 8, 56, 45, 0.6, 0.6),
+    _Profile("Backdoor", 6, "tcp", "ssh", 22, 30, 24, 190, 90, 3.0, 0),
+)
+_MIMICS = 0.06  # the share of attacks that look like some kind of benign flow
+_FLOWS_PER_SECOND = 25
+_BURST_SIZE = 40
+_N_CLIENTS, _N_SERVERS = 40, 12
+_CLIENTS = [f"192.0.2.{host + 1}" for host in range(_N_CLIENTS)]
+_SERVERS = [f"198.51.100.{host + 1}" for host in range(_N_SERVERS)]
+_WINDOWS = {
+    "ct_srv_src": ("service", "source"),
+    "ct_srv_dst": ("service", "destination"),
+    "ct_dst_ltm": ("destination",),
+    "ct_src_ltm": ("source",),
+    "ct_src_dport_ltm": ("source", "dsport"),
+    "ct_dst_sport_ltm": ("destination", "sport"),
+    "ct_dst_src_ltm": ("source", "destination"),
+}
+_DESCR = """Synthetic flows with the columns of UNSW-NB15.
+
+They are drawn from a few made-up profiles, not captured from a network. They serve
+examples and tests; scores on them say nothing about real traffic."""
+
+
+def _field(name: str) -> NDArray[Any]:
+    return np.array([getattr(profile, name) for profile in _PROFILES])
+
+
+def _nominal(name: str, profile: NDArray[np.intp]) -> pd.Categorical:
+    return pd.Categorical(_field(name)).take(profile)
+
+
+def _draw_stream(
+    rng: np.random.Generator, profile: NDArray[np.intp]
+) -> tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.int64]]:
+    """Draw each flow's second, client and server; a burst shares all three."""
+    size = len(profile)
+    seconds = rng.uniform(0, size / _FLOWS_PER_SECOND, size)
+    source = rng.integers(_N_CLIENTS, size=size)
+    destination = rng.integers(_N_SERVERS, size=size)
+    bursty = np.flatnonzero(rng.random(size) < _field("bursty")[profile])
+    bursty = bursty[np.argsort(profile[bursty], kind="stable")]
+    first = bursty[np.arange(len(bursty)) // _BURST_SIZE * _BURST_SIZE]
+    seconds[bursty] = seconds[first] + rng.exponential(0.3, len(bursty))
+    source[bursty], destination[bursty] = source[first], destination[first]
+    return seconds, source, destination
+
+
+def _draw_direction(
+    rng: np.random.Generator,
+    side: str,
+    profile: NDArray[np.intp],
+    scale: NDArray[np.float64],
+    dur: NDArray[np.float64],
+) -> Columns:
+    """Draw the columns of the source (``"s"``) or of the destination (``"d"``)."""
+    size = len(profile)
+    typical = _field(f"{side}pkts")[profile]
+    packets = np.ceil(typical * scale * rng.lognormal(-0.1, 0.25, size))
+    mean = _field(f"{side}mean")[profile] * rng.lognormal(0, 0.35, size)
+    n_bytes = np.rint(packets * np.clip(mean, 46, 1500))
+    divisor, gaps = np.maximum(packets, 1), np.maximum(packets - 1, 0)
+    gap = 1000 * dur / np.maximum(gaps, 1) * (gaps > 0)
+    tcp = (_field("proto") == "tcp")[profile]
+    return {
+        f"{side}pkts": packets,
+        f"{side}bytes": n_bytes,
+        f"{side}mean": np.rint(n_bytes / divisor),
+        f"{side}load": 8 * n_bytes / dur * gaps / divisor,
+        f"{side}inpkt": gap,
+        f"{side}jit": gap * rng.lognormal(3, 0.8, size) * (packets > 2),
+        f"{side}loss": np.floor(gaps * rng.uniform(0, 0.4, size)) * tcp,
+        f"{side}win": 255.0 * tcp,
+        f"{side}tcpb": rng.integers(2**32, size=size) * tcp,
+    }
+
+
+def _draw_features(
+    rng: np.random.Generator, profile: NDArray[np.intp], malicious: NDArray[np.bool_]
+) -> Columns:
+    """Draw the numeric columns that describe a flow on its own."""
+    size = len(profile)
+    tcp = (_field("proto") == "tcp")[profile]
+    http, ftp = ((_field("service") == name)[profile] for name in ("http", "ftp"))
+    remote = rng.random(size) < np.where(malicious, 0.9, 0.15)
+    synack, ackdat = rng.lognormal(np.where(remote, -4.0, -6.5), 1.0, (2, size)) * tcp
+    scale = rng.lognormal(0, np.where(tcp, 0.6, 0.1))
+    dur = _field("dur")[profile] * scale * rng.lognormal(0, 1, size) + synack + ackdat
+    dur = np.ceil(dur * 1e6) / 1e6
+    port = _field("port")[profile]
+    columns = {
+        **_draw_direction(rng, "s", profile, scale, dur),
+        **_draw_direction(rng, "d", profile, scale, dur),
+        "sport": rng.integers(1024, 2**16, size),
+        "dsport": np.where(port > 0, port, rng.integers(1024, 2**16, size)),
+        "dur": dur,
+        "sttl": np.where(remote, rng.choice([62, 254], size, p=[0.25, 0.75]), 31),
+        "synack": synack,
+        "ackdat": ackdat,
+        "tcprtt": synack + ackdat,
+        "trans_depth": http,
+        "ct_flw_http_mthd": http * rng.geometric(0.8, size),
+        "is_ftp_login": ftp,
+        "ct_ftp_cmd": ftp,
+        "is_sm_ips_ports": np.zeros(size),
+    }
+    answered = columns["dpkts"] > 0
+    return columns | {
+        "rate": (columns["spkts"] + columns["dpkts"] - 1) / dur,
+        "dttl": np.where(remote, 252, 29) * answered,
+        "ct_state_ttl": remote * np.where(answered, 1, 2),
+        "response_body_len": np.floor(columns["dbytes"] * rng.random(size)) * http,
+    }
+
+
+def _count_recent(keys: list[NDArray[Any]]) -> NDArray[np.int64]:
+    """Count the flows with each flow's keys among the last 100, itself included."""
+    size = len(keys[0])
+    key = np.ravel_multi_index(keys, [part.max() + 1 for part in keys])
+    ranked = np.sort(key * (size + 100) + np.arange(size))
+    counts = np.empty(size, dtype=np.int64)
+    recent = np.arange(1, size + 1) - np.searchsorted(ranked, ranked - 99)
+    counts[ranked % (size + 100)] = recent
+    return counts
+
+
+@validate_params(
+    {
+        "n_samples": [Interval(Integral, 1, None, closed="left")],
+        "attack_fraction": [Interval(Real, 0, 1, closed="both")],
+        "random_state": ["random_state"],
+    },
+    prefer_skip_nested_validation=True,
+)
+def make_flows(
+    n_samples: int = 5000, *, attack_fraction: float = 0.3, random_state: Any = None
+) -> Bunch:
+    """Generate synthetic flows with the columns of UNSW-NB15.
+
+    Benign and malicious flows overlap, derived columns such as ``sload`` agree with
+    their parts, and some attacks arrive in bursts between one pair of hosts.
+
+    Parameters
+    ----------
+    n_samples : int, default=5000
+        The number of flows.
+    attack_fraction : float, default=0.3
+        The share of flows that are malicious.
+    random_state : int, RandomState instance or None, default=None
+        Fixes the result.
+
+    Returns
+    -------
+    flows : Bunch
+        The fields that :func:`read_flows` returns, in time order, and ``DESCR``,
+        which says that they are synthetic. ``data`` has 44 columns: those of the
+        UNSW-NB15 partition, and the two ports of the raw files.
+
+    Examples
+    --------
+    >>> from sklearn_advnids.datasets import make_flows
+    >>> flows = make_flows(1000, random_state=0)
+    >>> flows.data.shape, int(flows.target.sum())
+    ((1000, 44), 300)
+    >>> list(flows.edges)
+    ['source', 'destination', 'time']
+    """
+    rng = make_generator(random_state)
+    is_attack, weights = _field("attack") != "Normal", _field("weight").astype(float)
+    shares = np.where(is_attack, attack_fraction, 1 - attack_fraction) * weights
+    shares /= np.where(is_attack, weights[is_attack].sum(), weights[~is_attack].sum())
+    kind = draw_in_shares(rng, shares, n_samples)
+    seconds, source, destination = _draw_stream(rng, kind)
+    order = np.argsort(seconds)
+    kind, seconds = kind[order], seconds[order]
+    source, destination = source[order], destination[order]
+
+    malicious = is_attack[kind]
+    disguise = draw_in_shares(rng, weights * ~is_attack, n_samples)
+    profile = np.where(malicious & (rng.random(n_samples) < _MIMICS), disguise, kind)
+    numbers = _draw_features(rng, profile, malicious)
+    proto, service = _nominal("proto", profile), _nominal("service", profile)
+    keys = numbers | {
+        "source": source,
+        "destination": destination,
+        "service": service.codes,
+    }
+    for name, parts in _WINDOWS.items():
+        numbers[name] = _count_recent([keys[part] for part in parts])
+    state = np.where(numbers["dpkts"] == 0, 2, proto == "tcp")
+    columns = {name: np.asarray(values, float) for name, values in numbers.items()} | {
+        "proto": proto,
+        "service": service,
+        "state": pd.Categorical.from_codes(state, ["CON", "FIN", "INT"]),
+    }
+    connections = pd.DataFrame(
+        {
+            "source": pd.Categorical.from_codes(source, _CLIENTS),
+            "source_port": pd.array(numbers["sport"], dtype="Int32"),
+            "destination": pd.Categorical.from_codes(destination, _SERVERS),
+            "destination_port": pd.array(numbers["dsport"], dtype="Int32"),
+            "protocol": proto.copy(),
+            "time": after_start(seconds),
+            "end": after_start(seconds + numbers["dur"]),
+        }
+    )
+    return Bunch(
+        data=pd.DataFrame({name: columns[name] for name in UNSW_FEATURES}),
+        target=malicious.astype(np.int64),
+        attack=_field("attack").astype(object)[kind],
+        edges=connections[["source", "destination", "time"]],
+        connections=connections,
+        skipped={},
+        DESCR=_DESCR,
+    )
