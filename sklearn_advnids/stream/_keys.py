@@ -1,0 +1,135 @@
+"""Turn addresses into 64-bit keys that depend only on how an address is spelled.
+
+A whole number that fits in 64 signed bits is its own key, be it held as an integer, a
+float or decimal text. Anything else is keyed by a hash of its text.
+"""
+
+import warnings
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from sklearn_advnids.stream._jit import kernel
+
+Keys = NDArray[np.int64]
+
+_MISSING = np.iinfo(np.int64).min  # stands for NaN, None and empty text
+_FEW_ROWS = 64  # up to here, hashing every row is quicker than finding the repeats
+_NUMPY_NUMBERS = (
+    *(nw.Int8, nw.Int16, nw.Int32, nw.Int64, nw.Float32, nw.Float64),
+    *(nw.UInt8, nw.UInt16, nw.UInt32, nw.UInt64),
+)
+
+
+def address_keys(column: Any, name: str) -> Keys:
+    """Return the key of each address; ``name`` says which column it is in messages."""
+    keys, may_lack = _keys(column, name)
+    if may_lack and keys.min() == _MISSING:
+        rows = np.flatnonzero(keys == _MISSING)
+        raise ValueError(
+            f"The {name} column lacks an address (NaN, inf, None or empty text) in "
+            f"{len(rows)} of {len(keys)} rows, first in row {rows[0]}. Drop or fill "
+            "those rows."
+        )
+    return keys
+
+
+def combined_keys(columns: list[Any]) -> Keys | None:
+    """Return one key a row for several columns. A missing value is one more value."""
+    if not columns:
+        return None
+    combined = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        combined += _keys(column, "extra_keys")[0].view(np.uint64)
+        combined = pd.util.hash_array(combined)
+    return combined.view(np.int64)
+
+
+def _keys(column: Any, name: str) -> tuple[Keys, bool]:
+    """Return the keys, and whether the column's type allows missing ones."""
+    if isinstance(column, nw.Series):
+        if (
+            column.dtype in (nw.String, nw.Categorical, nw.Enum)
+            and len(column) > _FEW_ROWS
+        ):
+            column = column.cast(nw.String).fill_null("")
+            texts = column.unique()
+            keys = _spelled_keys(texts.to_list()).tolist()
+            column = column.replace_strict(texts, keys, return_dtype=nw.Int64)
+            return column.to_numpy(), True
+        if column.dtype in _NUMPY_NUMBERS and not column.null_count():
+            column = column.to_numpy()
+        else:
+            column = np.fromiter(column.to_list(), object, len(column))
+    elif not isinstance(column, np.ndarray) and column.dtype.kind in "iuf":
+        column = column if column.isna().any() else column.to_numpy()
+    if isinstance(column, np.ndarray) and column.dtype.kind in "iuf":
+        if column.dtype.kind == "f":
+            warn_if_rounded(column, name)
+            if (np.abs(column) < 2.0**63).all() and (column == np.rint(column)).all():
+                return column.astype(np.int64), False
+        elif column.dtype != np.uint64 or column.max() < 2**63:
+            return column.astype(np.int64, copy=False), False
+    if len(column) <= _FEW_ROWS:
+        return _spelled_keys(column.tolist()), True
+    codes, values = pd.factorize(column)
+    return np.append(_spelled_keys(values.tolist()), _MISSING)[codes], True
+
+
+def warn_if_rounded(values: NDArray[Any], name: str) -> None:
+    """Warn about floats too large for their type to tell whole numbers apart."""
+    if 2.0 ** (np.finfo(values.dtype).nmant + 1) < np.abs(values).max() < np.inf:
+        warnings.warn(
+            f"The {name} column holds numbers too large for {values.dtype} to keep "
+            "exactly, so different values may have merged. Pass integers or text.",
+            UserWarning,
+            stacklevel=2,
+        )
+
+
+def _spell(value: Any) -> str:
+    if isinstance(value, float | np.floating):
+        if not np.isfinite(value):
+            return ""
+        return str(int(value) if value.is_integer() else float(value))
+    if isinstance(value, bytes):
+        return value.decode("latin-1")
+    return "" if value is None or value is pd.NA or value is pd.NaT else str(value)
+
+
+def _spelled_keys(values: list[Any]) -> Keys:
+    try:
+        text = "".join(values)
+    except TypeError:
+        return _spelled_keys([_spell(value) for value in values])
+    characters = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+    return _hash_texts(characters, np.fromiter(map(len, values), np.int64, len(values)))
+
+
+@kernel
+def _hash_texts(characters: NDArray[np.uint32], lengths: NDArray[np.int64]) -> Keys:
+    keys = np.full(len(lengths), _MISSING)
+    ends = lengths.cumsum()
+    for index in np.flatnonzero(lengths):
+        text = characters[ends[index] - lengths[index] : ends[index]]
+        negative = text[0] == ord("-")
+        digits = text[int(negative) :]
+        decimal = 0 < len(digits) <= 19 and (digits[0] != ord("0") or len(text) == 1)
+        number = np.uint64(0)
+        for digit in digits:
+            decimal = decimal and ord("0") <= digit <= ord("9")
+            if not decimal:
+                break
+            number = number * np.uint64(10) + np.uint64(digit - ord("0"))
+        if decimal and np.int64(number) >= 0:
+            keys[index] = -np.int64(number) if negative else np.int64(number)
+            continue
+        word = np.uint64(0xCBF29CE484222325)
+        for character in text:
+            word = (word ^ np.uint64(character)) * np.uint64(0x9E3779B97F4A7C15)
+            word ^= word >> np.uint64(32)
+        keys[index] = np.int64(word)
+    return keys
