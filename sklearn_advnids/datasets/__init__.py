@@ -1,6 +1,19 @@
 """Readers for flow tables and captures, a downloader, and synthetic traffic."""
 
+from sklearn_advnids.datasets._fetch import fetch_unsw_nb15
+from sklearn_advnids.datasets._label_payloads import label_payloads
 from sklearn_advnids.datasets._make_flows import make_flows
 from sklearn_advnids.datasets._make_payloads import make_payloads
+from sklearn_advnids.datasets._read_flows import iter_flows, read_flows
+from sklearn_advnids.datasets._read_payloads import iter_payloads, read_payloads
 
-__all__ = ["make_flows", "make_payloads"]
+__all__ = [
+    "fetch_unsw_nb15",
+    "iter_flows",
+    "iter_payloads",
+    "label_payloads",
+    "make_flows",
+    "make_payloads",
+    "read_flows",
+    "read_payloads",
+]

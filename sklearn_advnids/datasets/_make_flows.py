@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.utils import Bunch
 
 from sklearn_advnids._sklearn import Interval, validate_params
-from sklearn_advnids.datasets._layouts import UNSW_FEATURES
+from sklearn_advnids.datasets._layouts import UNSW_NB15
 from sklearn_advnids.datasets._random import after_start, draw_in_shares, make_generator
 
 Columns = dict[str, NDArray[Any]]
@@ -253,11 +253,12 @@ def make_flows(
         }
     )
     return Bunch(
-        data=pd.DataFrame({name: columns[name] for name in UNSW_FEATURES}),
+        data=pd.DataFrame({name: columns[name] for name in UNSW_NB15.features}),
         target=malicious.astype(np.int64),
         attack=_field("attack").astype(object)[kind],
         edges=connections[["source", "destination", "time"]],
         connections=connections,
         skipped={},
+        ignored_columns=[],
         DESCR=_DESCR,
     )

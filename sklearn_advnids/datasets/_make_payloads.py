@@ -150,6 +150,7 @@ def make_payloads(
             "protocol": pd.Categorical(table["protocol"]).take(looks),
             "time": after_start(np.cumsum(gaps)),
             "length": lengths,
+            "frame": np.arange(1, n_samples + 1),
         }
     )
     target = table["label"].to_numpy(dtype=object)[kind]

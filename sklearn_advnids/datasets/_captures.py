@@ -1,0 +1,231 @@
+"""Reading pcap and pcapng files, a block of bytes at a time."""
+
+import socket
+import struct
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from sklearn_advnids.datasets import _dissect, _records
+from sklearn_advnids.datasets._files import File, FileError, blaming
+from sklearn_advnids.datasets._parts import Part, map_in_threads
+from sklearn_advnids.datasets._values import PROTOCOLS, categorical
+
+_BLOCK_SIZE = 1 << 22
+_MAX_INTERFACES = 1 << 12
+_FAULTS = {
+    _records.LONG_PACKET: f"a packet over the limit of {_records.MAX_PACKET:,} bytes",
+    _records.LONG_BLOCK: f"a block over the limit of {_records.MAX_BLOCK:,} bytes",
+    _records.BAD_BLOCK: "a block whose lengths disagree",
+    _records.NO_INTERFACE: "a packet from an interface that it doesn't describe",
+}
+_PCAPNG_ORDERS = {b"\x1a\x2b\x3c\x4d": ">", b"\x4d\x3c\x2b\x1a": "<"}
+_RESOLUTION_OPTION, _OFFSET_OPTION = 9, 14
+
+
+class _Frames(NamedTuple):
+    """A block of a file, its frames' rows, and the number of frames before it."""
+
+    data: NDArray[np.uint8]
+    rows: NDArray[np.int64]
+    n_before: int
+
+
+def _interface(body: bytes, order: str) -> tuple[int, int, int, int]:
+    """Return an interface's link type, snap length, ticks a second and time offset."""
+    link, _, snap = struct.unpack_from(order + "HHI", body)
+    per_second, offset, at = 10**6, 0, 8
+    while at + 4 <= len(body):
+        code, size = struct.unpack_from(order + "HH", body, at)
+        value = body[at + 4 : at + 4 + size]
+        if code == 0:
+            break
+        if code == _RESOLUTION_OPTION and len(value) == 1:
+            per_second = (2 if value[0] & 0x80 else 10) ** (value[0] & 0x7F)
+        elif code == _OFFSET_OPTION and len(value) == 8:
+            (offset,) = struct.unpack(order + "q", value)
+        at += 4 + size + -size % 4
+    return link, snap, min(per_second, 2**63 - 1), offset
+
+
+class _Walker:
+    """Finds the frames in a capture's bytes, and keeps what its headers have said."""
+
+    def __init__(self) -> None:
+        self.order = ""
+        self.pcap: tuple[int, int] | None = (
+            None  # its link type, and nanoseconds a tick
+        )
+        self.interfaces = np.empty((_MAX_INTERFACES, 4), dtype=np.int64)
+        self.n_interfaces = 0
+        self.cut_off = False
+
+    def _describe(self, block: bytes, at: int) -> tuple[int, int]:
+        """Read any section or interface block at ``at``; return its end and a fault."""
+        if len(block) < at + 12:
+            return at, _records.FINE
+        if block.startswith(b"\n\r\r\n", at):
+            if block[at + 8 : at + 12] not in _PCAPNG_ORDERS:
+                return at, _records.BAD_BLOCK
+            self.order, self.n_interfaces = _PCAPNG_ORDERS[block[at + 8 : at + 12]], 0
+        kind, size = struct.unpack_from(self.order + "II", block, at)
+        if size > _records.MAX_BLOCK:
+            return at, _records.LONG_BLOCK
+        if kind not in (_records.SECTION, _records.INTERFACE) or at + size > len(block):
+            return at, _records.FINE
+        if size < 20 or block[at + size - 4 : at + size] != block[at + 4 : at + 8]:
+            return at, _records.BAD_BLOCK
+        if kind == _records.INTERFACE:
+            if self.n_interfaces == _MAX_INTERFACES:
+                raise FileError(
+                    f"has over the limit of {_MAX_INTERFACES:,} interfaces."
+                )
+            body = block[at + 8 : at + size - 4]
+            self.interfaces[self.n_interfaces] = _interface(body, self.order)
+            self.n_interfaces += 1
+        return at + size, _records.FINE
+
+    def _walk(self, block: bytes, out: NDArray[np.int64]) -> tuple[int, int, int]:
+        """Return as the compiled walks do."""
+        data, at = np.frombuffer(block, np.uint8), 0
+        if not self.order and not block.startswith(b"\n\r\r\n"):
+            if len(block) < 24:
+                return 0, 0, _records.FINE
+            self.order, at = ">" if block[0] == 0xA1 else "<", 24
+            magic, link = struct.unpack_from(self.order + "I16xI", block)
+            self.pcap = link & 0xFFFF, 1 if magic == 0xA1B23C4D else 1000
+        if self.pcap:
+            return _records.walk_pcap(data, at, self.order == ">", *self.pcap, out)
+        count = 0
+        while True:
+            after, fault = self._describe(block, at)
+            if not fault:
+                interfaces = self.interfaces[: self.n_interfaces]
+                found, after, fault = _records.walk_pcapng(
+                    data, after, self.order == ">", interfaces, out[count:]
+                )
+                count += found
+            if fault or after == at:
+                return count, after, fault
+            at = after
+
+    def _read(self, stream: Any, rest: bytes) -> bytes:
+        """Return ``rest`` and a block more, or what a cut archive still holds."""
+        pieces, room = [rest], _BLOCK_SIZE
+        try:
+            while room and not self.cut_off and (piece := stream.read1(room)):
+                pieces.append(piece)
+                room -= len(piece)
+        except EOFError:
+            self.cut_off = True
+        return b"".join(pieces)
+
+    def frames(self, stream: Any) -> Iterator[_Frames]:
+        rest, position, n_frames = b"", 0, 0
+        while len(block := self._read(stream, rest)) > len(rest):
+            out = np.empty((len(block) // _records.MIN_RECORD, 4), dtype=np.int64)
+            count, at, fault = self._walk(block, out)
+            if fault:
+                raise FileError(
+                    f"is damaged: at byte {position + at:,}, after "
+                    f"{n_frames + count:,} packets, it has {_FAULTS[fault]}."
+                )
+            yield _Frames(np.frombuffer(block, np.uint8), out[:count], n_frames)
+            rest, position, n_frames = block[at:], position + at, n_frames + count
+        self.cut_off |= bool(rest)
+
+
+def _addresses(packed: NDArray[np.uint8]) -> pd.Categorical:
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(packed))]
+    kind = pa.binary(_dissect.ADDRESS_SIZE)
+    encoded = pa.Array.from_buffers(kind, len(packed), buffers).dictionary_encode()
+    names = [
+        socket.inet_ntoa(address[1:5])
+        if address[0] == 4
+        else socket.inet_ntop(socket.AF_INET6, address[1:])
+        for address in encoded.dictionary.to_pylist()
+    ]
+    return categorical(names, np.asarray(encoded.indices))
+
+
+def _payloads(n_bytes: int, later_fragments: bool, frames: _Frames) -> Part:
+    packets, addresses = _dissect.dissect(frames.data, frames.rows)
+    outcomes = packets[:, _dissect.OUTCOME]
+    wanted = _dissect.FRAGMENT if later_fragments else _dissect.FOUND
+    rows = np.flatnonzero(outcomes <= wanted)
+    counts = zip(_dissect.OUTCOMES, np.bincount(outcomes).tolist(), strict=False)
+    skipped = Counter(dict(list(counts)[wanted + 1 :]))
+    packets, addresses = packets.take(rows, 0), addresses.take(rows, 0)
+
+    starts = packets[:, _dissect.PAYLOAD_START].astype(np.int64)
+    lengths = packets[:, _dissect.PAYLOAD_STOP] - starts
+    kept = np.minimum(lengths, n_bytes)
+    offsets = np.append(0, np.cumsum(kept))
+    packed = np.empty(offsets[-1], dtype=np.uint8)
+    _dissect.copy_runs(frames.data, starts, kept, packed, offsets)
+    protocols = np.searchsorted(list(PROTOCOLS), packets[:, _dissect.PROTOCOL])
+    columns = {
+        "source": _addresses(addresses[:, 0]),
+        "source_port": packets[:, _dissect.SOURCE_PORT].copy(),
+        "destination": _addresses(addresses[:, 1]),
+        "destination_port": packets[:, _dissect.DESTINATION_PORT].copy(),
+        "protocol": categorical(list(PROTOCOLS.values()), protocols),
+        "time": frames.rows[rows, _records.TIME].view("M8[ns]"),
+        "length": lengths,
+        "frame": rows + frames.n_before + 1,
+        # Padding waits for the result, so that each row is written out only once.
+        "payload": pa.LargeListArray.from_arrays(offsets, packed),
+    }
+    return Part(columns, +skipped)
+
+
+def capture_parts(file: File, n_bytes: int, later_fragments: bool) -> Iterator[Part]:
+    """Yield the packets of a capture that have a payload."""
+    walker, links, n_frames, n_unsupported = _Walker(), set(), 0, 0
+
+    def find_payloads(frames: _Frames) -> tuple[_Frames, Part]:
+        return frames, _payloads(n_bytes, later_fragments, frames)
+
+    with blaming(file.name):
+        for frames, part in map_in_threads(find_payloads, walker.frames(file.stream)):
+            n_frames += len(frames.rows)
+            n_unsupported += part.skipped[_dissect.OUTCOMES[_dissect.OTHER_LINK]]
+            links.update(frames.rows[:1, _records.LINK].tolist())
+            yield part
+        if n_frames and n_unsupported == n_frames:
+            raise FileError(
+                f"has link type {min(links)}. read_payloads reads Ethernet, Linux "
+                "cooked, raw IP and loopback captures."
+            )
+    if walker.cut_off:
+        warnings.warn(
+            f"{file.name} is cut off in mid-packet. The {n_frames:,} whole packets "
+            "before the cut were read.",
+            stacklevel=2,
+        )
+        no_rows = {name: values[:0] for name, values in part.columns.items()}
+        yield Part(no_rows, Counter({"cut off": 1}))
+
+
+def _pad_into(data: NDArray[np.uint8], piece: tuple[int, pa.LargeListArray]) -> None:
+    first, payloads = piece
+    offsets = np.array(payloads.offsets)
+    places = np.arange(first, first + len(payloads)) * data.shape[1]
+    source = np.asarray(payloads.values)
+    _dissect.copy_runs(source, offsets[:-1], np.diff(offsets), data.ravel(), places)
+
+
+def pad_payloads(payloads: pa.ChunkedArray, n_bytes: int) -> NDArray[np.uint8]:
+    """Return payloads as rows of ``n_bytes``, padded with zeros."""
+    data = np.zeros((len(payloads), n_bytes), dtype=np.uint8)
+    firsts = np.cumsum([0, *map(len, payloads.chunks)])
+    pieces = zip(firsts, payloads.chunks, strict=False)
+    list(map_in_threads(partial(_pad_into, data), pieces))
+    return data

@@ -1,0 +1,178 @@
+"""Tables of delimited text, as programs write them and spreadsheets save them."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from sklearn_advnids.datasets._byte_columns import split_bytes
+from sklearn_advnids.datasets._layouts import (
+    PAYLOAD_BYTE,
+    UNSW_NB15_RAW_HEADER,
+    Layout,
+    byte_column,
+    recognise,
+)
+from sklearn_advnids.datasets._table import Cells, Table, unknown_table
+from sklearn_advnids.datasets._values import MISSING, find_decimal
+
+_SEPARATORS = ",;\t|"
+_MAX_TITLE_LINES = 100
+_SAMPLE_LINES = 200
+# Spreadsheet errors, such as #N/A, aren't comments.
+_COMMENT = re.compile(r'^"?#(?!N/A|[A-Z/0]+[!?]|#).*\n', re.MULTILINE)
+_ADDRESS = re.compile(r"\d+\.\d+\.\d+\.\d+")
+_TOTALS = r"(?i)^\s*(grand )?(totals?|sum|average|mean):?\s*$"
+_NULLS = [" ", "NaN", "NA", "N/A", *MISSING]
+
+
+def _split(line: str, separator: str) -> list[str]:
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        return []
+    return [cell.strip() for cell in cells]
+
+
+def _width(cells: list[str]) -> int:
+    """Count cells up to the last one that isn't empty."""
+    return max((count for count, cell in enumerate(cells, 1) if cell), default=0)
+
+
+def _is_raw_unsw(cells: list[str]) -> bool:
+    width = len(UNSW_NB15_RAW_HEADER)
+    labelled_or_not = _width(cells) in (width, width - 2)
+    return labelled_or_not and all(_ADDRESS.fullmatch(cells[at]) for at in (0, 2))
+
+
+def _find_header(lines: list[str]) -> tuple[list[str], str, int]:
+    """Return the column names, the separator and the number of lines above the rows."""
+    for number, line in enumerate(lines[:_MAX_TITLE_LINES]):
+        for separator in filter(line.__contains__, _SEPARATORS):
+            cells = _split(line, separator)
+            if cells and cells[0].lower() == "#fields":
+                del cells[0]
+            if recognise(cells):
+                return cells[: _width(cells)], separator, number + 1
+            if _is_raw_unsw(cells):
+                return list(UNSW_NB15_RAW_HEADER[: _width(cells)]), separator, 0
+    raise unknown_table("\n".join(lines[:_MAX_TITLE_LINES]))
+
+
+def _arrow_type(layout: Layout, name: str) -> pa.DataType:
+    kind = layout.kind(name)
+    if kind in ("text", "lower", "upper"):
+        return pa.dictionary(pa.int32(), pa.string())
+    return pa.float64() if kind == "number" else pa.string()
+
+
+class DelimitedTable(Table):
+    """A CSV or TSV file, with any title above its header left out."""
+
+    def __init__(self, head: str, rest: Iterator[str], decimal: str | None) -> None:
+        # The labelled Zeek logs of IoT-23 part their last columns with three spaces.
+        if re.search(r"^#fields\t.*\S   label", head, re.MULTILINE):
+            head = head.replace("   ", "\t")
+            rest = (block.replace("   ", "\t") for block in rest)
+        lines = head.split("\n")
+        header, self.separator, n_above = _find_header(lines)
+        body = _COMMENT.sub("", "\n".join(lines[n_above:]))
+        if not body.strip():
+            body = _COMMENT.sub("", next(rest, ""))
+        super().__init__(header, chain([body], rest))
+
+        sample = body.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+        rows = [_split(line, self.separator) for line in sample]
+        rows = [row for row in rows if 0 < _width(row) <= len(header) <= len(row)]
+        # Rows may end in empty columns that the header lacks.
+        widths = Counter(map(len, rows)).most_common(1)
+        self.width = widths[0][0] if widths else len(header)
+        numeric = [
+            position
+            for name, position in self.positions.items()
+            if self.layout.kind(name) in ("number", "port", "time")
+        ]
+        cells = {row[position] for row in rows for position in numeric}
+        self.decimal = decimal or find_decimal(cells, self.separator)
+
+        self.n_leading_bytes = 0
+        while self.layout is PAYLOAD_BYTE and (
+            self.positions.get(byte_column(self.n_leading_bytes + 1))
+            == self.n_leading_bytes
+        ):
+            self.n_leading_bytes += 1
+
+    def _read(self, text: bytes, first: int, lenient: bool) -> pa.Table:
+        """Parse lines that hold the columns from position ``first`` on."""
+        types = {
+            str(position): pa.string() if lenient else _arrow_type(self.layout, name)
+            for name, position in self.positions.items()
+            if position >= first
+        } | {str(first): pa.string()}
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(text or b"\n"),
+            pyarrow.csv.ReadOptions(
+                column_names=list(map(str, range(first, self.width))),
+                use_threads=False,
+                block_size=len(text) + 1,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.separator,
+                invalid_row_handler=(lambda _: "skip") if lenient else None,
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=types,
+                include_columns=list(types),
+                null_values=_NULLS,
+                decimal_point=self.decimal,
+            ),
+        )
+
+    def _read_lines(self, text: bytes, skipped: Counter[str], first: int) -> pa.Table:
+        """Parse typed columns if all is well with the lines, and else plain text."""
+        with suppress(pa.ArrowInvalid):
+            table = self._read(text, first, lenient=False)
+            # A stray quote would have swallowed the lines after it.
+            if b'"' not in text or len(table) == text.count(b"\n"):
+                return table
+        blank = b' \t"\x1a' + self.separator.encode()
+        lines = [line for line in text.split(b"\n") if line.strip(blank)]
+        whole = [line + b"\n" for line in lines if line.count(b'"') % 2 == 0]
+        table = self._read(b"".join(whole), first, lenient=True)
+        skipped["unclosed quote"] += len(lines) - len(whole)
+        skipped["wrong number of fields"] += len(whole) - len(table)
+        return table
+
+    def _cells(self, table: pa.Table) -> Cells:
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        return {
+            name: columns[str(position)]
+            for name, position in self.positions.items()
+            if str(position) in columns
+        }
+
+    def parse(self, block: Any, skipped: Counter[str]) -> Cells:
+        """Return the known columns of a block of lines."""
+        text = (_COMMENT.sub("", block) if "#" in block else block).encode()
+        first = self.n_leading_bytes
+        if first and (split := split_bytes(text, self.separator, first, self.width)):
+            payloads, others = split
+            if first == self.width:
+                return {"payload": payloads}
+            table = self._read_lines(others, Counter(), first)
+            if len(table) == len(payloads):
+                return self._cells(table) | {"payload": payloads}
+        table = self._read_lines(text, skipped, 0)
+        totals = pc.match_substring_regex(table["0"], _TOTALS)
+        if pc.any(totals).as_py():
+            skipped["totals row"] += pc.sum(totals).as_py()
+            table = table.filter(pc.invert(totals))
+        return self._cells(table)

@@ -1,0 +1,249 @@
+"""Reading packet payloads from captures and Payload-Byte tables."""
+
+from collections.abc import Iterator
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.utils import Bunch
+
+from sklearn_advnids._sklearn import Interval, StrOptions, validate_params
+from sklearn_advnids.datasets._attacks import UNKNOWN, Speller, is_code
+from sklearn_advnids.datasets._clean import (
+    Options,
+    clean_parts,
+    common_columns,
+    open_table,
+)
+from sklearn_advnids.datasets._files import (
+    CAPTURE,
+    PATHS_CONSTRAINT,
+    File,
+    FileError,
+    Paths,
+    blaming,
+    list_paths,
+    open_files,
+)
+from sklearn_advnids.datasets._layouts import PAYLOAD_BYTE, byte_column
+from sklearn_advnids.datasets._parts import Part, regroup
+from sklearn_advnids.datasets._table import Table
+from sklearn_advnids.datasets._values import to_ports
+
+_POSITIVE = [Interval(Integral, 1, None, closed="left")]
+_CONSTRAINTS = {
+    "path_or_paths": PATHS_CONSTRAINT,
+    "n_bytes": _POSITIVE,
+    "later_fragments": ["boolean"],
+    "decimal": [StrOptions({".", ","}), None],
+}
+_TABLE_COLUMNS = {*PAYLOAD_BYTE.features, "label", "attack"}
+
+
+def _check_layout(table: Table) -> None:
+    if table.layout is not PAYLOAD_BYTE:
+        raise FileError(
+            f"is a table of {table.layout.name} flows, which has no payloads. Read it "
+            "with read_flows."
+        )
+    n_bytes = sum(name.startswith("payload_byte_") for name in table.positions)
+    for name in map(byte_column, range(1, n_bytes + 1)):
+        if name not in table.positions:
+            raise FileError(f"has {n_bytes} byte columns, but lacks {name}.")
+
+
+class _PayloadReader:
+    """Reads the headers of all files at once, and their packets when asked."""
+
+    def __init__(
+        self, paths: list[Path], n_bytes: int, later_fragments: bool, options: Options
+    ) -> None:
+        self.paths, self.n_bytes, self.later_fragments = paths, n_bytes, later_fragments
+        self.options, self.speller = options, Speller()
+        captures, tables = [], {}
+        for file, table in self._files():
+            if table is None:
+                captures.append(file.name)
+            else:
+                tables[file.name] = table.positions.keys() & _TABLE_COLUMNS
+        if captures and tables:
+            raise ValueError(
+                f"A capture ({captures[0]}) and a Payload-Byte table ({min(tables)}) "
+                "can't be joined, since only tables have labels. Read them apart."
+            )
+        self.names = common_columns(list(tables.values())) if tables else set()
+
+    def _files(self) -> Iterator[tuple[File, Table | None]]:
+        for file in open_files(self.paths):
+            table = None
+            if file.kind != CAPTURE:
+                with blaming(file.name):
+                    table = open_table(file, self.options)
+                    _check_layout(table)
+            yield file, table
+
+    def parts(self) -> Iterator[Part]:
+        for file, table in self._files():
+            if table is None:
+                from sklearn_advnids.datasets._captures import capture_parts  # numba
+
+                yield from capture_parts(file, self.n_bytes, self.later_fragments)
+                continue
+            for columns, skipped in clean_parts(file, table, self.options):
+                payloads = columns["payload"][:, : self.n_bytes]
+                if padding := self.n_bytes - payloads.shape[1]:
+                    payloads = np.pad(payloads, [(0, 0), (0, padding)])
+                others = {name: columns[name] for name in self.names}
+                yield Part(others | {"payload": payloads}, skipped)
+
+    def _target(self, labels: pd.Categorical | None) -> NDArray[Any] | None:
+        if labels is None or (len(labels) and labels.categories.empty):
+            return None
+        names = self.speller.spell(labels, UNKNOWN)
+        if all(map(is_code, names[:-1])):
+            names = np.array([*map(int, names[:-1]), -1], dtype=np.int64)
+        return names[labels.codes]
+
+    def bunch(self, part: Part) -> Bunch:
+        columns = part.columns
+        data = columns.pop("payload")
+        target = self._target(columns.get("attack", columns.get("label")))
+        if isinstance(data, np.ndarray):
+            names = [name for name in PAYLOAD_BYTE.features if name in columns]
+            columns = {name: columns[name] for name in names}
+        else:
+            from sklearn_advnids.datasets._captures import pad_payloads
+
+            data = pad_payloads(data, self.n_bytes)
+            for name in ("source_port", "destination_port"):
+                columns[name] = to_ports(columns[name])
+        packets = pd.DataFrame(columns, index=pd.RangeIndex(len(data)), copy=False)
+        skipped = dict(part.skipped)
+        return Bunch(data=data, target=target, packets=packets, skipped=skipped)
+
+
+@validate_params(_CONSTRAINTS, prefer_skip_nested_validation=True)
+def read_payloads(
+    path_or_paths: Paths,
+    n_bytes: int = 1500,
+    *,
+    later_fragments: bool = False,
+    decimal: str | None = None,
+) -> Bunch:
+    """Read packet payloads from pcap or pcapng captures, or Payload-Byte tables.
+
+    A payload is what follows the TCP or UDP header, or the first eight bytes of ICMP.
+    Nothing is reassembled. The format is told from a file's content, not from its
+    name. A capture that is cut off gives its whole packets, with a warning.
+
+    Parameters
+    ----------
+    path_or_paths : path-like or iterable of path-like
+        Captures, or tables in CSV or Parquet; plain, gzip, bzip2, xz or zip.
+    n_bytes : int, default=1500
+        The width of a row. Longer payloads are cut, shorter ones padded with zeros.
+    later_fragments : bool, default=False
+        Whether IP fragments after the first are rows. They have no transport header,
+        and so no ports. By default they are counted in ``skipped``.
+    decimal : {".", ","}, default=None
+        A table's decimal mark. None tells it from the numbers, and raises if they
+        leave it open.
+
+    Returns
+    -------
+    payloads : Bunch
+        data : ndarray of shape (n_packets, n_bytes)
+            uint8; a row for each packet that has a payload, or each row of a table.
+        target : ndarray of shape (n_packets,) or None
+            A table's labels, as integers if it codes them so (-1 for a blank), and
+            else as text (``"Unknown"`` for a blank). None for captures.
+        packets : DataFrame with n_packets rows
+            For captures: ``source``, ``source_port``, ``destination``,
+            ``destination_port``, ``protocol``, ``time`` (UTC), the ``length`` of the
+            captured payload before any cut, and its ``frame``, counted from 1 in each
+            file. For tables: ``ttl``, ``total_len``, ``protocol`` and ``t_delta``.
+        skipped : dict
+            The number of packets or rows left out, by reason.
+
+    See Also
+    --------
+    iter_payloads : The same rows in chunks.
+    label_payloads : Labels for a capture's packets, from a flow table.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from sklearn_advnids.datasets import read_payloads
+    >>> capture = bytes.fromhex(
+    ...     "d4c3b2a1 02000400 00000000 00000000 ffff0000 65000000"  # pcap, raw IP
+    ...     "00000000 00000000 1e000000 1e000000"  # a record of 30 bytes
+    ...     "4500001e 00000000 40110000 c0000201 c0000202"  # IPv4
+    ...     "30390035 000a0000 6869"  # UDP, carrying "hi"
+    ... )
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "one.pcap")
+    ...     _ = path.write_bytes(capture)
+    ...     payloads = read_payloads(path, n_bytes=4)
+    >>> payloads.data
+    array([[104, 105,   0,   0]], dtype=uint8)
+    >>> payloads.packets[["source", "destination_port", "protocol"]]
+          source  destination_port protocol
+    0  192.0.2.1                53      udp
+    """
+    paths = list_paths(path_or_paths)
+    reader = _PayloadReader(paths, n_bytes, later_fragments, Options(decimal))
+    (part,) = regroup(reader.parts())
+    return reader.bunch(part)
+
+
+@validate_params(
+    _CONSTRAINTS | {"chunk_size": _POSITIVE}, prefer_skip_nested_validation=True
+)
+def iter_payloads(
+    path_or_paths: Paths,
+    chunk_size: int = 100_000,
+    *,
+    n_bytes: int = 1500,
+    later_fragments: bool = False,
+    decimal: str | None = None,
+) -> Iterator[Bunch]:
+    """Read payloads in chunks, in memory that doesn't grow with the files.
+
+    Parameters
+    ----------
+    path_or_paths : path-like or iterable of path-like
+        As in :func:`read_payloads`.
+    chunk_size : int, default=100_000
+        The number of payloads in each chunk but the last.
+    n_bytes : int, default=1500
+        As in :func:`read_payloads`.
+    later_fragments : bool, default=False
+        As in :func:`read_payloads`.
+    decimal : {".", ","}, default=None
+        As in :func:`read_payloads`.
+
+    Returns
+    -------
+    chunks : iterator of Bunch
+        Each has the fields that :func:`read_payloads` returns. Their ``skipped``
+        counts add up to those of the whole.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from sklearn_advnids.datasets import iter_payloads
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "payloads.csv")
+    ...     with path.open("w") as file:
+    ...         print("payload_byte_1,payload_byte_2,label", file=file)
+    ...         for _ in range(5):
+    ...             print("104,105,BENIGN", file=file)
+    ...     [chunk.data.shape for chunk in iter_payloads(path, 3, n_bytes=8)]
+    [(3, 8), (2, 8)]
+    """
+    paths = list_paths(path_or_paths)
+    reader = _PayloadReader(paths, n_bytes, later_fragments, Options(decimal))
+    return map(reader.bunch, regroup(reader.parts(), chunk_size))

@@ -1,0 +1,135 @@
+"""Turning a column's cells into numbers or categories."""
+
+from collections.abc import Iterable
+from re import fullmatch
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from sklearn_advnids.datasets._files import FileError
+
+Mask = NDArray[np.bool_]
+
+MISSING = ["", "-", "(empty)", "?", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"]
+PROTOCOLS = {1: "icmp", 6: "tcp", 17: "udp", 58: "ipv6-icmp"}
+_INFINITE = r"^[+-]?(inf|infinity|∞|nan)$"
+_HEXADECIMAL = "^0x[0-9a-f]{1,15}$"
+_FLAGS = {"t": 1, "true": 1, "yes": 1, "f": 0, "false": 0, "no": 0}
+_GROUPING = {".": "[, ']", ",": "[. ']"}
+
+
+def _number_pattern(decimal: str) -> str:
+    whole = rf"(\d+|[1-9]\d?\d?({_GROUPING[decimal]}\d\d\d)+)"
+    return rf"^[+-]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)(e[+-]?\d+)?$"
+
+
+def find_decimal(cells: Iterable[str], separator: str) -> str:
+    """Return the decimal mark that a sample of numeric cells uses."""
+    marked = {cell.strip().lower() for cell in cells if "," in cell or "." in cell}
+    if separator == "," and not any("," in cell for cell in marked):
+        return "."
+    marked = {" ".join(cell.split()) for cell in marked}
+    points, commas = (
+        {cell for cell in marked if fullmatch(_number_pattern(mark), cell)}
+        for mark in ".,"
+    )
+    if points and points == commas:
+        raise FileError(
+            f"has numbers such as {min(points)}, where the mark may be decimal or may "
+            "group thousands. Pass decimal='.' or decimal=','."
+        )
+    return "," if len(commas) > len(points) else "."
+
+
+def _tidy(cells: pa.Array) -> pa.Array:
+    """Return cells as text without stray white space, quotes or odd letter forms."""
+    cells = pc.fill_null(cells.cast(pa.string()), "")
+    if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+        cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\u2212", "-")
+    return pc.utf8_trim(cells, ' \t"\0\ufeff')
+
+
+def _is_in(cells: pa.Array, values: Iterable[str]) -> Mask:
+    return np.asarray(pc.is_in(cells, pa.array(values)))
+
+
+def _matches(cells: pa.Array, pattern: str) -> Mask:
+    return np.asarray(pc.match_substring_regex(cells, pattern))
+
+
+def _spelled_numbers(
+    cells: pa.Array, kind: str, decimal: str
+) -> tuple[NDArray[np.float64], Mask]:
+    """Read numbers however they are spelled."""
+    cells = pc.utf8_lower(_tidy(cells))
+    values = np.full(len(cells), np.nan)
+    missing = _is_in(cells, MISSING) | _matches(cells, _INFINITE)
+    if kind == "hex":
+        cells = pc.binary_join_element_wise("0x", cells, "")
+    found = _matches(cells, _number_pattern(decimal))
+    digits = pc.replace_substring_regex(cells.filter(found), _GROUPING[decimal], "")
+    values[found] = pc.replace_substring(digits, decimal, ".").cast(pa.float64())
+    hexadecimal = _matches(cells, _HEXADECIMAL)
+    values[hexadecimal] = cells.filter(hexadecimal).cast(pa.int64())
+    if kind == "flag":
+        flags = pa.array(_FLAGS.values()).take(pc.index_in(cells, pa.array(_FLAGS)))
+        values = np.fmin(values, np.asarray(flags))
+    return values, np.isnan(values) & ~missing
+
+
+def to_numbers(
+    cells: pa.Array, kind: str = "number", decimal: str = "."
+) -> tuple[NDArray[np.float64], Mask]:
+    """Return float64 values, NaN where missing or infinite, and the unreadable rows."""
+    unreadable = np.zeros(len(cells), dtype=bool)
+    if pa.types.is_duration(cells.type):
+        values = np.asarray(cells) / np.timedelta64(1, "s")
+    elif pa.types.is_primitive(cells.type):
+        values = np.asarray(cells.cast(pa.float64(), safe=False))
+    else:
+        cells = pc.fill_null(cells.cast(pa.string()), "")
+        plain = np.asarray(pc.ascii_is_decimal(cells)) & (kind != "hex")
+        values = np.empty(len(cells))
+        values[plain] = cells.filter(plain).cast(pa.float64())
+        if not plain.all():
+            others = cells.filter(~plain).dictionary_encode()
+            numbers, failed = _spelled_numbers(others.dictionary, kind, decimal)
+            codes = np.asarray(others.indices)
+            values[~plain], unreadable[~plain] = numbers[codes], failed[codes]
+    infinite = np.isinf(values)
+    return np.where(infinite, np.nan, values) if infinite.any() else values, unreadable
+
+
+def distinct_text(cells: pa.Array) -> tuple[pa.Array, NDArray[np.int32]]:
+    """Return a column's distinct cells, tidied, and each row's position among them."""
+    if not pa.types.is_dictionary(cells.type) or cells.null_count:
+        cells = pc.fill_null(cells.cast(pa.string()), "").dictionary_encode()
+    return _tidy(cells.dictionary), np.asarray(cells.indices)
+
+
+def categorical(names: Any, codes: NDArray[Any]) -> pd.Categorical:
+    """Return ``names[codes]``, where names may repeat or be None."""
+    merged, categories = pd.factorize(pd.Series(names, dtype=object))
+    return pd.Categorical.from_codes(
+        np.append(merged, -1)[codes], categories.astype(str), validate=False
+    )
+
+
+def to_categories(cells: pa.Array, kind: str, keep: str | None) -> pd.Categorical:
+    """Return text as categories; ``keep`` is one that doesn't mean missing."""
+    names, codes = distinct_text(cells)
+    lower = pc.utf8_lower(names)
+    missing = _is_in(lower, [text for text in MISSING if text != keep])
+    if kind != "text":
+        names = pc.utf8_rtrim(lower if kind == "lower" else pc.utf8_upper(names), ".")
+    return categorical(np.where(missing, np.array(None), np.asarray(names)), codes)
+
+
+def to_ports(numbers: NDArray[Any]) -> Any:
+    """Return ports as nullable integers; NaN and negative numbers are missing."""
+    known = numbers >= 0
+    return pd.arrays.IntegerArray(np.where(known, numbers, 0).astype(np.int32), ~known)
