@@ -1,0 +1,323 @@
+"""The flow paper's preprocessing."""
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_advnids._columns import column_index
+from sklearn_advnids._fitting import fit_method
+from sklearn_advnids._labels import encode_labels
+from sklearn_advnids._sklearn import Interval, StrOptions, _check_feature_names_in
+from sklearn_advnids.preprocessing._flow_relevance import (
+    binned_information,
+    contingency,
+    mutual_information,
+    sample_rows,
+)
+from sklearn_advnids.preprocessing._flow_table import (
+    Indices,
+    Matrix,
+    Table,
+    accept_flow_tables,
+    check_fit_input,
+    check_predict_input,
+    is_frame,
+    plain_name,
+)
+
+_DROPPED_BY_NAME = {
+    "identifier": "id uid flow_id srcip dstip src_ip dst_ip dest_ip source_ip "
+    "destination_ip id_orig_h id_resp_h stime ltime ts timestamp",
+    "label": "label attack_cat",
+    "engineered": "is_sm_ips_ports is_ftp_login ct_state_ttl ct_flw_http_mthd "
+    "ct_ftp_cmd ct_srv_src ct_srv_dst ct_dst_ltm ct_src_ltm ct_src_dport_ltm "
+    "ct_dst_sport_ltm ct_dst_src_ltm",
+}
+_NUMERIC = -1
+
+
+class FlowPreprocessor(TransformerMixin, BaseEstimator):
+    """Turn a flow table into finite numbers, as in Bierbrauer et al., section 3.2.
+
+    It drops identifiers and engineered columns, turns the most telling levels of the
+    nominal columns into 0/1 columns, and drops one of each highly correlated pair.
+    Numeric columns keep their names and units, and a DataFrame comes out as a
+    DataFrame, so a :class:`~sklearn_advnids.ThreatModel` applies to the output too.
+
+    A missing number becomes the column's median, and infinity its largest or smallest
+    finite value. A missing or unseen level sets none of the 0/1 columns.
+
+    Parameters
+    ----------
+    drop : "auto", list of str or int, or None, default="auto"
+        Columns to drop first. ``"auto"`` goes by name: ids, addresses, timestamps,
+        labels, and the twelve engineered ``ct_*`` and ``is_*`` columns of UNSW-NB15.
+    keep : list of str or int, default=None
+        Columns that are never dropped. A nominal one keeps all its levels.
+    n_levels : int or None, default=5
+        A nominal level is kept if it is among this many best, over all nominal
+        columns, by chi-squared or by mutual information. None keeps every level.
+    max_correlation : float or None, default=0.85
+        Of two columns whose absolute correlation exceeds this, the one with less
+        information about the label is dropped. None drops neither.
+
+    Attributes
+    ----------
+    columns_ : ndarray of shape (n_features_out,)
+        The position in the input of each output column.
+    codes_ : ndarray of shape (n_features_out,)
+        The code of the level that each output column marks, or -1 if it is numeric.
+    levels_ : dict
+        For the position of each nominal column in use, the code of each level.
+    fill_values_ : ndarray of shape (3, n_features_out)
+        What replaces minus infinity, NaN and infinity in each output column.
+    dropped_ : dict of str to str
+        The reason for each dropped column.
+    n_features_in_ : int
+        Number of columns seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if ``X`` had any.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sklearn_advnids import FlowPreprocessor
+    >>> X = pd.DataFrame({
+    ...     "id": [1, 2, 3, 4],
+    ...     "proto": ["tcp", "udp", "tcp", "udp"],
+    ...     "sttl": [31, 31, None, 254],
+    ... })
+    >>> preprocessor = FlowPreprocessor()
+    >>> preprocessor.fit_transform(X, [0, 0, 1, 1])
+       proto_tcp   sttl
+    0        1.0   31.0
+    1        0.0   31.0
+    2        1.0   31.0
+    3        0.0  254.0
+    >>> preprocessor.dropped_
+    {'id': 'identifier', 'proto_udp': 'correlated with proto_tcp'}
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "drop": [StrOptions({"auto"}), "array-like", None],
+        "keep": ["array-like", None],
+        "n_levels": [Interval(Integral, 0, None, closed="left"), None],
+        "max_correlation": [Interval(Real, 0, 1, closed="right"), None],
+    }
+
+    def __init__(
+        self,
+        *,
+        drop: str | Sequence[str | int] | None = "auto",
+        keep: Sequence[str | int] | None = None,
+        n_levels: int | None = 5,
+        max_correlation: float | None = 0.85,
+    ) -> None:
+        self.drop = drop
+        self.keep = keep
+        self.n_levels = n_levels
+        self.max_correlation = max_correlation
+
+    @fit_method
+    def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
+        """Choose the output columns.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            Flows. Columns that are not numeric are nominal.
+        y : array-like of shape (n_samples,), default=None
+            Class labels. Without them the most frequent levels are kept, and the
+            first of each correlated pair.
+
+        Returns
+        -------
+        self : object
+            The fitted transformer.
+        """
+        X, y = check_fit_input(self, X, y)
+        labels = None if y is None else encode_labels(y)[1]
+        names = _check_feature_names_in(self)
+        keep = self._positions(self.keep, "keep")
+        reasons = {j: why for j, why in self._named_drops().items() if j not in keep}
+        used = [j for j in range(len(names)) if j not in reasons]
+        table = Table.read(X, positions=used)
+        columns = dict(zip(used, table.values.T, strict=True))
+
+        levels = self._best_levels(columns, table.levels, labels, keep)
+        numeric = [(j, _NUMERIC) for j in used if j not in table.levels]
+        candidates = np.array(sorted(levels + numeric), dtype=np.intp).reshape(-1, 2)
+        self.columns_, self.codes_ = candidates.T
+        self.levels_ = table.levels
+        self.fill_values_ = np.zeros((3, len(candidates)))
+        for out in np.flatnonzero(self.codes_ == _NUMERIC):
+            self.fill_values_[:, out] = _fill_values(columns[self.columns_[out]])
+        for j in set(table.levels) - set(self.columns_):
+            reasons[j] = "no level among the best"
+        self.dropped_ = {names[j]: why for j, why in sorted(reasons.items())}
+
+        kept = self._prune(self._encode(columns, len(X)), labels, keep)
+        if not kept.any():
+            raise ValueError(
+                f"No column is left of X, with n_samples={len(X)}: {self.dropped_}."
+            )
+        self.columns_, self.codes_ = self.columns_[kept], self.codes_[kept]
+        self.fill_values_ = self.fill_values_[:, kept]
+        self.levels_ = {j: self.levels_[j] for j in self.levels_ if j in self.columns_}
+        return self
+
+    def transform(self, X: ArrayLike) -> Any:
+        """Encode flows.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            Flows with the columns seen in ``fit``.
+
+        Returns
+        -------
+        X_out : ndarray or DataFrame of shape (n_samples, n_features_out)
+            Finite float64 values, in a DataFrame if ``X`` is one.
+        """
+        table = check_predict_input(self, X)
+        used = np.unique(self.columns_).tolist()
+        read = Table.read(table, self.levels_, used).values
+        values = self._encode(dict(zip(used, read.T, strict=True)), len(read))
+        if not (is_frame(table) and hasattr(self, "feature_names_in_")):
+            return values
+        names = self.get_feature_names_out().tolist()
+        if isinstance(table, pd.DataFrame):
+            return pd.DataFrame(values, index=table.index, columns=names, copy=False)
+        backend = nw.get_native_namespace(table)
+        return nw.from_numpy(values, names, backend=backend).to_native()
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+        """Return the names of the output columns.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            Names of the input columns, if they differ from ``x0``, ``x1``, ...
+
+        Returns
+        -------
+        names : ndarray of shape (n_features_out,)
+            A numeric column's own name, or ``<column>_<level>``.
+        """
+        check_is_fitted(self)
+        names = _check_feature_names_in(self, input_features)
+        texts = {j: list(levels) for j, levels in self.levels_.items()}
+        names_out = [
+            names[j] if code == _NUMERIC else f"{names[j]}_{texts[j][code]}"
+            for j, code in zip(self.columns_, self.codes_, strict=True)
+        ]
+        return np.array(names_out, dtype=object)
+
+    def _positions(self, columns: Any, parameter: str) -> list[int]:
+        given = () if columns is None else columns
+        return [column_index(self, column, parameter) for column in given]
+
+    def _named_drops(self) -> dict[int, str]:
+        if not isinstance(self.drop, str):
+            return dict.fromkeys(self._positions(self.drop, "drop"), "listed in drop")
+        return {
+            j: why
+            for j, name in enumerate(getattr(self, "feature_names_in_", ()))
+            for why, names in _DROPPED_BY_NAME.items()
+            if plain_name(name) in names.split()
+        }
+
+    def _best_levels(
+        self,
+        columns: dict[int, Matrix],
+        levels: dict[int, dict[str, int]],
+        labels: Indices | None,
+        keep: list[int],
+    ) -> list[tuple[int, int]]:
+        """Return the position and code of each level that becomes a column."""
+        every = [(j, code) for j in levels for code in levels[j].values()]
+        if self.n_levels is None or not every:
+            return every
+        classes = np.zeros(len(columns[every[0][0]]), int) if labels is None else labels
+        tables = []
+        for j in levels:
+            bins = np.nan_to_num(columns[j] + 1).astype(np.intp)  # 0 is for missing
+            tables.append(contingency(bins, classes, len(levels[j]) + 1)[1:])
+        counts, totals = np.concatenate(tables), np.bincount(classes)
+        if labels is None:
+            rankings = [counts[:, 0]]
+        else:
+            expected = np.outer(counts.sum(axis=1), totals / totals.sum())
+            chi_squared = ((counts - expected) ** 2 / expected).sum(axis=1).round(6)
+            with_and_without = np.stack([counts, totals - counts], axis=1)
+            rankings = [chi_squared, mutual_information(with_and_without)]
+        best = {
+            index
+            for scores in rankings
+            for index in np.argsort(-scores, kind="stable")[: self.n_levels]
+        }
+        return [pair for i, pair in enumerate(every) if i in best or pair[0] in keep]
+
+    def _encode(self, columns: dict[int, Matrix], n_rows: int) -> Matrix:
+        values = np.empty((n_rows, len(self.columns_)), order="F")
+        for out, j, code in zip(values.T, self.columns_, self.codes_, strict=True):
+            out[:] = columns[j] if code == _NUMERIC else columns[j] == code
+        for k in np.flatnonzero(~np.isfinite(values).all(axis=0)):
+            lowest, median, highest = self.fill_values_[:, k]
+            np.nan_to_num(
+                values[:, k], copy=False, nan=median, neginf=lowest, posinf=highest
+            )
+        return values
+
+    def _prune(
+        self, values: Matrix, labels: Indices | None, keep: list[int]
+    ) -> NDArray[np.bool_]:
+        """Mark the columns that vary and do not repeat a better one."""
+        names = self.get_feature_names_out()
+        protected = np.isin(self.columns_, keep)
+        spans = np.ptp(values, axis=0)
+        information = np.zeros(len(names))
+        if labels is not None:
+            information = binned_information(values, labels)
+        values -= values.mean(axis=0)
+        values /= np.where(spans > 0, spans, 1)
+        products = np.abs(values.T @ values)
+        norms = np.sqrt(np.diag(products))
+        limit = 2 if self.max_correlation is None else self.max_correlation + 1e-12
+
+        kept = protected.copy()
+        for out in np.argsort(-information, kind="stable"):
+            if protected[out]:
+                continue
+            twins = kept & (products[out] > limit * norms * norms[out])
+            if spans[out] == 0:
+                self.dropped_[names[out]] = "constant"
+            elif twins.any():
+                self.dropped_[names[out]] = f"correlated with {names[twins][0]}"
+            else:
+                kept[out] = True
+        return kept
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = accept_flow_tables(super().__sklearn_tags__())
+        tags.target_tags.required = False
+        return tags
+
+
+def _fill_values(column: Matrix) -> tuple[float, float, float]:
+    finite = column[np.isfinite(column)]
+    if not len(finite):
+        return 0.0, 0.0, 0.0
+    return (
+        finite.min(),
+        float(np.median(finite[sample_rows(len(finite))])),
+        finite.max(),
+    )

@@ -1,0 +1,50 @@
+"""How much a column says about the label, from contingency tables."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import rel_entr
+
+from sklearn_advnids.preprocessing._flow_table import Indices, Matrix
+
+_MAX_ROWS = 100_000
+_N_BINS = 32
+
+
+def sample_rows(n_rows: int) -> Indices:
+    """Return enough rows to estimate quantiles from, the same ones every time."""
+    if n_rows <= _MAX_ROWS:
+        return np.arange(n_rows)
+    return np.sort(np.random.default_rng(0).choice(n_rows, _MAX_ROWS, replace=False))
+
+
+def contingency(bins: Indices, labels: Indices, n_bins: int) -> NDArray[np.intp]:
+    """Count the rows in each bin and class, as shape (n_bins, n_classes)."""
+    n_classes = int(labels.max()) + 1
+    counts = np.bincount(bins * n_classes + labels, minlength=n_bins * n_classes)
+    return counts.reshape(n_bins, n_classes)
+
+
+def mutual_information(counts: NDArray[Any]) -> Any:
+    """Return the mutual information of each table in the last two axes, in nats."""
+    joint = counts / counts.sum(axis=(-2, -1), keepdims=True)
+    independent = joint.sum(axis=-1, keepdims=True) * joint.sum(axis=-2, keepdims=True)
+    # Rounding keeps ties tied whatever the order of the classes.
+    return rel_entr(joint, independent).sum(axis=(-2, -1)).round(12)
+
+
+def binned_information(values: Matrix, labels: Indices) -> NDArray[np.float64]:
+    """Return each column's mutual information with the label, on quantile bins."""
+    rows = sample_rows(len(values))
+    labels = labels[rows]
+    information = np.empty(values.shape[1])
+    for position, whole_column in enumerate(values.T):
+        column = whole_column[rows]
+        ranks = np.arange(_N_BINS) * len(column) // _N_BINS
+        edges = np.unique(np.sort(column)[ranks])
+        # A value on an edge is often a common one, and gets a bin to itself.
+        bins = edges.searchsorted(column, "left") + edges.searchsorted(column, "right")
+        counts = contingency(bins, labels, 2 * len(edges) + 1)
+        information[position] = mutual_information(counts)
+    return information

@@ -1,0 +1,292 @@
+"""Flow tables of any kind, as one matrix of numbers and back."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.utils import Tags
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+
+Matrix = NDArray[np.float64]
+Indices = NDArray[np.intp]
+# For each nominal column's position, the number that stands for each of its levels.
+Levels = dict[int, dict[str, int]]
+
+UNSEEN = -1
+_FEW_ROWS = 16  # up to here, reading a frame by rows beats reading it by columns
+
+
+def is_frame(X: Any) -> bool:
+    """Return whether ``X`` is a DataFrame of any library."""
+    return isinstance(X, pd.DataFrame) or (
+        not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X)
+    )
+
+
+def check_table(X: Any) -> Any:
+    """Return ``X`` as a frame or a 2-D array, with at least one cell."""
+    if not is_frame(X):
+        if type(X) is np.ndarray and X.dtype == float and X.ndim == 2 and X.size:
+            return X
+        array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
+        # numpy makes text of the numbers in a mixed list.
+        return np.array(X, dtype=object) if array.dtype.kind == "U" else array
+    if 0 in X.shape:
+        raise ValueError(f"X has shape {X.shape}; at least one cell is needed.")
+    return X
+
+
+def column_names(X: Any) -> list[Any] | None:
+    """Return the column names of a frame, or None for an array."""
+    if isinstance(X, pd.DataFrame):
+        return X.columns.tolist()
+    return nw.from_native(X).columns if is_frame(X) else None
+
+
+def plain_name(name: Any) -> str:
+    """Spell a column name plainly: ``" Flow Bytes/s"`` as ``flow_bytes_s``."""
+    return re.sub(r"[\W_]+", "_", str(name).lower()).strip("_")
+
+
+def check_fit_input(estimator: Any, X: Any, y: Any) -> tuple[Any, Any]:
+    """Check a table and its labels, and record the table's columns."""
+    X = check_table(X)
+    validate_data(estimator, X, y, skip_check_array=True)
+    if y is not None:
+        y = column_or_1d(y, warn=True)
+        check_consistent_length(X, y)
+        if pd.isna(y).any() or (y.dtype.kind == "f" and np.isinf(y).any()):
+            raise ValueError("y contains NaN, infinity or a missing label.")
+    return X, y
+
+
+def check_predict_input(estimator: Any, X: Any) -> Any:
+    """Check that a table has the columns that ``estimator`` was fitted on."""
+    if not hasattr(estimator, "n_features_in_"):
+        check_is_fitted(estimator)
+    X = check_table(X)
+    fitted = getattr(estimator, "feature_names_in_", None)
+    names = None if fitted is None else fitted.tolist()
+    # validate_data takes longer than scoring a row, so it only explains mismatches.
+    if column_names(X) != names or X.shape[1] != estimator.n_features_in_:
+        validate_data(estimator, X, reset=False, skip_check_array=True)
+    return X
+
+
+def accept_flow_tables(tags: Tags) -> Tags:
+    """Declare that an estimator needs labels, and takes text and missing values."""
+    tags.input_tags.allow_nan = True
+    tags.input_tags.string = True
+    tags.target_tags.required = True
+    return tags
+
+
+def take_rows(X: Any, rows: Indices) -> Any:
+    """Return the given rows of a frame or an array."""
+    if isinstance(X, pd.DataFrame):
+        return X.take(rows)
+    return nw.from_native(X)[rows].to_native() if is_frame(X) else X[rows]
+
+
+def stack_rows(tables: Sequence[Any]) -> Any:
+    """Join tables of one kind, one below the other."""
+    if isinstance(tables[0], pd.DataFrame):
+        return pd.concat(tables, ignore_index=True)
+    if not is_frame(tables[0]):
+        return np.concatenate(tables)
+    frames = [nw.from_native(table) for table in tables]
+    widened = [
+        nw.col(name).cast(nw.Float64)
+        for name in frames[0].columns
+        if any(frame.schema[name] != frames[0].schema[name] for frame in frames)
+    ]
+    return nw.concat([frame.with_columns(widened) for frame in frames]).to_native()
+
+
+def _columns(X: Any, positions: Iterable[int]) -> Iterable[Any]:
+    if isinstance(X, pd.DataFrame):
+        every = [column for _, column in X.items()]
+    else:
+        every = list(nw.from_native(X).iter_columns() if is_frame(X) else X.T)
+    return (every[position] for position in positions)
+
+
+def _as_numbers(column: Any) -> NDArray[Any] | None:
+    """Return a column as numbers, or None if it is nominal."""
+    if isinstance(column, nw.Series):
+        if column.dtype.is_numeric() or column.dtype == nw.Boolean:
+            return column.cast(nw.Float64).to_numpy()
+    elif column.dtype.kind in "biuf":
+        if isinstance(column.dtype, np.dtype):
+            return np.asarray(column)
+        return column.to_numpy(dtype=np.float64, na_value=np.nan)
+    elif column.dtype == object:
+        cells = np.asarray(column)
+        try:
+            cells[:1].astype(np.float64)  # most text fails here, at no cost
+        except ValueError:
+            return None
+        except TypeError:  # pandas.NA does not convert, though it is no text
+            pass
+        try:
+            return np.where(pd.isna(cells), np.nan, cells).astype(np.float64)
+        except (TypeError, ValueError):
+            pass
+    return None
+
+
+def _factorize(column: Any) -> tuple[NDArray[Any], list[str]]:
+    """Return each row's position among the column's levels (-1 if missing)."""
+    if isinstance(column, nw.Series):
+        text = column.cast(nw.String)
+        levels = text.drop_nulls().unique().to_list()
+        if not levels:
+            return np.full(len(text), -1), levels
+        codes = text.replace_strict(levels, range(len(levels)), return_dtype=nw.Int64)
+        return codes.fill_null(-1).to_numpy(), levels
+    try:
+        codes, uniques = pd.factorize(column)
+    except TypeError:  # cells such as lists cannot be hashed
+        codes, uniques = pd.factorize(column.astype(str))
+    return codes, [str(level) for level in uniques]
+
+
+def _read_few_rows(X: Any, levels: Levels, positions: Sequence[int]) -> Matrix:
+    if isinstance(X, pd.DataFrame):
+        cells = X.to_numpy(dtype=object, copy=True)
+    else:
+        cells = np.array(nw.from_native(X).rows() if is_frame(X) else X, dtype=object)
+    for position, codes in levels.items():
+        cells[:, position] = [
+            np.nan if pd.isna(cell) is True else codes.get(str(cell), UNSEEN)
+            for cell in cells[:, position]
+        ]
+    return cells[:, positions].astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Table:
+    """A user's table beside its values as float64, with levels as their codes."""
+
+    native: Any
+    values: Matrix
+    levels: Levels
+
+    @classmethod
+    def read(
+        cls,
+        X: Any,
+        levels: Levels | None = None,
+        positions: Sequence[int] | None = None,
+    ) -> "Table":
+        """Read a checked table, or only the columns at ``positions``.
+
+        Without ``levels``, every column that is not numeric is nominal and its levels
+        are numbered in sorted order. With them, other levels read as ``UNSEEN``.
+        Missing cells read as NaN. ``values`` may share memory with an array.
+        """
+        if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and not levels:
+            values = X if positions is None else X[:, positions]
+            return cls(X, values.astype(np.float64, copy=False), {})
+        positions = range(X.shape[1]) if positions is None else positions
+        if levels is not None and len(X) <= _FEW_ROWS:
+            try:
+                return cls(X, _read_few_rows(X, levels, positions), levels)
+            except (TypeError, ValueError):
+                pass  # reading by columns copes with the cell, or names its column
+
+        found = {} if levels is None else levels
+        values = np.empty((len(X), len(positions)), order="F")
+        columns = zip(positions, _columns(X, positions), values.T, strict=True)
+        for position, column, out in columns:
+            numbers = None if position in found else _as_numbers(column)
+            if numbers is not None:
+                out[:] = numbers
+                continue
+            codes, texts = _factorize(column)
+            if levels is None:
+                found[position] = {t: i for i, t in enumerate(sorted(set(texts)))}
+            elif position not in levels and texts:
+                name = (column_names(X) or range(X.shape[1]))[position]
+                raise ValueError(
+                    f"Column {name!r} was numeric, but now holds text or categories "
+                    f"such as {texts[:3]}."
+                )
+            numbering = [found[position].get(text, UNSEEN) for text in texts]
+            out[:] = np.array([*numbering, np.nan])[codes]
+        return cls(X, values, found)
+
+    def read_alike(self, X: Any, parameter: str) -> "Table":
+        """Read a second table with the same columns, using this one's codes."""
+        X = check_table(X)
+        ours, theirs = column_names(self.native), column_names(X)
+        if X.shape[1] != self.values.shape[1] or (ours and theirs and ours != theirs):
+            raise ValueError(f"{parameter} must have the columns of X, in that order.")
+        return Table.read(X, self.levels)
+
+    def rows(self, rows: Indices) -> Matrix:
+        """Return a copy of the values of some rows, stored by columns."""
+        if self.values.flags.f_contiguous:
+            return self.values.T.take(rows, axis=1).T
+        return np.asfortranarray(self.values[rows])
+
+    def write(
+        self, values: Matrix, positions: Iterable[int], rows: Indices | None = None
+    ) -> Any:
+        """Return the table, or its ``rows``, with some columns taken from ``values``.
+
+        Other columns must be unchanged in ``values``. A column keeps its dtype if
+        that holds the new values exactly, and otherwise becomes float64.
+        """
+        X = self.native
+        if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and not self.levels:
+            return values
+        positions = list(positions)
+        out = X if rows is None else take_rows(X, rows)
+        columns = {
+            position: self._column(column, position, values[:, position])
+            for position, column in zip(positions, _columns(X, positions), strict=True)
+        }
+        if isinstance(out, pd.DataFrame):
+            cells = {
+                j: columns[j] if j in columns else column.array.copy()
+                for j, (_, column) in enumerate(out.items())
+            }
+            frame = pd.DataFrame(cells, index=out.index, copy=False)
+            frame.columns = out.columns
+            return frame
+        if is_frame(out):
+            return nw.from_native(out).with_columns(*columns.values()).to_native()
+        out = out.astype(object)
+        for position, column in columns.items():
+            out[:, position] = column
+        return out
+
+    def _column(self, old: Any, position: int, new: Matrix) -> Any:
+        if position in self.levels:
+            codes = np.nan_to_num(self.values[:, position], nan=-2)
+            known, first_rows = np.unique(codes, return_index=True)
+            rows = first_rows[np.searchsorted(known, np.nan_to_num(new, nan=-2))]
+            return old.array.take(rows) if isinstance(old, pd.Series) else old[rows]
+        is_narwhals = isinstance(old, nw.Series)
+        dtype = old[:0].to_numpy().dtype if is_narwhals else old.dtype
+        if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+            with np.errstate(invalid="ignore", over="ignore"):
+                narrow = new.astype(dtype, copy=False)
+            if narrow is new or np.array_equal(narrow, new, equal_nan=True):
+                new = narrow
+        if is_narwhals:
+            series = nw.new_series(old.name, new, backend=old.implementation)
+            return series.fill_nan(None) if old.null_count() else series
+        return new

@@ -1,0 +1,121 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.feature_selection import chi2, mutual_info_classif
+
+from sklearn_advnids import FlowPreprocessor
+from sklearn_advnids.datasets import make_flows
+
+
+@pytest.fixture(scope="module")
+def flows():
+    bunch = make_flows(2000, random_state=0)
+    return bunch.data, bunch.target
+
+
+def test_drops_identifiers_labels_and_engineered_columns(flows):
+    X, y = flows
+    X = X.assign(id=range(len(X)), **{" Source IP": "10.0.0.1", "Label": y})
+    dropped = FlowPreprocessor().fit(X, y).dropped_
+    assert dropped["id"] == dropped[" Source IP"] == "identifier"
+    assert dropped["Label"] == "label"
+    engineered = {name for name, why in dropped.items() if why == "engineered"}
+    assert engineered == {name for name in X if name.startswith(("ct_", "is_"))}
+
+
+def test_keeps_the_levels_that_scikit_learn_ranks_best(flows):
+    X, y = flows
+    nominal = X[["proto", "service", "state"]]
+    dummies = pd.get_dummies(nominal.astype(str))
+    scores = (
+        chi2(dummies, y)[0],
+        mutual_info_classif(dummies, y, discrete_features=True),
+    )
+    best = {name for s in scores for name in dummies.columns[np.argsort(-s)[:3]]}
+    out = FlowPreprocessor(n_levels=3, max_correlation=None).fit_transform(nominal, y)
+    assert set(out) == best
+    assert_array_equal(out, dummies[out.columns])
+
+
+def test_drops_only_what_is_correlated_with_a_kept_column(flows):
+    X, y = flows
+    everything = FlowPreprocessor(max_correlation=None).fit_transform(X, y)
+    kept = FlowPreprocessor().fit(X, y).get_feature_names_out()
+    correlation = everything.corr().abs()
+    assert np.triu(correlation.loc[kept, kept], 1).max() <= 0.85
+    others = correlation.drop(index=kept)
+    assert len(others)
+    assert (others[kept].max(axis=1) > 0.85).all()
+
+
+def test_the_more_informative_of_a_pair_stays_unless_the_other_is_kept():
+    rng = np.random.default_rng(0)
+    signal = rng.normal(size=3000)
+    X = np.c_[signal + 0.3 * rng.normal(size=3000), signal, np.ones(3000)]
+    fitted = FlowPreprocessor().fit(X, signal > 0)
+    assert fitted.dropped_ == {"x0": "correlated with x1", "x2": "constant"}
+    assert FlowPreprocessor(keep=[0]).fit(X, signal > 0).columns_.tolist() == [0]
+
+
+@pytest.mark.parametrize("repeats", [1, 20])
+def test_unseen_missing_and_infinite_values(repeats):
+    X = pd.DataFrame({"proto": ["tcp", "udp", "udp", None], "size": [1, 2, 9, np.inf]})
+    fitted = FlowPreprocessor(max_correlation=None).fit(X, [0, 1, 0, 1])
+    new = pd.DataFrame(
+        {"proto": ["sctp", None, "udp", "tcp"], "size": [np.nan, np.inf, -np.inf, 99]}
+    )
+    out = fitted.transform(pd.concat([new] * repeats))
+    expected = [[0, 0, 2], [0, 0, 9], [0, 1, 1], [1, 0, 99]]
+    assert_array_equal(out, expected * repeats)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        pl.from_pandas,
+        lambda X: pl.from_pandas(X.astype({"proto": str})),
+        pd.DataFrame.convert_dtypes,
+        lambda X: X.convert_dtypes(dtype_backend="pyarrow"),
+        lambda X: X.astype(object),
+        pd.DataFrame.to_numpy,
+        lambda X: X.to_numpy().tolist(),
+    ],
+)
+def test_every_kind_of_table_gives_the_same_values(convert, flows):
+    X, y = flows
+    X = X.assign(sttl=X["sttl"].mask(X.index % 5 == 0), state=X["state"].shift())
+    expected = FlowPreprocessor(drop=None).fit_transform(X, y)
+    fitted = FlowPreprocessor(drop=None).fit(convert(X), y)
+    assert_array_equal(fitted.transform(convert(X)), expected)
+    assert_array_equal(fitted.transform(convert(X[:3])), expected[:3])
+
+
+def test_a_frame_keeps_its_index_names_and_units(flows):
+    X, y = flows
+    out = FlowPreprocessor(keep=["sttl"]).fit(X, y).transform(X[::-2])
+    pd.testing.assert_series_equal(out["sttl"], X["sttl"][::-2])
+
+
+def test_without_labels_the_frequent_levels_stay():
+    X = pd.DataFrame({"proto": list("aaaabbbcd")})
+    out = FlowPreprocessor(n_levels=2).fit_transform(X)
+    assert list(out) == ["proto_a", "proto_b"]
+
+
+def test_errors_name_the_cause(flows):
+    X, y = flows
+    with pytest.raises(ValueError, match="'nope', which X lacks"):
+        FlowPreprocessor(drop=["nope"]).fit(X, y)
+    with pytest.raises(ValueError, match="only one class"):
+        FlowPreprocessor().fit(X, 0 * y)
+    with pytest.raises(ValueError, match=r"No column is left.*constant"):
+        FlowPreprocessor().fit(np.ones((len(y), 2)), y)
+    with pytest.raises(ValueError, match=r"No column is left.*identifier"):
+        FlowPreprocessor().fit(pd.DataFrame({"id": y}), y)
+    fitted = FlowPreprocessor(keep=["sttl"]).fit(X, y)
+    with pytest.raises(ValueError, match="'sttl' was numeric"):
+        fitted.transform(X[:2].assign(sttl="high"))
+    with pytest.raises(ValueError, match="sttl"):
+        fitted.transform(X.drop(columns="sttl"))
