@@ -1,0 +1,5 @@
+"""Flow classifiers that join several models."""
+
+from sklearn_advnids.ensemble._stacking import SoftStackingClassifier
+
+__all__ = ["SoftStackingClassifier"]

@@ -1,0 +1,394 @@
+"""The flow paper's stack."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin, clone
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import check_cv
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils import Bunch, Tags, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_advnids._fitting import fit_method
+from sklearn_advnids._labels import BENIGN_LABEL_CONSTRAINT, encode_labels
+from sklearn_advnids._rows import hash_rows
+from sklearn_advnids._sklearn import HasMethods, StrOptions, _check_feature_names_in
+from sklearn_advnids.adversarial._base import configured_clone, draw_seed
+from sklearn_advnids.adversarial._feature_mean import FeatureMeanPerturber
+from sklearn_advnids.adversarial._lda_fgsm import LDAFGSMPerturber
+from sklearn_advnids.preprocessing._flow_table import (
+    Indices,
+    Matrix,
+    check_fit_input,
+    check_predict_input,
+    take_rows,
+)
+
+
+def _paper_members() -> list[tuple[str, Any]]:
+    logistic = LogisticRegression(max_iter=1000)
+    tree, lda = DecisionTreeClassifier(), LinearDiscriminantAnalysis()
+    return [
+        ("logistic", make_pipeline(StandardScaler(), logistic)),
+        ("tree", make_pipeline(LDAFGSMPerturber(), StandardScaler(), tree)),
+        ("lda", make_pipeline(FeatureMeanPerturber(), StandardScaler(), lda)),
+    ]
+
+
+def _vote(member: Any, X: Any, classes: NDArray[Any], voting: str) -> Matrix:
+    """Return a member's vote for each class; with two, for the second only."""
+    if voting == "hard":
+        votes = (np.asarray(member.predict(X))[:, None] == classes).astype(np.float64)
+    else:  # a fold can lack a rare class
+        votes = np.zeros((len(X), len(classes)))
+        votes[:, np.searchsorted(classes, member.classes_)] = member.predict_proba(X)
+    return votes[:, 1:] if len(classes) == 2 else votes
+
+
+def _fit_and_vote(
+    member: Any, X: Any, y: Any, fold: tuple[Indices, Indices] | None, *how: Any
+) -> tuple[Any, Matrix]:
+    """Fit on all rows and vote on them, or fit and vote on the two sides of a fold."""
+    if fold is None:
+        return member.fit(X, y), _vote(member, X, *how)
+    train, test = fold
+    member.fit(take_rows(X, train), y[train])
+    return None, _vote(member, take_rows(X, test), *how)
+
+
+class SoftStackingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
+    """Stack classifiers that are each trained on their own adversarial set.
+
+    This is the ensemble of Bierbrauer et al. The members vote on the untouched rows,
+    and a final classifier learns from the votes. A member's parameters are reached
+    through its name, as in ``tree__ldafgsmperturber__epsilon``.
+
+    It does not withstand an attacker who adapts to it; see
+    :class:`RobustFlowClassifier` for a detector that does.
+
+    Parameters
+    ----------
+    estimators : list of (str, estimator), default=None
+        The members: any classifiers or Pipelines. None is the paper's three, each
+        standardized on its own set: ``"logistic"`` regression on the original rows, a
+        decision ``"tree"`` after :class:`LDAFGSMPerturber`, and ``"lda"`` after
+        :class:`FeatureMeanPerturber`.
+    final_estimator : estimator, default=None
+        The classifier above them. None is Gaussian naive Bayes. Another stack gives
+        three levels.
+    voting : {"soft", "hard"}, default="soft"
+        Whether members pass on their probabilities or their predicted classes.
+    cv : int, cross-validation splitter or iterable, default=None
+        None trains the final estimator on in-sample votes, as the paper does.
+        Otherwise it gets out-of-fold votes, and every row must be in one test fold.
+    n_jobs : int, default=None
+        Number of members and folds fitted in parallel.
+    random_state : int, RandomState instance or None, default=None
+        Seeds every member and step whose own ``random_state`` is None.
+    benign_label : int, str or bool, default=None
+        Given to every member and step whose own ``benign_label`` is None.
+
+    Attributes
+    ----------
+    estimators_ : list of estimators
+        The members, fitted on all rows.
+    named_estimators_ : Bunch
+        The same, by name.
+    member_names_ : list of str
+        Their names.
+    final_estimator_ : estimator
+        The fitted final classifier.
+    classes_ : ndarray of shape (n_classes,)
+        The class labels.
+    n_features_in_ : int
+        Number of columns seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if ``X`` had any.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_classification
+    >>> from sklearn_advnids import SoftStackingClassifier
+    >>> X, y = make_classification(class_sep=3, random_state=0)
+    >>> stack = SoftStackingClassifier(random_state=0)
+    >>> stack = stack.set_params(tree__ldafgsmperturber__epsilon=0.25)
+    >>> stack.fit(X[:80], y[:80]).score(X[80:], y[80:]) > 0.9
+    True
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "estimators": [list, tuple, None],
+        "final_estimator": [HasMethods(["fit", "predict"]), None],
+        "voting": [StrOptions({"soft", "hard"})],
+        "cv": ["cv_object"],
+        "n_jobs": [Integral, None],
+        "random_state": ["random_state"],
+        "benign_label": BENIGN_LABEL_CONSTRAINT,
+    }
+
+    def __init__(
+        self,
+        estimators: Sequence[tuple[str, Any]] | None = None,
+        final_estimator: Any = None,
+        voting: str = "soft",
+        cv: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        *,
+        benign_label: Any = None,
+    ) -> None:
+        self.estimators = estimators
+        self.final_estimator = final_estimator
+        self.voting = voting
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.benign_label = benign_label
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to include the members, the default ones too, and their parameters.
+
+        Returns
+        -------
+        params : dict
+            Values by name.
+        """
+        params = super().get_params(deep)
+        for name, member in self._members().items() if deep else ():
+            params[name] = member
+            if hasattr(member, "get_params"):
+                params |= {f"{name}__{k}": v for k, v in member.get_params().items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, replace members by name, or set the members' parameters.
+
+        Parameters
+        ----------
+        **params : dict
+            Values by name. A member set to ``"drop"`` is left out.
+
+        Returns
+        -------
+        self : object
+            This estimator.
+        """
+        self.estimators = params.pop("estimators", self.estimators)
+        members = self._members()
+        if any(key.partition("__")[0] in members for key in params):
+            self.estimators = [(k, params.pop(k, v)) for k, v in members.items()]
+        return super().set_params(**params)
+
+    @fit_method
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Fit the members, then the final estimator on their votes.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            Flows, passed to the members as they are. The default members need finite
+            numbers, which :class:`FlowPreprocessor` gives.
+        y : array-like of shape (n_samples,)
+            Class labels, passed to the members as they are.
+
+        Returns
+        -------
+        self : object
+            The fitted stack.
+        """
+        table, labels = check_fit_input(self, X, y)
+        self.classes_, _ = encode_labels(labels)
+        head = take_rows(table, np.arange(min(len(table), 100)))
+        if not any(np.ptp(hash_rows(rows)) for rows in (head, table)):
+            raise ValueError("Every column of X is constant.")
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        members = {
+            name: configured_clone(member, rng, self.benign_label)
+            for name, member in self._checked_members().items()
+        }
+        folds = self._folds(table, labels)
+        how = (self.classes_, self.voting)
+        results = Parallel(n_jobs=self.n_jobs, prefer="threads")(
+            delayed(_fit_and_vote)(clone(member), table, labels, fold, *how)
+            for fold in [None, *folds]
+            for member in members.values()
+        )
+        fitted, blocks = zip(*results, strict=True)
+        n = len(members)
+        self.estimators_ = list(fitted[:n])
+        self.member_names_ = list(members)
+        votes = np.hstack(blocks[:n])
+        for i, (_, test) in enumerate(folds, start=1):
+            votes[test] = np.hstack(blocks[i * n : (i + 1) * n])
+        if not np.ptp(votes, axis=0).any():
+            raise ValueError(
+                "Every member votes the same on all rows, so there is nothing to "
+                "stack. The columns may say nothing about y."
+            )
+        final = configured_clone(self._final(), rng, self.benign_label)
+        self.final_estimator_ = final.fit(votes, labels)
+        return self
+
+    @property
+    def named_estimators_(self) -> Bunch:
+        """The fitted members, by name."""
+        return Bunch(**dict(zip(self.member_names_, self.estimators_, strict=True)))
+
+    def transform(self, X: ArrayLike) -> Matrix:
+        """Return the members' votes, which the final estimator sees.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            Flows.
+
+        Returns
+        -------
+        votes : ndarray of shape (n_samples, n_members * n_classes)
+            A column for each member and class. With two classes, only the second
+            class has columns.
+        """
+        return self._votes(X)
+
+    def predict(self, X: ArrayLike) -> NDArray[Any]:
+        """Predict the class of each row.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            Flows.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,)
+            Class labels.
+        """
+        votes = self._votes(X)
+        return self.final_estimator_.predict(votes)
+
+    @available_if(lambda self: hasattr(self._final(), "predict_proba"))
+    def predict_proba(self, X: ArrayLike) -> Matrix:
+        """Return the final estimator's class probabilities.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            Flows.
+
+        Returns
+        -------
+        proba : ndarray of shape (n_samples, n_classes)
+            Probabilities in the order of ``classes_``.
+        """
+        votes = self._votes(X)
+        return self.final_estimator_.predict_proba(votes)
+
+    @available_if(lambda self: hasattr(self._final(), "decision_function"))
+    def decision_function(self, X: ArrayLike) -> Matrix:
+        """Return the final estimator's decision function.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            Flows.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
+            Higher means more likely; with two classes, the second.
+        """
+        votes = self._votes(X)
+        return self.final_estimator_.decision_function(votes)
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+        """Return the names of the votes.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            Only checked against the names seen in ``fit``.
+
+        Returns
+        -------
+        names : ndarray of str
+            ``<member>_<class>`` for each column of ``transform``.
+        """
+        check_is_fitted(self)
+        _check_feature_names_in(self, input_features, generate_names=False)
+        classes = self.classes_[1:] if len(self.classes_) == 2 else self.classes_
+        names = [f"{name}_{label}" for name in self.member_names_ for label in classes]
+        return np.array(names, dtype=object)
+
+    def _final(self) -> Any:
+        return GaussianNB() if self.final_estimator is None else self.final_estimator
+
+    def _members(self) -> dict[str, Any]:
+        """Return the members by name; none if ``estimators`` is malformed."""
+        given = _paper_members() if self.estimators is None else self.estimators
+        try:
+            return dict(given)
+        except (TypeError, ValueError):
+            return {}
+
+    def _checked_members(self) -> dict[str, Any]:
+        members = self._members()
+        taken = self.get_params(deep=False)
+        if (
+            self.estimators is not None and len(members) != len(self.estimators)
+        ) or any(
+            not isinstance(name, str) or "__" in name or name in taken
+            for name in members
+        ):
+            raise ValueError(
+                "estimators must be (name, classifier) pairs. Names must be distinct, "
+                f"have no '__', and not be among {list(taken)}."
+            )
+        members = {name: m for name, m in members.items() if m != "drop"}
+        if not members:
+            raise ValueError("estimators must hold at least one classifier.")
+        method = "predict_proba" if self.voting == "soft" else "predict"
+        for name, member in members.items():
+            if not hasattr(member, method):
+                raise ValueError(
+                    f"Member {name!r} has no {method}, which voting={self.voting!r} "
+                    "needs."
+                )
+        return members
+
+    def _folds(self, X: Any, y: NDArray[Any]) -> list[tuple[Indices, Indices]]:
+        if self.cv is None:
+            return []
+        folds = list(check_cv(self.cv, y, classifier=True).split(X, y))
+        tested = np.sort(np.concatenate([test for _, test in folds]))
+        if not np.array_equal(tested, np.arange(len(y))):
+            raise ValueError("cv must put every row in exactly one test fold.")
+        return folds
+
+    def _votes(self, X: Any) -> Matrix:
+        X = check_predict_input(self, X)
+        return np.hstack(
+            [_vote(m, X, self.classes_, self.voting) for m in self.estimators_]
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        members = [m for m in self._members().values() if hasattr(m, "fit")]
+        tags.input_tags.allow_nan = all(
+            get_tags(member).input_tags.allow_nan for member in members
+        )
+        return tags
