@@ -4,6 +4,9 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
+import numpy as np
+from sklearn.utils import check_random_state
+
 from sklearn_advnids._sklearn import _fit_context
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -28,3 +31,10 @@ def fit_method(method: Method) -> Method:
             raise
 
     return cast(Method, wrapper)
+
+
+def draw_seed(random_state: Any) -> int:
+    """Return an integer seed. None takes fresh entropy, not numpy's global generator."""
+    if random_state is None:
+        return int(np.random.default_rng().integers(2**31 - 1))
+    return int(check_random_state(random_state).randint(2**31 - 1))

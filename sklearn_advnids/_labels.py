@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.multiclass import check_classification_targets
 
@@ -16,14 +17,24 @@ def encode_labels(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
 
     Raises unless ``y`` holds at least two classes.
     """
-    check_classification_targets(y)
-    classes, codes = np.unique(y, return_inverse=True)
+    # Hashing is several times as fast as the sort in np.unique, far more so on text.
+    codes, seen = pd.factorize(y)
+    if codes.min() < 0:
+        raise ValueError(
+            f"y has a missing label (NaN or None) in row {codes.argmin()}."
+        )
+    seen = np.asarray(seen, dtype=y.dtype)
+    if seen.dtype == object and len({isinstance(label, str) for label in seen}) > 1:
+        raise ValueError(f"y mixes text and other labels: {seen[:10].tolist()}.")
+    # Each label twice: scikit-learn warns of a target whose values are mostly unique.
+    check_classification_targets(y if len(y) < 2 * len(seen) else seen.repeat(2))
+    classes, positions = np.unique(seen, return_inverse=True)
     if len(classes) < 2:
         raise ValueError(
             f"y holds only one class, {classes.tolist()[0]!r}; "
             "at least two classes are needed."
         )
-    return classes, codes
+    return classes, positions[codes]
 
 
 def find_benign(classes: ArrayLike, benign_label: Any = None) -> int | None:

@@ -33,3 +33,22 @@ def test_absent_benign_label_raises():
 def test_one_class_raises():
     with pytest.raises(ValueError, match="only one class, 'dos'"):
         encode_labels(np.array(["dos", "dos"]))
+
+
+@pytest.mark.parametrize(
+    "y", [[3, 1, 3, 2], ["b", "a", "b"], [True, False], [2.0, 1.0]]
+)
+def test_encoding_equals_numpys(y):
+    classes, codes = encode_labels(np.array(y))
+    expected_classes, expected_codes = np.unique(y, return_inverse=True)
+    np.testing.assert_array_equal(classes, expected_classes, strict=True)
+    np.testing.assert_array_equal(codes, expected_codes)
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [(["a", None], "missing label"), (["a", 0], "mixes text"), ([0.5, 1], "Unknown")],
+)
+def test_bad_labels(y, message):
+    with pytest.raises(ValueError, match=message):
+        encode_labels(np.array(y, dtype=object))
