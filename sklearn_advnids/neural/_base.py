@@ -1,0 +1,214 @@
+"""What the deterministic and the Bayesian classifier share.
+
+Modules that import torch are imported inside methods, so that it loads on first use.
+"""
+
+import re
+from collections.abc import Callable
+from contextlib import nullcontext
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_scalar
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from sklearn_advnids._labels import encode_labels
+from sklearn_advnids._sklearn import Interval, StrOptions, _check_sample_weight
+from sklearn_advnids.metrics import certainty_score
+from sklearn_advnids.neural._inputs import Inputs, fit_scaling, merge_duplicates
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from sklearn_advnids.neural._network import Network
+
+Array = NDArray[np.float64]
+
+COUNT = Interval(Integral, 1, None, closed="left")
+POSITIVE = Interval(Real, 0, None, closed="neither")
+AUTO = StrOptions({"auto"})
+
+
+class BaseNetworkClassifier(ClassifierMixin, BaseEstimator):
+    """Trains a network, and predicts with its weights or with draws of them."""
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "architecture": [StrOptions({"fcnn", "cnn1d", "cnn1d-paper"}), callable],
+        "hidden_size": [COUNT],
+        "scaling": [StrOptions({"auto", "standard", "none"})],
+        "max_epochs": [COUNT, AUTO],
+        "batch_size": [COUNT],
+        "learning_rate": [POSITIVE],
+        "weight_decay": [Interval(Real, 0, None, closed="left")],
+        "device": [str],
+        "verbose": ["verbose"],
+        "random_state": ["random_state"],
+    }
+
+    def _validate_training(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None
+    ) -> tuple[NDArray[Any], NDArray[np.intp], Array]:
+        from sklearn_advnids.neural._network import available_device
+
+        if not re.fullmatch(r"cpu|cuda(:\d+)?", self.device):
+            raise ValueError(
+                f"device must be 'cpu', 'cuda' or 'cuda:N', not {self.device!r}."
+            )
+        if available_device(self.device) != self.device:
+            raise ValueError(f"device={self.device!r}, but torch finds no such GPU.")
+        rows, labels = validate_data(self, X, y)
+        self.classes_, codes = encode_labels(labels)
+        weights = _check_sample_weight(
+            sample_weight, rows, dtype=np.float64, ensure_non_negative=True
+        )
+        if not weights.any():
+            raise ValueError("sample_weight must hold a weight above zero.")
+        return rows, codes, weights
+
+    def _outline(self, seed: int = 0) -> "nn.Module":
+        from sklearn_advnids.neural._architectures import outline
+
+        sizes = self.n_features_in_, len(self.classes_), self.hidden_size
+        return outline(self.architecture, *sizes, seed)
+
+    def _train(
+        self, X: NDArray[Any], codes: NDArray[np.intp], weights: Array, seed: int
+    ) -> tuple["nn.Module", Inputs, Array]:
+        """Train the network. Return it, the distinct rows and their counts by class."""
+        from sklearn_advnids.neural._architectures import initialize
+        from sklearn_advnids.neural._seeding import seeded_global_generator
+        from sklearn_advnids.neural._training import Batches, train
+
+        rows, counts = merge_duplicates(X, codes, weights, len(self.classes_))
+        self.offset_, self.scale_ = fit_scaling(X, rows, self.scaling)
+        inputs = self._inputs(X).subset(rows)
+        module = self._outline(seed)
+        is_ours = isinstance(self.architecture, str)
+        with nullcontext() if is_ours else seeded_global_generator(seed):
+            self.loss_curve_ = train(
+                initialize(module, seed) if is_ours else module,
+                Batches(inputs, counts, self.batch_size, seed),
+                n_epochs=self.max_epochs,
+                learning_rate=self.learning_rate,
+                weight_decay=self.weight_decay,
+                device=self.device,
+                verbose=bool(self.verbose),
+            )
+        module.cpu().zero_grad()
+        self.state_dict_ = {
+            name: values.numpy().copy() for name, values in module.state_dict().items()
+        }
+        return module, inputs, counts
+
+    def _inputs(self, X: NDArray[Any], trim: bool = True) -> Inputs:
+        is_ours = isinstance(self.architecture, str)
+        return Inputs.of(X, (self.offset_, self.scale_), trim and is_ours)
+
+    def _validated(self, X: ArrayLike, trim: bool = True) -> Inputs:
+        check_is_fitted(self)
+        return self._inputs(validate_data(self, X, reset=False), trim)
+
+    def _network(self, **options: Any) -> "Network":
+        from sklearn_advnids.neural._network import Network
+
+        return Network(self._outline(), self.state_dict_, self.device, **options)
+
+    def _summarize(
+        self, inputs: Inputs, summary: Callable[[Array], Array], axis: int = 0
+    ) -> Array:
+        """Reduce each block's (draws, rows, classes) to an array with rows on ``axis``."""
+        result = None
+        for rows, proba in self._network().probabilities(inputs):
+            block = summary(proba)
+            if result is None:
+                shape = (*block.shape[:axis], len(inputs), *block.shape[axis + 1 :])
+                result = np.empty(shape)
+            result.swapaxes(0, axis)[rows] = block.swapaxes(0, axis)
+        assert result is not None
+        return result
+
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """Return class probabilities: for a Bayesian network, the posterior mean.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows to classify.
+
+        Returns
+        -------
+        proba : ndarray of shape (n_samples, n_classes)
+            Probabilities, in the order of ``classes_``.
+        """
+        return self._summarize(self._validated(X), lambda proba: proba.mean(axis=0))
+
+    def predict(self, X: ArrayLike) -> NDArray[Any]:
+        """Return the most probable class of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows to classify.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,)
+            Labels.
+        """
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def certainty(self, X: ArrayLike) -> Array:
+        """Return the top probability of :meth:`predict_proba` less the runner-up.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows to classify.
+
+        Returns
+        -------
+        certainty : ndarray of shape (n_samples,)
+            From 0, a tie, to 1.
+        """
+        return certainty_score(self.predict_proba(X))
+
+    def hidden_activations(self, X: ArrayLike) -> list[Array]:
+        """Return the trained network's features, layer by layer.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows to describe.
+
+        Returns
+        -------
+        activations : list of ndarray of shape (n_samples, n_units)
+            What each dense layer receives, other than the input itself, in order.
+        """
+        inputs = self._validated(X)
+        return self._network().activations(inputs)
+
+    def input_gradient(self, X: ArrayLike, class_index: int) -> Array:
+        """Differentiate the log-odds of one class by the input.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows at which to differentiate.
+        class_index : int
+            The class's position in ``classes_``.
+
+        Returns
+        -------
+        gradient : ndarray of shape (n_samples, n_features)
+            Of ``log(p / (1 - p))``, with ``p`` from :meth:`predict_proba`, in the
+            units of ``X``.
+        """
+        inputs = self._validated(X, trim=False)
+        last = len(self.classes_) - 1
+        check_scalar(class_index, "class_index", Integral, min_val=0, max_val=last)
+        return self._network().log_odds_gradient(inputs, class_index)

@@ -1,0 +1,150 @@
+"""The one log-posterior over a network's weights, which every sampler uses."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.utils import gen_batches
+from torch import Tensor, nn
+
+from sklearn_advnids.neural._architectures import Dense, FcNN
+from sklearn_advnids.neural._inputs import Inputs
+from sklearn_advnids.neural._likelihood import AutogradLikelihood, DenseLikelihood
+from sklearn_advnids.neural._matmul import matmul
+from sklearn_advnids.neural._mcmc._integrator import dot
+from sklearn_advnids.neural._network import sampled_parameters
+
+_MAX_WHITENED = 2500  # weights; a dense matrix over more would outweigh the gradient
+_HESSIAN_WORK = 2**38  # multiplications; beyond it the Hessian uses some of the rows
+
+
+@dataclass(frozen=True)
+class Model:
+    """A network, its data and its prior: all that a worker needs to run a chain.
+
+    Weights are ``mean + std * (whitening @ position)``, so the prior is a standard
+    normal in what is bracketed.
+    """
+
+    module: nn.Module  # the whole network, or its last layer with features as inputs
+    inputs: Inputs
+    counts: NDArray[np.float64]
+    mean: Tensor
+    std: Tensor
+    whitening: Tensor | None
+    start: Tensor
+
+
+def make_model(
+    module: nn.Module,
+    inputs: Inputs,
+    counts: NDArray[np.float64],
+    prior_center: float,
+    prior_scale: float,
+) -> Model:
+    """Put a normal prior on the trained ``module``, scaled layer by layer."""
+    layers: dict[str, list[Tensor]] = {}
+    for name, parameter in sampled_parameters(module.cpu(), None).items():
+        owner = name.rpartition(".")[0]
+        layers.setdefault(owner, []).append(parameter.detach().flatten())
+    by_layer = [torch.cat(parameters) for parameters in layers.values()]
+    trained = torch.cat(by_layer)
+    std = prior_scale * torch.cat(
+        [w.square().mean().sqrt().clamp(min=1e-6).expand(len(w)) for w in by_layer]
+    )
+    mean = prior_center * trained
+    start, whitening = (trained - mean) / std, None
+    if isinstance(module, nn.Linear) and len(trained) <= _MAX_WHITENED:
+        # Features are strongly correlated, which no diagonal mass can undo. In these
+        # coordinates the posterior is close to a standard normal.
+        curvature = std[:, None] * _softmax_hessian(module, inputs, counts) * std
+        values, vectors = torch.linalg.eigh(curvature)
+        root = (1 + values.clamp(min=0)).sqrt()
+        whitening = ((vectors / root) @ vectors.T).float()
+        start = (vectors @ (root * (start.double() @ vectors))).float()
+    return Model(module, inputs, counts, mean, std, whitening, start)
+
+
+@torch.no_grad()
+def _softmax_hessian(
+    layer: nn.Linear, inputs: Inputs, counts: NDArray[np.float64]
+) -> Tensor:
+    """Return the Hessian of a dense layer's negative log-likelihood."""
+    n_classes, n_columns = layer.out_features, layer.in_features + 1
+    size = n_classes * n_columns
+    n_rows = min(len(inputs), _HESSIAN_WORK // size**2)  # they are in shuffled order
+    hessian = torch.zeros(size, size, dtype=torch.float64)
+    for rows in gen_batches(n_rows, 2048):
+        x = torch.from_numpy(inputs.block(rows))
+        proba = layer(x).softmax(dim=1).clamp(min=1e-12)
+        root_totals = torch.from_numpy(counts[rows].sum(axis=1)).float().sqrt()
+        x = nn.functional.pad(x, (0, 1), value=1.0) * root_totals[:, None]
+        joint = (proba.T[:, None] * x.T).reshape(size, -1)
+        own = matmul(joint, x).view(n_classes, n_columns, n_columns)
+        hessian += torch.block_diag(*own) - matmul(joint, joint.T)
+    index = torch.arange(size).view(n_classes, n_columns)
+    order = index[:, :-1].flatten()
+    if layer.bias is not None:
+        order = torch.cat([order, index[:, -1]])
+    return hessian[order][:, order] * (len(inputs) / n_rows)
+
+
+class Posterior:
+    """The log density of a :class:`Model`, as a sum of ``n_parts`` batches of rows."""
+
+    def __init__(self, model: Model, device: str, n_parts: int = 1) -> None:
+        self.n_parts = min(n_parts, len(model.inputs))
+        self.mean, self.std = model.mean.to(device), model.std.to(device)
+        self.whitening = None if model.whitening is None else model.whitening.to(device)
+        self._weights, self._gradient, self._standard = (
+            torch.empty_like(self.mean) for _ in range(3)
+        )
+        module = model.module
+        likelihood: Callable[..., Any]
+        if type(module) in (FcNN, Dense, nn.Linear):
+            shapes = [parameter.shape for parameter in module.parameters()]
+            slopes = module.negative_slopes if isinstance(module, FcNN) else ()
+            likelihood = partial(DenseLikelihood, shapes, slopes)
+        else:
+            likelihood = partial(AutogradLikelihood, copy.deepcopy(module))
+        parts = [slice(part, None, self.n_parts) for part in range(self.n_parts)]
+        self._parts = [
+            likelihood(
+                model.inputs.subset(rows),
+                model.counts[rows],
+                self._weights,
+                self._gradient,
+            )
+            for rows in parts
+        ]
+
+    def _standardize(self, position: Tensor) -> Tensor:
+        if self.whitening is None:
+            return position
+        return torch.mv(self.whitening, position, out=self._standard)
+
+    def weights(self, position: Tensor) -> Tensor:
+        """Return the network's flat weights at ``position``."""
+        return torch.addcmul(self.mean, self.std, self._standardize(position))
+
+    def __call__(self, position: Tensor, out: Tensor, part: int | None = None) -> float:
+        """Return the log density, or one part of it, and write its gradient to ``out``."""
+        standard = self._standardize(position)
+        torch.addcmul(self.mean, self.std, standard, out=self._weights)
+        self._gradient.zero_()
+        parts = self._parts if part is None else [self._parts[part]]
+        share = len(parts) / self.n_parts
+        value = sum(add() for add in parts) - share * dot(standard, standard) / 2
+        self._gradient.mul_(self.std)
+        if self.whitening is None:
+            torch.sub(self._gradient, standard, alpha=share, out=out)
+        else:  # the matrix is symmetric
+            torch.mv(
+                self.whitening, self._gradient.sub_(standard, alpha=share), out=out
+            )
+        return value

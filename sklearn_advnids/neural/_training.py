@@ -1,0 +1,115 @@
+"""Train a network with skorch."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import skorch
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from tqdm.auto import tqdm
+
+from sklearn_advnids.neural._inputs import Inputs
+
+_MAX_REPEATS = 10  # an epoch holds at most this many times the distinct examples
+_AUTO_STEPS = 4000  # what n_epochs="auto" aims for
+_RISE = 0.1  # the share of training over which the learning rate rises
+
+
+class Batches(torch.utils.data.IterableDataset[tuple[Tensor, Tensor]]):
+    """Shuffled batches, in which labelled rows come in proportion to their counts.
+
+    torch's DataLoader would fetch each row alone, which costs more than the FcNN does.
+    """
+
+    def __init__(
+        self, inputs: Inputs, counts: NDArray[np.float64], batch_size: int, seed: int
+    ) -> None:
+        self.inputs = inputs
+        self.rng = np.random.default_rng(seed)
+        self.rows, self.labels = np.nonzero(counts)
+        self.cumulative = counts[self.rows, self.labels].cumsum()
+        total, n_distinct = round(self.cumulative[-1]), len(self.rows)
+        self.n_examples = min(max(total, n_distinct), _MAX_REPEATS * n_distinct)
+        self.n_batches = math.ceil(self.n_examples / batch_size)
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        # Evenly spaced points hit an example with a whole count exactly that often.
+        spacing = self.cumulative[-1] / self.n_examples
+        points = (np.arange(self.n_examples) + self.rng.random()) * spacing
+        epoch = self.rng.permutation(self.cumulative[:-1].searchsorted(points, "right"))
+        for batch in np.array_split(epoch, self.n_batches):
+            x = self.inputs.block(self.rows[batch])
+            yield torch.from_numpy(x), torch.from_numpy(self.labels[batch])
+
+
+class _Net(skorch.NeuralNet):
+    def get_iterator(self, dataset: Batches, training: bool = False) -> Batches:
+        return dataset
+
+    def get_default_callbacks(self) -> list[Any]:
+        return []
+
+
+class _Course(skorch.callbacks.Callback):
+    """Raise and then lower the learning rate, and watch the loss."""
+
+    def __init__(self, bar: tqdm, n_steps: int) -> None:
+        self.bar, self.n_steps = bar, n_steps
+        self.step = 0
+        self.losses: list[float] = []
+
+    def on_batch_begin(self, net: _Net, **kwargs: Any) -> None:
+        done = (self.step + 0.5) / self.n_steps
+        share = min(done / _RISE, (1 - done) / (1 - _RISE))
+        net.optimizer_.param_groups[0]["lr"] = net.lr * share
+        self.step += 1
+        self.bar.update()
+
+    def on_epoch_end(self, net: _Net, **kwargs: Any) -> None:
+        batches = net.history[-1].pop("batches")
+        loss = float(np.mean([batch["train_loss"] for batch in batches]))
+        if not math.isfinite(loss):
+            raise ValueError(
+                "Training diverged: the loss is not finite. Lower learning_rate, or "
+                "scale the input (see the scaling parameter)."
+            )
+        self.losses.append(loss)
+        self.bar.set_postfix(loss=loss, refresh=False)
+
+
+def train(
+    module: nn.Module,
+    batches: Batches,
+    *,
+    n_epochs: int | str,
+    learning_rate: float,
+    weight_decay: float,
+    device: str,
+    verbose: bool,
+) -> list[float]:
+    """Train ``module`` in place with AdamW, and return each epoch's mean loss."""
+    if isinstance(n_epochs, str):
+        n_epochs = min(max(math.ceil(_AUTO_STEPS / batches.n_batches), 5), 100)
+    n_steps = n_epochs * batches.n_batches
+    with tqdm(total=n_steps, desc="Training", unit="batch", disable=not verbose) as bar:
+        course = _Course(bar, n_steps)
+        net = _Net(
+            module,
+            criterion=nn.CrossEntropyLoss,
+            optimizer=torch.optim.AdamW,
+            optimizer__weight_decay=weight_decay,
+            optimizer__fused=True,
+            lr=learning_rate,
+            max_epochs=n_epochs,
+            train_split=None,
+            callbacks=[course],
+            device=device,
+            verbose=0,
+        )
+        # Unlike fit, fit_loop lets a KeyboardInterrupt through.
+        with torch.enable_grad():
+            net.initialize().fit_loop(batches)
+    return course.losses
