@@ -12,8 +12,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sklearn_advnids.stream._jit import kernel
-
 Keys = NDArray[np.int64]
 
 _MISSING = np.iinfo(np.int64).min  # stands for NaN, None and empty text
@@ -56,8 +54,8 @@ def _keys(column: Any, name: str) -> tuple[Keys, bool]:
             and len(column) > _FEW_ROWS
         ):
             column = column.cast(nw.String).fill_null("")
-            texts = column.unique()
-            keys = _spelled_keys(texts.to_list()).tolist()
+            texts = column.unique().to_list()
+            keys = _spelled_keys(texts).tolist()
             column = column.replace_strict(texts, keys, return_dtype=nw.Int64)
             return column.to_numpy(), True
         if column.dtype in _NUMPY_NUMBERS and not column.null_count():
@@ -101,35 +99,12 @@ def _spell(value: Any) -> str:
 
 
 def _spelled_keys(values: list[Any]) -> Keys:
+    from sklearn_advnids.stream._text import hash_texts
+
     try:
         text = "".join(values)
     except TypeError:
         return _spelled_keys([_spell(value) for value in values])
     characters = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
-    return _hash_texts(characters, np.fromiter(map(len, values), np.int64, len(values)))
-
-
-@kernel
-def _hash_texts(characters: NDArray[np.uint32], lengths: NDArray[np.int64]) -> Keys:
-    keys = np.full(len(lengths), _MISSING)
-    ends = lengths.cumsum()
-    for index in np.flatnonzero(lengths):
-        text = characters[ends[index] - lengths[index] : ends[index]]
-        negative = text[0] == ord("-")
-        digits = text[int(negative) :]
-        decimal = 0 < len(digits) <= 19 and (digits[0] != ord("0") or len(text) == 1)
-        number = np.uint64(0)
-        for digit in digits:
-            decimal = decimal and ord("0") <= digit <= ord("9")
-            if not decimal:
-                break
-            number = number * np.uint64(10) + np.uint64(digit - ord("0"))
-        if decimal and np.int64(number) >= 0:
-            keys[index] = -np.int64(number) if negative else np.int64(number)
-            continue
-        word = np.uint64(0xCBF29CE484222325)
-        for character in text:
-            word = (word ^ np.uint64(character)) * np.uint64(0x9E3779B97F4A7C15)
-            word ^= word >> np.uint64(32)
-        keys[index] = np.int64(word)
-    return keys
+    lengths = np.fromiter(map(len, values), np.int64, len(values))
+    return hash_texts(characters, lengths, _MISSING)

@@ -3,34 +3,29 @@
 import warnings
 from datetime import timedelta
 from numbers import Integral, Real
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import Tags, check_array, check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
-from sklearn_advnids._columns import column_index
 from sklearn_advnids._fitting import fit_method
-from sklearn_advnids._sklearn import Interval, StrOptions, _check_feature_names_in
-from sklearn_advnids.stream._times import read_times, tick_length, to_ticks
+from sklearn_advnids._sklearn import (
+    Interval,
+    StrOptions,
+    _check_feature_names_in,
+    validate_params,
+)
+from sklearn_advnids.stream._edges import Edges, read_edges
+from sklearn_advnids.stream._times import tick_length, to_ticks
 
 Floats = NDArray[np.float64]
 
 _LONG_STREAM = 500  # rows; fewer may well share a tick
 _MANY_LATE = 10  # rows; fewer are ordinary in any log
-
-
-class _Batch(NamedTuple):
-    """Edges in time order. ``order`` is None if they came that way."""
-
-    keys: tuple[Any, Any, Any]
-    times: NDArray[Any]
-    dated: bool
-    order: NDArray[np.intp] | None
 
 
 class MIDASScorer(TransformerMixin, BaseEstimator):
@@ -113,6 +108,13 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
 
     end_ : int or float
         The latest time learned.
+
+    alert_threshold_ : float or None
+        The score above which a row raises an alert. None without :meth:`calibrate`.
+
+    horizon_ : float
+        Every edge and host counts as seen at least once in this many ticks. Infinite
+        without :meth:`calibrate`.
 
     n_samples_seen_ : int
         The number of rows learned.
@@ -207,7 +209,7 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
         self : object
             The fitted scorer.
         """
-        self._start(X)
+        self._fit_and_score(X)
         return self
 
     def fit_transform(self, X: ArrayLike, y: Any = None) -> Floats:
@@ -226,7 +228,7 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
         scores : ndarray of shape (n_samples, 1) or (n_samples, 3)
             The scores, in the order of ``X``.
         """
-        return self._start(X)
+        return self._fit_and_score(X)
 
     def partial_fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Learn the next edges of the stream.
@@ -261,12 +263,12 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
         scores : ndarray of shape (n_samples,) or (n_samples, 3)
             The scores, in the order of ``X``.
         """
-        if hasattr(X, "__len__") and not hasattr(X, "nnz") and len(X) == 0:
+        if X == [] if isinstance(X, list) else getattr(X, "shape", ())[:1] == (0,):
             scores = np.empty((0, 3))
         elif hasattr(self, "sketches_"):
-            scores = self._learn(self._read(X, reset=False))
+            scores = self._learn(read_edges(self, X, reset=False))
         else:
-            scores = self._start(X)
+            scores = self._fit_and_score(X)
         return scores if self.separate_scores else scores[:, 0]
 
     def transform(self, X: ArrayLike) -> Floats:
@@ -289,19 +291,88 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
         from sklearn_advnids.stream._sketch import empty_sketches
 
         check_is_fitted(self)
-        batch = self._read(X, reset=False)
-        n_rows = len(batch.times)
-        n_earlier = int(np.searchsorted(batch.times, self.end_))
-        reaches_beyond = batch.times[-1] > self.end_
+        edges = read_edges(self, X, reset=False)
+        n_rows = len(edges.times)
+        n_earlier = int(np.searchsorted(edges.times, self.end_))
+        reaches_beyond = edges.times[-1] > self.end_
         if reaches_beyond and 2 * n_earlier < n_rows:
-            return self._score(batch, self.sketches_.copy(), self.clock_.copy())[0]
-        scores, n_late = self._score(batch, *empty_sketches(self.sketches_.shape))
+            return self._score(edges, self.sketches_.copy(), self.clock_.copy())[0]
+        scores, n_late = self._score(edges, *empty_sketches(self.sketches_.shape))
         if 2 * n_late > n_rows and n_late >= _MANY_LATE:
             _warn(
                 "Most rows are late: they precede the start of the fitted stream, so "
                 "they fall in tick 1 and score zero. Split with TimeSeriesSplit."
             )
         return scores
+
+    @fit_method
+    @validate_params(
+        {"false_alarm_rate": [Interval(Real, 0, 1, closed="neither")]},
+        prefer_skip_nested_validation=True,
+    )
+    def calibrate(self, X: ArrayLike, false_alarm_rate: float = 0.01) -> Self:
+        """Start a new stream with quiet traffic, and set the alert threshold on it.
+
+        The first half of the period builds a history, and the scores of the second half
+        set ``alert_threshold_``. A rare edge's score grows with the age of the stream,
+        and would cross any fixed threshold in the end, so from here on every edge and
+        host counts as seen at least once in ``horizon_`` ticks, an eighth of the period.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            Edges without attacks, over a period that covers the network's routine.
+
+        false_alarm_rate : float, default=0.01
+            The share of rows of such traffic that may raise an alert. Ties make it less.
+
+        Returns
+        -------
+        self : object
+            The scorer, ready for :meth:`alert_stream`.
+        """
+        edges = self._start(X)
+        span = (edges.times[-1].item() - self.origin_) / self.tick_
+        if span < 16:
+            raise ValueError(
+                f"X spans {span:.3g} ticks, and calibration needs at least 16. Give a "
+                "longer period, or a shorter tick."
+            )
+        self.horizon_ = span / 8
+        scores = self._learn(edges).max(axis=1)
+        n_early = np.searchsorted(edges.times, self.origin_ + span / 2 * self.tick_)
+        settled = (
+            scores[n_early:] if edges.order is None else scores[edges.order[n_early:]]
+        )
+        n_over = int((len(settled) + 1) * false_alarm_rate)
+        if n_over == 0:
+            raise ValueError(
+                f"The second half of the period has {len(settled)} rows, too few to "
+                f"calibrate false_alarm_rate={false_alarm_rate}."
+            )
+        # The margin keeps rounding from lifting tied scores over the threshold.
+        self.alert_threshold_ = np.partition(settled, -n_over)[-n_over].item() * (
+            1 + 1e-9
+        )
+        return self
+
+    def alert_stream(self, X: ArrayLike) -> NDArray[np.bool_]:
+        """Learn the next edges of a calibrated stream, and tell which raise an alert.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            The edges, as for :meth:`score_stream`.
+
+        Returns
+        -------
+        alerts : ndarray of bool of shape (n_samples,)
+            Whether any score of each row exceeds ``alert_threshold_``.
+        """
+        if getattr(self, "alert_threshold_", None) is None:
+            raise NotFittedError("Call calibrate on quiet traffic before alert_stream.")
+        over = self.score_stream(X) > self.alert_threshold_
+        return over.any(axis=1) if self.separate_scores else over
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
         """Return the names of the columns that :meth:`transform` gives.
@@ -331,28 +402,33 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
         return 1 if self.variant == "basic" and not self.separate_scores else 3
 
     @fit_method
-    def _start(self, X: Any) -> Floats:
+    def _fit_and_score(self, X: Any) -> Floats:
+        return self._learn(self._start(X))
+
+    def _start(self, X: Any) -> Edges:
+        """Read the first batch, and set up an empty stream that starts with it."""
         from sklearn_advnids.stream._sketch import empty_sketches
 
-        batch = self._read(X, reset=True)
-        self.dated_ = batch.dated
-        self.origin_ = self.end_ = batch.times[0].item()
+        edges = read_edges(self, X, reset=True)
+        self.dated_ = edges.dated
+        self.origin_ = self.end_ = edges.times[0].item()
         self.tick_ = tick_length(self.tick, self.dated_, self.origin_)
         random = check_random_state(self.random_state or 0)
         self.salts_ = random.randint(2**64, size=2 + self.n_hashes, dtype=np.uint64) | 1
         shape = (self._n_sketches, self.n_hashes, self.n_buckets)
         self.sketches_, self.clock_ = empty_sketches(shape)
         self.n_samples_seen_ = self.n_late_ = self._late_streak = 0
-        return self._learn(batch)
+        self.horizon_, self.alert_threshold_ = np.inf, None
+        return edges
 
-    def _learn(self, batch: _Batch) -> Floats:
+    def _learn(self, edges: Edges) -> Floats:
         if not self.sketches_.flags.writeable:  # loaded as a memory map
             self.sketches_, self.clock_ = (
                 np.array(self.sketches_),
                 np.array(self.clock_),
             )
-        scores, n_late = self._score(batch, self.sketches_, self.clock_)
-        self.end_ = max(self.end_, batch.times[-1].item())
+        scores, n_late = self._score(edges, self.sketches_, self.clock_)
+        self.end_ = max(self.end_, edges.times[-1].item())
         self.n_samples_seen_ += len(scores)
         self.n_late_ += n_late
         self._late_streak = (
@@ -371,40 +447,7 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
             )
         return scores
 
-    def _read(self, X: Any, reset: bool) -> _Batch:
-        """Validate the columns in use, and sort their rows by time."""
-        from sklearn_advnids.stream._keys import address_keys, combined_keys
-
-        table = _as_table(X, self)
-        validate_data(
-            self,
-            X if hasattr(X, "columns") else table,
-            reset=reset,
-            skip_check_array=True,
-        )
-
-        def column(which: int | str, parameter: str) -> Any:
-            return _column(table, column_index(self, which, parameter))
-
-        keys = (
-            address_keys(column(self.source, "source"), "source"),
-            address_keys(column(self.destination, "destination"), "destination"),
-            combined_keys([column(key, "extra_keys") for key in self.extra_keys or ()]),
-        )
-        times, dated = read_times(column(self.time, "time"))
-        if not reset and dated != self.dated_:
-            kinds = ("numbers", "datetimes")
-            raise ValueError(
-                f"The time column holds {kinds[dated]}, but the stream began with "
-                f"{kinds[self.dated_]}."
-            )
-        if (times[1:] >= times[:-1]).all():
-            return _Batch(keys, times, dated, None)
-        order = np.argsort(times, kind="stable")
-        source, destination, extra = (k if k is None else k[order] for k in keys)
-        return _Batch((source, destination, extra), times[order], dated, order)
-
-    def _score(self, batch: _Batch, sketches: Any, clock: Any) -> tuple[Floats, int]:
+    def _score(self, edges: Edges, sketches: Any, clock: Any) -> tuple[Floats, int]:
         """Count a batch into the given state; return its scores and late row count."""
         from sklearn_advnids.stream._sketch import count_and_score
 
@@ -414,34 +457,16 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
             sketches,
             clock,
             self.salts_,
-            batch.keys,
-            *to_ticks(batch.times, self.origin_, self.tick_),
+            edges.keys,
+            *to_ticks(edges.times, self.origin_, self.tick_),
             decay=0.0 if self.variant == "basic" else float(self.decay),
             threshold=float(self.threshold) if self.variant == "filtering" else None,
+            floor=1 / self.horizon_,
             separate=self.separate_scores,
         )
-        if batch.order is not None:
-            scores[batch.order] = scores.copy()
+        if edges.order is not None:
+            scores[edges.order] = scores.copy()
         return scores, n_late
-
-
-def _as_table(X: Any, estimator: BaseEstimator) -> Any:
-    """Return a frame or a 2-D array, leaving every column's type as it is."""
-    table = X
-    if not isinstance(X, pd.DataFrame | np.ndarray):
-        table = nw.from_native(X, eager_only=True, pass_through=True)
-    if isinstance(table, pd.DataFrame | nw.DataFrame) and 0 not in table.shape:
-        return table
-    dtype = object if isinstance(X, list | tuple) else None
-    return check_array(X, dtype=dtype, ensure_all_finite=False, estimator=estimator)
-
-
-def _column(table: Any, index: int) -> Any:
-    """Return a numpy array, a pandas extension array or a narwhals Series."""
-    if not isinstance(table, pd.DataFrame):
-        return table[:, index]
-    series = table.iloc[:, index]
-    return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
 
 
 def _warn(message: str) -> None:

@@ -48,6 +48,7 @@ def count_and_score(
     first_tick: int,
     decay: float,
     threshold: float | None,
+    floor: float,
     separate: bool,
 ) -> tuple[Floats, int]:
     """Count ordered edges in place; return their scores and how many were late.
@@ -73,6 +74,7 @@ def count_and_score(
         sums,
         decay if powers[-1] > 0 else None,
         threshold,
+        floor,
         outputs,
         scores,
     )
@@ -109,17 +111,18 @@ def _add(count: float, n: float) -> float:
 
 @inline
 def _score(
-    current: float, total: float, n: float, tick: float, filtering: bool
+    current: float, total: float, n: float, tick: float, floor: float, filtering: bool
 ) -> float:
-    """Equation 2 after ``n`` more edges. A filtering total leaves out this tick."""
+    """Equation 2 after ``n`` more edges, on a total of at least ``floor`` a tick.
+
+    The filtering variant's total leaves out the current tick.
+    """
     current = _add(current, n)
-    if filtering:
-        excess = current * (tick - 1.0) - total
-    else:
-        total += n
-        excess = current * tick - total
-    scale = total * (tick - 1.0)
-    return excess * excess / scale if scale > 0.0 else 0.0
+    total, n_ticks = (total, tick - 1.0) if filtering else (total + n, tick)
+    defined = total * (tick - 1.0) > 0.0
+    total = total if total > floor * n_ticks else floor * n_ticks
+    excess = current * n_ticks - total
+    return excess * excess / (total * (tick - 1.0)) if defined else 0.0
 
 
 @inline
@@ -217,7 +220,9 @@ def _count(
             counts[_at(2 * sketch, run)] = current
             counts[_at(2 * sketch + 1, run)] = total
             if threshold is not None:
-                score = _score(current, total, length, moments[_at(TICK, run)], True)
+                score = _score(
+                    current, total, length, moments[_at(TICK, run)], 0.0, True
+                )
                 for depth in range(n_hashes):
                     cell = cells[slots[_at(sketch * n_hashes + depth, run)]]
                     cell.frozen = growth if score >= threshold else 0.0
@@ -231,6 +236,7 @@ def _write_scores(
     n_runs: int,
     moments: Floats,
     threshold: float | None,
+    floor: float,
     firsts: Floats,
     scores: Floats,
 ) -> None:
@@ -241,7 +247,7 @@ def _write_scores(
         for k in range(len(sketches)):
             current = counts[_at(2 * k, run)]
             total = counts[_at(2 * k + 1, run)]
-            score = _score(current, total, n, tick, threshold is not None)
+            score = _score(current, total, n, tick, floor, threshold is not None)
             best = score if score > best else best
         return best
 
@@ -270,6 +276,7 @@ def _score_blocks(
     sums: Floats,
     slow_decay: float | None,
     threshold: float | None,
+    floor: float,
     outputs: tuple[tuple[int, ...], ...],
     scores: Floats,
 ) -> int:
@@ -305,7 +312,7 @@ def _score_blocks(
         for column, sketches in enumerate(outputs):
             _write_scores(
                 counts[2 * _BLOCK * sketches[0] :], sketches, starts, n_runs, moments,
-                threshold, firsts, scores[column],
+                threshold, floor, firsts, scores[column],
             )  # fmt: skip
         starts[0] = starts[n_runs]
     clock[0].tick, clock[0].epoch, clock[0].growth = now, epoch, growth

@@ -1,7 +1,4 @@
-"""Turn times into ticks.
-
-Times are held as int64, as float64, or as datetime64 or timedelta64 in nanoseconds.
-"""
+"""Turn times into ticks."""
 
 import warnings
 from numbers import Real
@@ -11,6 +8,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+from sklearn_advnids.stream._keys import warn_if_rounded
 
 Times = NDArray[Any]
 
@@ -37,8 +36,6 @@ def read_times(column: Any) -> tuple[Times, bool]:
     if kind in "Mm":
         return pd.array(times, copy=False).as_unit("ns").asi8, True
     if kind == "f" and times.itemsize < 8:
-        from sklearn_advnids.stream._keys import warn_if_rounded
-
         warn_if_rounded(times, "time")
     return times.astype(np.float64 if kind == "f" else np.int64, copy=False), False
 
@@ -61,10 +58,17 @@ def _parse(values: Times) -> Times:
         ) from error
 
 
+def time_order(times: Times) -> NDArray[np.intp] | None:
+    """Return the order that sorts the times and keeps ties as they are, if needed."""
+    if (times[1:] >= times[:-1]).all():
+        return None
+    return np.argsort(times, kind="stable")
+
+
 def tick_length(tick: Any, dated: bool, origin: float) -> float:
     """Return the length of a tick in the unit of :func:`read_times`."""
     if isinstance(tick, Real) and not isinstance(tick, np.timedelta64):
-        length = round(tick * 10**9) if dated else np.asarray(tick).item()
+        length = round(float(tick) * 10**9) if dated else float(tick)
     else:
         nanoseconds = 10**9 if tick is None else _nanoseconds(tick)
         length = nanoseconds if dated else nanoseconds / 10**9

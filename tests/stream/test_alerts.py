@@ -1,0 +1,73 @@
+"""Alerts at a calibrated false-alarm rate."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.exceptions import NotFittedError
+
+from sklearn_advnids import MIDASScorer
+
+every_variant = pytest.mark.parametrize("variant", ["basic", "relational", "filtering"])
+
+
+def quiet_stream(n_hosts, n_rows=200_000):
+    random = np.random.default_rng(1)
+    hosts = random.zipf(1.5, size=(n_rows, 2)) % n_hosts
+    return np.column_stack([hosts, np.sort(random.integers(n_rows // 10, size=n_rows))])
+
+
+@every_variant
+@pytest.mark.parametrize("rate", [0.01, 0.05])
+def test_false_alarms_match_the_rate(variant, rate):
+    quiet, later = np.split(quiet_stream(n_hosts=10), [60_000])
+    alerts = MIDASScorer(variant).calibrate(quiet, rate).alert_stream(later)
+    assert alerts.mean() == pytest.approx(rate, rel=0.25)
+
+
+@pytest.mark.parametrize("variant", ["relational", "filtering"])
+def test_false_alarms_do_not_grow_as_new_hosts_keep_coming(variant):
+    quiet, later = np.split(quiet_stream(n_hosts=10**6), [10_000])
+    assert MIDASScorer(variant).calibrate(quiet).alert_stream(later).mean() < 0.015
+    plain = MIDASScorer(variant)
+    plain_threshold = np.quantile(plain.score_stream(quiet), 0.99)
+    assert (plain.score_stream(later) > plain_threshold).mean() > 0.03
+
+
+@every_variant
+@pytest.mark.parametrize("separate_scores", [False, True])
+def test_a_burst_raises_alerts(variant, separate_scores):
+    quiet = quiet_stream(n_hosts=10, n_rows=20_000)
+    scorer = MIDASScorer(variant, separate_scores=separate_scores).calibrate(quiet)
+    alerts = scorer.alert_stream([[3, 4, 2001]] * 100)
+    assert not alerts[0]
+    assert alerts[20:].all()
+
+
+def test_row_order_does_not_change_the_threshold():
+    quiet = quiet_stream(n_hosts=10, n_rows=5000).astype(float)
+    quiet[:, 2] += np.linspace(0, 0.5, len(quiet))
+    forward, backward = (MIDASScorer().calibrate(X) for X in (quiet, quiet[::-1]))
+    assert forward.alert_threshold_ == backward.alert_threshold_
+
+
+def test_a_new_fit_drops_the_calibration():
+    quiet = quiet_stream(n_hosts=1000, n_rows=5000)
+    scorer = MIDASScorer().calibrate(quiet)
+    assert_array_equal(scorer.fit_transform(quiet), MIDASScorer().fit_transform(quiet))
+    with pytest.raises(NotFittedError, match="calibrate"):
+        scorer.alert_stream(quiet)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "rate", "message"),
+    [
+        (100, 0.1, "at least 16"),
+        (1000, 0.001, "too few"),
+        (1000, 1, "false_alarm_rate"),
+    ],
+)
+def test_what_cannot_be_calibrated(n_rows, rate, message):
+    scorer = MIDASScorer()
+    with pytest.raises(ValueError, match=message):
+        scorer.calibrate(quiet_stream(10, n_rows), rate)
+    assert not hasattr(scorer, "sketches_")
