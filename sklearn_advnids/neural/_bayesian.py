@@ -30,11 +30,11 @@ if TYPE_CHECKING:
 _AUTO: dict[str, dict[str, Any]] = {
     "last_layer": {
         "sampler": "nuts",
-        "n_samples": 200,
+        "n_samples": 100,
         "prior_center": 0.5,
-        "prior_scale": 0.2,
+        "prior_scale": 0.1,
     },
-    "all": {"sampler": "hmc", "n_samples": 50, "prior_center": 0.9, "prior_scale": 0.3},
+    "all": {"sampler": "hmc", "n_samples": 50, "prior_center": 0.8, "prior_scale": 0.3},
 }
 _N_MONITORED = 100  # training rows whose predictions the diagnostics follow
 _STUCK = 0.2  # a chain that accepts less than this is stuck
