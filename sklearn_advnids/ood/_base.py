@@ -1,0 +1,288 @@
+"""What the two detectors share: the split, the calibration and the decisions."""
+
+import warnings
+from abc import ABC, abstractmethod
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator
+from sklearn.utils import (
+    Tags,
+    check_array,
+    check_consistent_length,
+    column_or_1d,
+    get_tags,
+)
+
+from sklearn_advnids._fitting import draw_seed, fit_method
+from sklearn_advnids._labels import encode_labels
+from sklearn_advnids._rows import duplicate_groups
+from sklearn_advnids._sklearn import HasMethods, Interval, StrOptions
+from sklearn_advnids.adversarial._base import configured_clone
+from sklearn_advnids.neural import HMCBayesianClassifier
+from sklearn_advnids.ood._calibration import (
+    automatic_share,
+    conformal_p_values,
+    first_copies,
+    hold_out,
+    rows_needed,
+    threshold,
+)
+from sklearn_advnids.ood._wrapped import batches
+from sklearn_advnids.preprocessing._flow_table import (
+    check_fit_input,
+    check_predict_input,
+    take_rows,
+)
+
+Array = NDArray[np.float64]
+
+_FRACTION = Interval(Real, 0, 1, closed="neither")
+
+
+class BaseDetector(BaseEstimator, ABC):
+    """Fits a classifier on some rows, and calibrates a score on the others.
+
+    A detector supplies a score from 0 to 1, higher for known rows. It needs labels,
+    which scikit-learn's outlier detectors do without, so it is not an ``OutlierMixin``.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "estimator": [HasMethods(["fit", "predict_proba"]), None],
+        "alpha": [_FRACTION],
+        "calibration_size": [_FRACTION, StrOptions({"auto"})],
+        "random_state": ["random_state"],
+    }
+
+    @abstractmethod
+    def _fit_reference(
+        self, X: Any, y: NDArray[Any], rows: NDArray[np.intp], held: NDArray[np.intp]
+    ) -> None:
+        """Learn what known rows look like from the distinct, shuffled ``rows``."""
+
+    @abstractmethod
+    def _score_batch(self, X: Any) -> Array:
+        """Score validated rows."""
+
+    @fit_method
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Fit the classifier on most rows, and calibrate on the others.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Known traffic, in any form that the classifier takes. No calibration row is
+            a copy of a training row.
+        y : array-like of shape (n_samples,)
+            Its classes, benign included.
+        groups : array-like of shape (n_samples,), default=None
+            The flow, session or host of each row. A group stays on one side.
+
+        Returns
+        -------
+        self : object
+            The fitted detector.
+        """
+        table, labels = check_fit_input(self, X, y)
+        if self.estimator is None:
+            check_array(table, estimator=self, input_name="X")
+        check_consistent_length(labels, groups)
+        _, codes = encode_labels(labels)
+        units = None if groups is None else pd.factorize(column_or_1d(groups))[0]
+        if units is not None and units.min() < 0:
+            raise ValueError(f"groups is missing for row {units.argmin()}.")
+
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        copies = duplicate_groups(table)
+        share = self.calibration_size
+        if share == "auto":
+            share = automatic_share(copies.max() + 1, self.alpha)
+        train, held = hold_out(copies, codes, units, share, rng)
+
+        given = HMCBayesianClassifier() if self.estimator is None else self.estimator
+        self.estimator_ = configured_clone(given, rng, None)
+        self.estimator_.fit(take_rows(table, train), labels[train])
+        self.classes_ = self.estimator_.classes_
+        # In a shuffle with every copy, the rows that repeat most tend to come first.
+        rows = first_copies(rng.permutation(train), copies)
+        self._fit_reference(table, labels, rows, rng.permutation(held))
+        self.calibration_indices_ = held
+        self._calibrate_in_fit(take_rows(table, held))
+        return self
+
+    def _calibrate_in_fit(self, X: Any) -> None:
+        if shortage := self._shortage(X.shape[0]):
+            warnings.warn(
+                f"{shortage} No row will be flagged. Fit on more distinct rows, raise "
+                "alpha or calibration_size, or call calibrate with more.",
+                UserWarning,
+                stacklevel=5,
+            )
+        self._calibrate(X)
+
+    def _shortage(self, n_rows: int) -> str | None:
+        if n_rows >= (needed := rows_needed(self.alpha)):
+            return None
+        return (
+            f"alpha={self.alpha} needs at least {needed} calibration rows, but there "
+            f"are {n_rows}."
+        )
+
+    def _calibrate(self, X: Any) -> None:
+        self.calibration_scores_ = np.sort(self._scores(X) if X.shape[0] else [])
+        self.offset_ = threshold(self.calibration_scores_, self.alpha)
+
+    def _scores(self, X: Any) -> Array:
+        return np.concatenate([self._score_batch(batch) for batch in batches(X)])
+
+    @fit_method
+    def calibrate(self, X: ArrayLike) -> Self:
+        """Set the threshold anew on fresh known traffic, without refitting.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Traffic of known classes, collected apart from the training rows. Every row
+            counts, repeats included, so ``alpha`` holds for traffic that repeats as
+            this does. At least ``1 / alpha - 1`` rows are needed.
+
+        Returns
+        -------
+        self : object
+            The detector, calibrated for the current ``alpha``.
+        """
+        rows = check_predict_input(self, X)
+        if shortage := self._shortage(rows.shape[0]):
+            raise ValueError(shortage)
+        self._calibrate(rows)
+        return self
+
+    def score_samples(self, X: ArrayLike) -> Array:
+        """Return how much each row resembles known traffic.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows to score. A row's score does not depend on the others.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples,)
+            From 0 to 1, higher for known rows.
+        """
+        return self._scores(check_predict_input(self, X))
+
+    def decision_function(self, X: ArrayLike) -> Array:
+        """Return :meth:`score_samples` less ``offset_``.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows to score.
+
+        Returns
+        -------
+        decision : ndarray of shape (n_samples,)
+            Negative for novel rows.
+        """
+        return self.score_samples(X) - self.offset_
+
+    def p_values(self, X: ArrayLike) -> Array:
+        """Return the chance that a known row scores as low as each of these.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows to test.
+
+        Returns
+        -------
+        p_values : ndarray of shape (n_samples,)
+            Conformal p-values, from ``1 / (n_calibration_rows + 1)`` to 1. A row is
+            novel where this is at most ``alpha``.
+        """
+        scores = self.score_samples(X)
+        return conformal_p_values(self.calibration_scores_, scores)
+
+    def predict(self, X: ArrayLike) -> NDArray[np.int_]:
+        """Tell known rows from novel ones.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows to test.
+
+        Returns
+        -------
+        is_known : ndarray of shape (n_samples,)
+            +1 for known and -1 for novel.
+        """
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def classify(self, X: ArrayLike, unknown_label: Any = None) -> NDArray[Any]:
+        """Return each row's class, or say that it is unknown.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows to classify.
+        unknown_label : str or int, default=None
+            The label of novel rows. None means ``"unknown"`` among text labels, and -1
+            among numbers.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,)
+            One of ``classes_``, or ``unknown_label``.
+        """
+        rows = check_predict_input(self, X)
+        classes = self.classes_.tolist()
+        is_text = isinstance(classes[0], str)
+        if unknown_label is None:
+            unknown_label = "unknown" if is_text else -1
+        if unknown_label in classes:
+            raise ValueError(
+                f"{unknown_label!r} is one of the classes, so it cannot also mark "
+                "novel rows. Pass another unknown_label."
+            )
+        is_mixed = is_text != isinstance(unknown_label, str)
+        labels = np.array([*classes, unknown_label], dtype=object if is_mixed else None)
+        return labels[self._class_codes(rows)]
+
+    def _class_codes(self, X: Any) -> NDArray[np.intp]:
+        """Return each row's position in ``classes_``, or -1 if it is novel."""
+        codes = pd.Index(self.classes_).get_indexer(self.estimator_.predict(X))
+        return np.where(self._scores(X) < self.offset_, -1, codes)
+
+    def score(self, X: ArrayLike, y: ArrayLike) -> float:
+        """Return the accuracy of :meth:`classify`, known and novel rows weighing alike.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Test rows.
+        y : array-like of shape (n_samples,)
+            Their classes. A class that is not in ``classes_`` is novel. Ordinary folds
+            have none; those of ``LeaveOneAttackOut`` do.
+
+        Returns
+        -------
+        score : float
+            The mean of two shares: of known rows given their class, and of novel rows
+            called unknown. Where ``y`` has only one kind, its share.
+        """
+        rows = check_predict_input(self, X)
+        check_consistent_length(rows, y)
+        truth = pd.Index(self.classes_).get_indexer(column_or_1d(y))
+        is_right = pd.Series(self._class_codes(rows) == truth)
+        return float(is_right.groupby(truth < 0).mean().mean())
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        if self.estimator is not None:
+            tags.input_tags.allow_nan = get_tags(self.estimator).input_tags.allow_nan
+        return tags

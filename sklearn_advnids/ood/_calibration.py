@@ -1,0 +1,82 @@
+"""Split conformal calibration: which rows to hold out, and what their scores say."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Indices = NDArray[np.intp]
+
+_SHARE = 0.25  # of the distinct rows, or of the groups
+_MAX_SHARE = 0.5  # to which it rises if alpha needs more rows
+_ENOUGH_ALARMS = 400  # so many in calibration fix the rate to within 5% of itself
+
+
+def rows_needed(alpha: float) -> int:
+    """Return the fewest calibration rows with which a p-value can reach ``alpha``."""
+    n_rows = max(math.floor(1 / alpha) - 1, 1)
+    return n_rows if 1 / (n_rows + 1) <= alpha else n_rows + 1
+
+
+def automatic_share(n_distinct: int, alpha: float) -> float:
+    """Return the share of rows to hold out, which is no more than ``alpha`` can use."""
+    needed = rows_needed(alpha) / n_distinct
+    if _SHARE < needed <= _MAX_SHARE:
+        return needed
+    return min(_SHARE, _ENOUGH_ALARMS / alpha / n_distinct)
+
+
+def first_copies(rows: Indices, copies: Indices) -> Indices:
+    """Return those of ``rows`` that repeat no earlier one."""
+    return rows[~pd.Index(copies[rows]).duplicated()]
+
+
+def hold_out(
+    copies: Indices,
+    codes: Indices,
+    groups: Indices | None,
+    share: float,
+    rng: np.random.Generator,
+) -> tuple[Indices, Indices]:
+    """Return the training rows, and distinct held-out rows that are not among them.
+
+    ``copies`` numbers equal rows alike, and ``codes`` the classes. Each class gives up
+    about ``share`` of its groups, and keeps at least one.
+    """
+    units = copies if groups is None else groups
+    sizes = np.bincount(units)
+    keys = rng.random(len(sizes))
+    if groups is None:
+        # The largest of a key for each copy. A row is then held out about as often as
+        # a plain split would take all its copies, so the held-out rows resemble future
+        # rows that training lacks, and a row that is sure to recur is trained on.
+        keys **= 1 / sizes
+    strata = np.empty(len(sizes), dtype=np.intp)
+    strata[units] = codes
+    by_class = pd.Series(keys).groupby(strata)
+    place = ((by_class.rank() - 0.5) / by_class.transform("size")).to_numpy(copy=True)
+    last_of_class = pd.Series(place[units]).groupby(codes).idxmax().to_numpy()
+    place[units[last_of_class]] = np.inf
+    chosen = np.lexsort((keys, place))[: max(round(share * len(sizes)), 1)]
+    is_held = np.isin(units, chosen[np.isfinite(place[chosen])])
+    is_new = ~np.isin(copies, copies[~is_held])
+    return np.flatnonzero(~is_held), first_copies(np.flatnonzero(is_new), copies)
+
+
+def conformal_p_values(
+    calibration: NDArray[Any], scores: NDArray[Any]
+) -> NDArray[np.float64]:
+    """Return the share of the sorted ``calibration`` scores that are as low as each.
+
+    The row itself counts as one of them, and so does every tie.
+    """
+    return (calibration.searchsorted(scores, "right") + 1) / (len(calibration) + 1)
+
+
+def threshold(calibration: NDArray[Any], alpha: float) -> float:
+    """Return the score below which p-values are at most ``alpha``; 0 if none can be."""
+    n_rows = len(calibration)
+    n_levels = np.count_nonzero(np.arange(1, n_rows + 1) / (n_rows + 1) <= alpha)
+    return float(calibration[n_levels - 1]) if n_levels else 0.0

@@ -1,0 +1,178 @@
+"""The out-of-distribution test of Wong et al."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from sklearn_advnids._sklearn import StrOptions
+from sklearn_advnids.ood._base import Array, BaseDetector
+from sklearn_advnids.ood._u_test import tie_term, u_test
+from sklearn_advnids.ood._wrapped import batches, certainty_draws
+from sklearn_advnids.preprocessing._flow_table import check_predict_input, take_rows
+
+_POOL_ROWS = 2000  # a larger pool changes U little, and slows every test
+
+
+class MannWhitneyOODDetector(BaseDetector):
+    """Flag rows whose certainty is unlike that of a classifier's true positives.
+
+    A Bayesian classifier gives a row one certainty for each posterior draw. The
+    Mann-Whitney U test compares them with the pooled certainties of right predictions
+    on up to 2,000 known rows.
+
+    Parameters
+    ----------
+    estimator : classifier, default=None
+        One with ``predict_proba_samples``, alone or at the end of a Pipeline. With only
+        ``predict_proba`` it counts as a single draw. None means
+        :class:`HMCBayesianClassifier`. Wrap a fitted one in ``FrozenEstimator``, and
+        give :meth:`fit` rows that it was not trained on.
+    alpha : float, default=0.05
+        The false-alarm rate. With ``rule="paper"``, the level of each test, which is
+        far below the false-alarm rate.
+    rule : {"calibrated", "paper"}, default="calibrated"
+        ``"calibrated"`` flags a row whose U is lower than that of all but ``alpha`` of
+        the held-out known rows. ``"paper"`` flags a row if the test rejects against
+        all true positives, or if the draws that predict a class pass for that class's
+        true positives in two classes or more. One row's draws are seldom distributed
+        like a pool of many rows, so that rule flags most known traffic too.
+    calibration_size : float or "auto", default="auto"
+        The share of distinct rows, or of groups, held out from training. ``"auto"`` is
+        a quarter, up to half if ``alpha`` needs it, and at most ``400 / alpha`` rows.
+    random_state : int, RandomState instance or None, default=None
+        Fixes the split, and seeds a classifier that has no seed of its own.
+
+    Attributes
+    ----------
+    estimator_ : classifier
+        The fitted classifier.
+    classes_ : ndarray of shape (n_classes,)
+        The known classes.
+    pool_ : ndarray of shape (n_true_positives,)
+        The sorted certainties of right predictions: on training rows, or on the
+        held-out rows with ``rule="paper"``.
+    pool_ties_ : float
+        The pool's part in the test's correction for ties.
+    class_pools_ : dict of int to (ndarray, float)
+        The same two for each position in ``classes_`` that has right predictions.
+        Empty unless ``rule="paper"``.
+    calibration_indices_ : ndarray of shape (n_held_out,)
+        The rows that :meth:`fit` held out, one for each distinct row.
+    calibration_scores_ : ndarray of shape (n_calibration_rows,)
+        The sorted scores of the calibration rows. Empty with ``rule="paper"``.
+    offset_ : float
+        A row that scores below this is novel.
+    n_features_in_ : int
+        The number of columns seen in :meth:`fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, where ``X`` had names that are all strings.
+
+    See Also
+    --------
+    NovelAttackDetector : The same calibration, on stronger evidence.
+
+    References
+    ----------
+    .. [1] J. A. Wong, A. M. Berenbeim, D. A. Bierbrauer and N. D. Bastian,
+       "Uncertainty-Quantified, Robust Deep Learning for Network Intrusion Detection".
+
+    Examples
+    --------
+    >>> from sklearn_advnids import HMCBayesianClassifier, MannWhitneyOODDetector
+    >>> from sklearn_advnids.datasets import make_payloads
+    >>> packets = make_payloads(300, n_bytes=64, random_state=0)
+    >>> net = HMCBayesianClassifier(max_epochs=10, n_samples=20)
+    >>> detector = MannWhitneyOODDetector(net, random_state=0)
+    >>> detector.fit(packets.data, packets.target).p_values(packets.data[:5]).shape
+    (5,)
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **BaseDetector._parameter_constraints,
+        "rule": [StrOptions({"calibrated", "paper"})],
+    }
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        alpha: float = 0.05,
+        rule: str = "calibrated",
+        random_state: Any = None,
+        *,
+        calibration_size: float | str = "auto",
+    ) -> None:
+        self.estimator = estimator
+        self.alpha = alpha
+        self.rule = rule
+        self.random_state = random_state
+        self.calibration_size = calibration_size
+
+    def _fit_reference(
+        self, X: Any, y: NDArray[Any], rows: NDArray[np.intp], held: NDArray[np.intp]
+    ) -> None:
+        is_paper = self.rule == "paper"
+        rows = (held if is_paper and len(held) else rows)[:_POOL_ROWS]
+        certainty, predicted = certainty_draws(self.estimator_, take_rows(X, rows))
+        is_right = predicted == pd.Index(self.classes_).get_indexer(y[rows])[:, None]
+        if not is_right.any():
+            raise ValueError(
+                f"The classifier is right on none of {len(rows)} rows, so there are no "
+                "true positives to compare with. Check y, or fit on more rows."
+            )
+        self.pool_ = np.sort(certainty[is_right])
+        self.pool_ties_ = tie_term(self.pool_)
+        self.class_pools_ = {}
+        for code in np.unique(predicted[is_right]).tolist() if is_paper else ():
+            pool = np.sort(certainty[is_right & (predicted == code)])
+            self.class_pools_[code] = pool, tie_term(pool)
+
+    def _calibrate_in_fit(self, X: Any) -> None:
+        if self.rule == "paper":
+            self.calibration_scores_ = np.empty(0)
+            self.offset_ = float(np.nextafter(self.alpha, 1))
+        else:
+            super()._calibrate_in_fit(X)
+
+    def _calibrate(self, X: Any) -> None:
+        if self.rule == "paper":
+            raise ValueError("rule='paper' has no calibration; use rule='calibrated'.")
+        super()._calibrate(X)
+
+    def _score_batch(self, X: Any) -> Array:
+        certainty, predicted = certainty_draws(self.estimator_, X)
+        u, p_values = u_test(certainty, self.pool_, self.pool_ties_)
+        if self.rule == "calibrated":
+            return u / (certainty.shape[1] * len(self.pool_))
+        n_alike = np.zeros(len(u), dtype=np.intp)
+        for code, pool in self.class_pools_.items():
+            rows = (predicted == code).any(axis=1)
+            draws = np.where(predicted[rows] == code, certainty[rows], np.nan)
+            n_alike[rows] += u_test(draws, *pool)[1] > self.alpha
+        return np.where(n_alike > 1, 0.0, p_values)
+
+    def p_values(self, X: ArrayLike) -> Array:
+        """Return the p-value of each row under the hypothesis that it is known.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows to test.
+
+        Returns
+        -------
+        p_values : ndarray of shape (n_samples,)
+            Conformal p-values: a row is novel where this is at most ``alpha``. With
+            ``rule="paper"``, those of the two-sided U test against all true positives,
+            which is the first part of that rule.
+        """
+        if self.rule == "calibrated":
+            return super().p_values(X)
+        draws = (
+            certainty_draws(self.estimator_, batch)[0]
+            for batch in batches(check_predict_input(self, X))
+        )
+        return np.concatenate(
+            [u_test(some, self.pool_, self.pool_ties_)[1] for some in draws]
+        )
