@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 Keys = NDArray[np.int64]
 
 _MISSING = np.iinfo(np.int64).min  # stands for NaN, None and empty text
-_FEW_ROWS = 64  # up to here, hashing every row is quicker than finding the repeats
+# Up to these sizes, hashing every row is quicker than finding the repeats first.
+_FEW_ROWS, _FEW_NARWHALS_ROWS = 64, 10_000
 _NUMPY_NUMBERS = (
     *(nw.Int8, nw.Int16, nw.Int32, nw.Int64, nw.Float32, nw.Float64),
     *(nw.UInt8, nw.UInt16, nw.UInt32, nw.UInt64),
@@ -47,39 +48,57 @@ def combined_keys(columns: list[Any]) -> Keys | None:
 
 
 def _keys(column: Any, name: str) -> tuple[Keys, bool]:
-    """Return the keys, and whether the column's type allows missing ones."""
+    """Return the keys, and whether any of them could be missing."""
     if isinstance(column, nw.Series):
-        if (
-            column.dtype in (nw.String, nw.Categorical, nw.Enum)
-            and len(column) > _FEW_ROWS
-        ):
-            column = column.cast(nw.String).fill_null("")
-            texts = column.unique().to_list()
-            keys = _spelled_keys(texts).tolist()
-            column = column.replace_strict(texts, keys, return_dtype=nw.Int64)
-            return column.to_numpy(), True
+        if column.dtype in (nw.String, nw.Categorical, nw.Enum):
+            return _narwhals_text_keys(column), True
         if column.dtype in _NUMPY_NUMBERS and not column.null_count():
             column = column.to_numpy()
         else:
             column = np.fromiter(column.to_list(), object, len(column))
-    elif not isinstance(column, np.ndarray) and column.dtype.kind in "iuf":
-        column = column if column.isna().any() else column.to_numpy()
-    if isinstance(column, np.ndarray) and column.dtype.kind in "iuf":
-        if column.dtype.kind == "f":
-            warn_if_rounded(column, name)
-            if (np.abs(column) < 2.0**63).all() and (column == np.rint(column)).all():
-                return column.astype(np.int64), False
-        elif column.dtype != np.uint64 or column.max() < 2**63:
-            return column.astype(np.int64, copy=False), False
+    if (
+        column.dtype.kind in "iuf"
+        and (keys := _whole_numbers(column, name)) is not None
+    ):
+        return keys, False
     if len(column) <= _FEW_ROWS:
         return _spelled_keys(column.tolist()), True
-    codes, values = pd.factorize(column)
-    return np.append(_spelled_keys(values.tolist()), _MISSING)[codes], True
+    if isinstance(column, pd.Categorical) and len(column.categories) <= len(column):
+        codes, values = column.codes, column.categories
+    else:
+        codes, values = pd.factorize(column)
+    keys = _spelled_keys(np.asarray(values, dtype=object).tolist())
+    return np.append(keys, _MISSING).take(codes), True
+
+
+def _whole_numbers(column: Any, name: str) -> Keys | None:
+    """Return numbers as int64, or None unless that keeps every one of them."""
+    if not isinstance(column, np.ndarray) and column.isna().any():
+        return None
+    numbers = np.asarray(column)
+    if numbers.dtype == np.uint64 and numbers.max() >= 2**63:
+        return None
+    if numbers.dtype.kind != "f":
+        return numbers.astype(np.int64, copy=False)
+    numbers = np.ascontiguousarray(numbers)
+    warn_if_rounded(numbers, name)
+    with np.errstate(invalid="ignore"):
+        keys = numbers.astype(np.int64)
+    return keys if (keys == numbers).all() else None
+
+
+def _narwhals_text_keys(column: nw.Series[Any]) -> Keys:
+    if len(column) <= _FEW_NARWHALS_ROWS:
+        return _spelled_keys(column.to_list())
+    column = column.cast(nw.String).fill_null("")
+    texts = column.unique().to_list()
+    keys = _spelled_keys(texts).tolist()
+    return column.replace_strict(texts, keys, return_dtype=nw.Int64).to_numpy()
 
 
 def warn_if_rounded(values: NDArray[Any], name: str) -> None:
     """Warn about floats too large for their type to tell whole numbers apart."""
-    if 2.0 ** (np.finfo(values.dtype).nmant + 1) < np.abs(values).max() < np.inf:
+    if 2.0 ** (np.finfo(values.dtype).nmant + 1) < float(values.max()) < np.inf:
         warnings.warn(
             f"The {name} column holds numbers too large for {values.dtype} to keep "
             "exactly, so different values may have merged. Pass integers or text.",

@@ -32,8 +32,8 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
     """Score each edge of a stream by how suddenly its traffic has grown.
 
     MIDAS [1]_ compares an edge's count in the current tick with its mean count per tick
-    by a chi-squared statistic. Counts live in count-min sketches, so memory is constant.
-    Higher scores are more anomalous.
+    by a chi-squared statistic. Counts live in count-min sketches, so memory is
+    constant. Higher scores are more anomalous.
 
     A row's score depends on the rows before it, so it depends on its batch. Validate
     with :class:`~sklearn.model_selection.TimeSeriesSplit`, not with shuffled folds.
@@ -316,7 +316,8 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
         The first half of the period builds a history, and the scores of the second half
         set ``alert_threshold_``. A rare edge's score grows with the age of the stream,
         and would cross any fixed threshold in the end, so from here on every edge and
-        host counts as seen at least once in ``horizon_`` ticks, an eighth of the period.
+        host counts as seen at least once in ``horizon_`` ticks, an eighth of the
+        period.
 
         Parameters
         ----------
@@ -324,7 +325,7 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
             Edges without attacks, over a period that covers the network's routine.
 
         false_alarm_rate : float, default=0.01
-            The share of rows of such traffic that may raise an alert. Ties make it less.
+            The share of rows of such traffic that may raise an alert.
 
         Returns
         -------

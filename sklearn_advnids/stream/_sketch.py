@@ -4,10 +4,10 @@ MIDAS decays every cell at each new tick. Here a cell is stamped with the epoch 
 number of ticks with traffic) at which it was last touched, and catches up when it is
 touched again, so an edge costs the same whatever the sketch's size and the tick count.
 
-Rows go through in blocks, one step at a time, so that hashing and scoring compile to
-vector instructions and only the counting is sequential. An argument that is ``None``
-and the length of a tuple are constants to numba, which removes the branches and unrolls
-the loops that depend on them.
+A run of equal rows, such as a flood, is counted at once. Runs go through in blocks, one
+step at a time, so that hashing and scoring compile to vector instructions and only the
+counting is sequential. An argument that is ``None`` and the length of a tuple are
+constants to numba, which drops the branches and unrolls the loops that depend on them.
 """
 
 from functools import lru_cache
@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sklearn_advnids.stream._jit import inline, kernel
+from sklearn_advnids.stream._jit import inline, kernel, signature_of
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -29,8 +29,9 @@ Multipliers = tuple[tuple[np.uint64, ...], ...]  # (n_sketches, n_hashes)
 CLOCK = np.dtype([("tick", "i8"), ("epoch", "i8"), ("growth", "f8")])
 CELL = np.dtype([("current", "f8"), ("total", "f8"), ("epoch", "i8"), ("frozen", "f8")])
 
-_BLOCK = 256  # rows whose intermediate values stay in the L1 cache
+_BLOCK = 1000  # runs; their intermediate values stay in cache
 _N_POWERS = 1024
+_COMPILED: dict[Any, Any] = {}
 LENGTH, TICK, EPOCH, GROWTH = range(4)  # what a block notes about each run
 
 
@@ -43,7 +44,7 @@ def count_and_score(
     cells: Records,
     clock: Records,
     salts: Words,
-    keys: tuple[Integers, Integers, Integers | None],
+    keys: tuple[Any, ...],
     ticks: Integers,
     first_tick: int,
     decay: float,
@@ -57,35 +58,43 @@ def count_and_score(
     then sources and destinations if there are three. A ``threshold`` turns filtering
     on. The scores have a column for each sketch if ``separate``, or else their largest.
     """
-    n_sketches, _, n_buckets = cells.shape
+    n_sketches, n_hashes, n_buckets = cells.shape
     powers, sums = _decay_tables(decay)
     outputs = ((0,), (1,), (2,)) if separate else (tuple(range(n_sketches)),)
     scores = np.empty((len(outputs), len(ticks)))
-    n_late = _score_blocks(
+    slow_decay = decay if powers[-1] > 0 else None
+    arguments = (
         cells.reshape(-1),
         clock,
         (salts[0], salts[1]),
-        (tuple(salts[2:]),) * n_sketches,
+        (tuple(salts[2 : 2 + n_hashes]),) * n_sketches,
         np.uint64(n_buckets),
         *keys,
         ticks,
         first_tick,
         powers,
         sums,
-        decay if powers[-1] > 0 else None,
+        slow_decay,
         threshold,
         floor,
         outputs,
         scores,
     )
-    return scores.T, n_late
+    constants = (
+        cells.shape[:2],
+        outputs,
+        *(x is None for x in (keys[2], slow_decay, threshold)),
+    )
+    if constants not in _COMPILED:
+        _COMPILED[constants] = kernel(_score_blocks, signature_of(arguments))
+    return scores.T, _COMPILED[constants](*arguments)
 
 
 @lru_cache(maxsize=16)
 def _decay_tables(decay: float) -> tuple[Floats, Floats]:
     """Return ``decay**k`` and the sum of the powers before it, for small k."""
     with np.errstate(under="ignore"):
-        powers = decay ** np.arange(_N_POWERS)
+        powers: Floats = np.power(decay, np.arange(_N_POWERS))
     powers[powers < 1e-40] = 0.0  # too small to show beside a count of one
     return powers, np.append(0.0, powers.cumsum()[:-1])
 
@@ -154,7 +163,42 @@ def _find_runs(
     if n_runs > _BLOCK:
         return _BLOCK
     starts[n_runs] = n_rows
-    return np.int64(n_runs)
+    return int(np.int64(n_runs))
+
+
+@kernel
+def _advance(
+    clock: Records,
+    ticks: Integers,
+    first_tick: int,
+    starts: Words,
+    n_runs: int,
+    threshold: float | None,
+    moments: Floats,
+) -> int:
+    """Note each run's length and the clock when it comes; count the late rows."""
+    for run in range(n_runs):
+        moments[_at(LENGTH, run)] = np.int64(starts[run + 1] - starts[run])
+    now, epoch, growth = clock[0].tick, clock[0].epoch, clock[0].growth
+    n_late = 0
+    for run in range(n_runs):
+        tick = ticks[starts[run]] - first_tick + 1
+        if tick > now:
+            growth *= now / (now - 1) if now > 1 else 1.0
+            now, epoch = tick, epoch + 1
+        elif tick < now:
+            n_late += int(moments[_at(LENGTH, run)])
+        moments[_at(TICK, run)], moments[_at(EPOCH, run)] = now, epoch
+        if threshold is not None:
+            moments[_at(GROWTH, run)] = growth
+    clock[0].tick, clock[0].epoch, clock[0].growth = now, epoch, growth
+    return n_late
+
+
+@kernel
+def _gather(keys: Integers, starts: Words, n_runs: int, words: Words) -> None:
+    for run in range(n_runs):
+        words[run] = keys[starts[run]]
 
 
 @kernel
@@ -163,10 +207,11 @@ def _locate(
     salts: tuple[np.uint64, np.uint64],
     multipliers: Multipliers,
     n_buckets: np.uint64,
+    n_runs: int,
     slots: Words,
 ) -> None:
     """Hash each run's extra key, source and destination to its cells."""
-    for run in range(_BLOCK):
+    for run in range(n_runs):
         source = _mix(words[_at(1, run)] ^ salts[0])
         destination = _mix(words[_at(2, run)] ^ salts[1])
         words[_at(0, run)] += source + destination
@@ -175,7 +220,7 @@ def _locate(
     for sketch in range(len(multipliers)):
         for depth, multiplier in enumerate(multipliers[sketch]):
             layer = sketch * len(multipliers[0]) + depth
-            for run in range(_BLOCK):
+            for run in range(n_runs):
                 hashed = words[_at(sketch, run)] * multiplier >> half
                 bucket = hashed * n_buckets >> half
                 slots[_at(layer, run)] = np.uint64(layer) * n_buckets + bucket
@@ -260,7 +305,6 @@ def _write_scores(
             scores[start + np.uint64(repeat)] = largest(run, repeat + 1.0)
 
 
-@kernel
 def _score_blocks(
     cells: Records,
     clock: Records,
@@ -281,30 +325,24 @@ def _score_blocks(
     scores: Floats,
 ) -> int:
     starts = np.zeros(_BLOCK + 1, np.uint64)
-    words = np.zeros(3 * _BLOCK, np.uint64)
+    words = np.empty(3 * _BLOCK, np.uint64)
     slots = np.empty(len(multipliers) * len(multipliers[0]) * _BLOCK, np.uint64)
     moments, counts, firsts = (
         np.empty(4 * _BLOCK),
         np.empty(6 * _BLOCK),
         np.empty(_BLOCK),
     )
-    now, epoch, growth = clock[0].tick, clock[0].epoch, clock[0].growth
     n_late = 0
     while starts[0] < len(ticks):
         n_runs = _find_runs(sources, destinations, extras, ticks, starts)
-        for run in range(n_runs):
-            row, length = starts[run], np.int64(starts[run + 1] - starts[run])
-            tick = ticks[row] - first_tick + 1
-            if tick > now:
-                growth *= now / (now - 1) if now > 1 else 1.0
-                now, epoch = tick, epoch + 1
-            elif tick < now:
-                n_late += length
-            moments[_at(LENGTH, run)], moments[_at(TICK, run)] = length, now
-            moments[_at(EPOCH, run)], moments[_at(GROWTH, run)] = epoch, growth
-            words[_at(0, run)] = 0 if extras is None else extras[row]
-            words[_at(1, run)], words[_at(2, run)] = sources[row], destinations[row]
-        _locate(words, salts, multipliers, n_buckets, slots)
+        n_late += _advance(clock, ticks, first_tick, starts, n_runs, threshold, moments)
+        if extras is None:
+            words[:n_runs] = 0
+        else:
+            _gather(extras, starts, n_runs, words)
+        _gather(sources, starts, n_runs, words[_BLOCK:])
+        _gather(destinations, starts, n_runs, words[2 * _BLOCK :])
+        _locate(words, salts, multipliers, n_buckets, n_runs, slots)
         _count(
             cells, multipliers, slots, n_runs, moments,
             powers, sums, slow_decay, threshold, counts,
@@ -315,5 +353,4 @@ def _score_blocks(
                 threshold, floor, firsts, scores[column],
             )  # fmt: skip
         starts[0] = starts[n_runs]
-    clock[0].tick, clock[0].epoch, clock[0].growth = now, epoch, growth
     return n_late

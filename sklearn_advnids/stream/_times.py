@@ -62,7 +62,16 @@ def time_order(times: Times) -> NDArray[np.intp] | None:
     """Return the order that sorts the times and keeps ties as they are, if needed."""
     if (times[1:] >= times[:-1]).all():
         return None
-    return np.argsort(times, kind="stable")
+    shift = len(times).bit_length()
+    if (
+        times.dtype.kind == "f"
+        or (int(times.max()) - int(times.min())) << shift >= 2**63
+    ):
+        return np.argsort(times, kind="stable")
+    # Sorting words that hold both time and row is several times as fast.
+    words = (times - times.min()) << shift | np.arange(len(times))
+    words.sort()
+    return words & (1 << shift) - 1
 
 
 def tick_length(tick: Any, dated: bool, origin: float) -> float:
@@ -94,7 +103,7 @@ def _warn_of_unit(origin: float) -> None:
     unit = ("milliseconds", "microseconds", "nanoseconds")[scale - 1]
     warnings.warn(
         f"Times such as {origin} look like epoch {unit}, but are read as seconds or "
-        f"ticks. Give tick as a number in their unit: tick={1000**scale:_} is a second.",
+        f"ticks. Give tick in their unit: tick={1000**scale:_} is a second.",
         UserWarning,
         stacklevel=2,
     )

@@ -85,6 +85,21 @@ def test_address_text_hashes_alike_in_any_container(convert, size):
     assert_array_equal(scores(convert(X), size), scores(X))
 
 
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical])
+def test_a_long_polars_frame_of_text(dtype):
+    X = pd.concat([EDGES] * 40).astype({"src": str}).assign(port=[None, "dns"] * 6000)
+    frame = pl.from_pandas(X).cast({"src": dtype, "port": dtype})
+    parameters = {**NAMES, "extra_keys": ["port"], "size": len(X)}
+    assert_array_equal(scores(frame, **parameters), scores(X, **parameters))
+
+
+@given(st.lists(st.integers(0, 5), min_size=1), st.sampled_from([1, 2**58, 0.5]))
+def test_rows_of_one_time_keep_their_order(times, scale):
+    X = pd.DataFrame({"src": 1, "dst": 2, "ts": np.multiply(times, scale)})
+    order = np.argsort(times, kind="stable")
+    assert_array_equal(scores(X, tick=scale)[order], scores(X.iloc[order], tick=scale))
+
+
 @given(st.integers(-(2**63) + 1, 2**128), st.sampled_from([1, 2**32, 2**64]))
 def test_integers_of_any_size(number, step):
     assert same_address(number, str(number))
