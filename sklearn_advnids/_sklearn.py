@@ -1,6 +1,7 @@
 """The private parts of scikit-learn that the package uses, imported in one place."""
 
 from sklearn.base import _fit_context
+from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
 from sklearn.utils._param_validation import (
     HasMethods,
     Interval,
@@ -18,5 +19,6 @@ __all__ = [
     "_check_sample_weight",
     "_fit_context",
     "_get_output_config",
+    "_openmp_effective_n_threads",
     "validate_params",
 ]
