@@ -2,6 +2,14 @@
 
 from sklearn_advnids.adversarial._feature_mean import FeatureMeanPerturber
 from sklearn_advnids.adversarial._lda_fgsm import LDAFGSMPerturber
+from sklearn_advnids.adversarial._search import EvasionSearch
 from sklearn_advnids.adversarial._threat_model import ThreatModel
+from sklearn_advnids.adversarial._training import AdversarialTrainingClassifier
 
-__all__ = ["FeatureMeanPerturber", "LDAFGSMPerturber", "ThreatModel"]
+__all__ = [
+    "AdversarialTrainingClassifier",
+    "EvasionSearch",
+    "FeatureMeanPerturber",
+    "LDAFGSMPerturber",
+    "ThreatModel",
+]

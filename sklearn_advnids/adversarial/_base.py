@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, 
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_consistent_length, column_or_1d
 
-from sklearn_advnids._fitting import fit_method
+from sklearn_advnids._fitting import draw_seed, fit_method
 from sklearn_advnids._labels import (
     BENIGN_LABEL_CONSTRAINT,
     benign_index,
@@ -35,13 +35,6 @@ from sklearn_advnids.preprocessing._flow_table import (
 Mask = NDArray[np.bool_]
 
 _BLOCK_ROWS = 8192
-
-
-def draw_seed(random_state: Any) -> int:
-    """Return a seed, leaving numpy's global generator alone."""
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**31))
-    return int(np.random.default_rng(random_state).integers(2**31))
 
 
 def configured_clone(estimator: Any, rng: np.random.Generator, benign: Any) -> Any:
@@ -151,7 +144,7 @@ class BasePerturber(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         X_out : ndarray or DataFrame of shape (n_samples, n_features)
             The rows, perturbed or not.
         """
-        table = self._as_fitted(check_predict_input(self, X))
+        table = check_predict_input(self, X)
         if self.apply_to_ == "train":
             return table
         return self._perturb_share(Table.read(table, self._levels(table)), None)
@@ -173,14 +166,10 @@ class BasePerturber(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         X_adv : ndarray or DataFrame of shape (n_samples, n_features)
             The rows, with the malicious ones changed.
         """
-        table = self._as_fitted(check_predict_input(self, X))
+        table = check_predict_input(self, X)
         malicious = malicious_rows(table, y, self.benign_label_, self.classes_)
         read = Table.read(table, self._levels(table))
         return self._apply(read, malicious, all_malicious=True)
-
-    def _as_fitted(self, X: Any) -> Any:
-        """Keep a frame only if its column names are those of the output."""
-        return X if hasattr(self, "feature_names_in_") else np.asarray(X)
 
     def _levels(self, X: Any) -> dict[int, dict[str, int]]:
         """Return the levels of the nominal columns, which are only carried along."""
@@ -195,13 +184,13 @@ class BasePerturber(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         self.benign_label_ = self.classes_.tolist()[benign]
         self.apply_to_ = role if self.apply_to == "auto" else self.apply_to
         self.seed_ = draw_seed(self.random_state)
-        table, malicious = Table.read(self._as_fitted(X)), codes != benign
+        table, malicious = Table.read(X), codes != benign
 
         self.nominal_features_ = np.array(list(table.levels), dtype=np.intp)
         numeric = ~np.isin(np.arange(self.n_features_in_), self.nominal_features_)
         allowed = np.flatnonzero(numeric)
         if rules := self._rules(table):
-            rules.check_unscaled(table.values, self.get_feature_names_out())
+            rules.check_unscaled(table)
             allowed = np.intersect1d(allowed, rules.settable)
         if not len(allowed):
             raise ValueError("X has no numeric column that may be changed.")

@@ -2,14 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sklearn_advnids.adversarial._formula import evaluate
 from sklearn_advnids.preprocessing._flow_relevance import sample_rows
-from sklearn_advnids.preprocessing._flow_table import Indices, Matrix
+from sklearn_advnids.preprocessing._flow_table import (
+    Indices,
+    Matrix,
+    Table,
+    column_names,
+)
 
 # Sensors round what they derive, and files are often stored in single precision.
 _DERIVED_TOLERANCE = 1e-4
@@ -85,9 +90,11 @@ class Rules:
             )
         return np.asarray(valid.all(axis=1))
 
-    def check_unscaled(self, values: Matrix, names: Sequence[Any]) -> None:
+    def check_unscaled(self, table: Table) -> None:
         """Raise if the movable columns are plainly not in the units of the rules."""
-        columns = {j: values[sample_rows(len(values)), j] for j in self.movable}
+        values, rows = table.values, sample_rows(len(table.values))
+        names = column_names(table.native) or range(values.shape[1])
+        columns = {j: values[rows, j] for j in self.movable}
         columns = {j: x[np.isfinite(x)] for j, x in columns.items()}
         columns = {j: x for j, x in columns.items() if len(x) and np.ptp(x) > 0}
         fractional = [
@@ -95,7 +102,7 @@ class Rules:
             for j, x in columns.items()
             if self.integer[j] and np.mean(x != np.rint(x)) > 0.5
         ]
-        tolerance = 1e-2 if len(values) > len(sample_rows(len(values))) else 1e-6
+        tolerance = 1e-2 if len(values) > len(rows) else 1e-6
         if fractional:
             sign = f"the integer columns {fractional} hold mostly fractions"
         elif columns and all(

@@ -191,7 +191,7 @@ class FlowPreprocessor(TransformerMixin, BaseEstimator):
         used = np.unique(self.columns_).tolist()
         read = Table.read(table, self.levels_, used).values
         values = self._encode(dict(zip(used, read.T, strict=True)), len(read))
-        if not (is_frame(table) and hasattr(self, "feature_names_in_")):
+        if not is_frame(table):
             return values
         names = self.get_feature_names_out().tolist()
         if isinstance(table, pd.DataFrame):

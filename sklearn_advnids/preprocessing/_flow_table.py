@@ -21,7 +21,7 @@ from sklearn.utils.validation import (
 Matrix = NDArray[np.float64]
 Indices = NDArray[np.intp]
 # For each nominal column's position, the number that stands for each of its levels.
-Levels = dict[int, dict[str, int]]
+Levels = dict[int, dict[str, Any]]
 
 UNSEEN = -1
 _FEW_ROWS = 16  # up to here, reading a frame by rows beats reading it by columns
@@ -59,6 +59,11 @@ def plain_name(name: Any) -> str:
     return re.sub(r"[\W_]+", "_", str(name).lower()).strip("_")
 
 
+def _as_fitted(estimator: Any, X: Any) -> Any:
+    """Keep a frame only for an estimator that knows its columns by name."""
+    return X if hasattr(estimator, "feature_names_in_") else np.asarray(X)
+
+
 def check_fit_input(estimator: Any, X: Any, y: Any) -> tuple[Any, Any]:
     """Check a table and its labels, and record the table's columns."""
     X = check_table(X)
@@ -68,7 +73,7 @@ def check_fit_input(estimator: Any, X: Any, y: Any) -> tuple[Any, Any]:
         check_consistent_length(X, y)
         if pd.isna(y).any() or (y.dtype.kind == "f" and np.isinf(y).any()):
             raise ValueError("y contains NaN, infinity or a missing label.")
-    return X, y
+    return _as_fitted(estimator, X), y
 
 
 def check_predict_input(estimator: Any, X: Any) -> Any:
@@ -81,7 +86,7 @@ def check_predict_input(estimator: Any, X: Any) -> Any:
     # validate_data takes longer than scoring a row, so it only explains mismatches.
     if column_names(X) != names or X.shape[1] != estimator.n_features_in_:
         validate_data(estimator, X, reset=False, skip_check_array=True)
-    return X
+    return _as_fitted(estimator, X)
 
 
 def accept_flow_tables(tags: Tags) -> Tags:
@@ -146,6 +151,11 @@ def _as_numbers(column: Any) -> NDArray[Any] | None:
     return None
 
 
+def _text(level: Any) -> str:
+    """Spell a level; pandas turns whole numbers into floats beside a missing one."""
+    return str(int(level) if isinstance(level, float) and level.is_integer() else level)
+
+
 def _factorize(column: Any) -> tuple[NDArray[Any], list[str]]:
     """Return each row's position among the column's levels (-1 if missing)."""
     if isinstance(column, nw.Series):
@@ -159,7 +169,7 @@ def _factorize(column: Any) -> tuple[NDArray[Any], list[str]]:
         codes, uniques = pd.factorize(column)
     except TypeError:  # cells such as lists cannot be hashed
         codes, uniques = pd.factorize(column.astype(str))
-    return codes, [str(level) for level in uniques]
+    return codes, [_text(level) for level in uniques]
 
 
 def _read_few_rows(X: Any, levels: Levels, positions: Sequence[int]) -> Matrix:
@@ -169,7 +179,7 @@ def _read_few_rows(X: Any, levels: Levels, positions: Sequence[int]) -> Matrix:
         cells = np.array(nw.from_native(X).rows() if is_frame(X) else X, dtype=object)
     for position, codes in levels.items():
         cells[:, position] = [
-            np.nan if pd.isna(cell) is True else codes.get(str(cell), UNSEEN)
+            np.nan if pd.isna(cell) is True else codes.get(_text(cell), UNSEEN)
             for cell in cells[:, position]
         ]
     return cells[:, positions].astype(np.float64)

@@ -1,0 +1,131 @@
+"""The model under test, and the best evasion found so far for each row."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sklearn_advnids.adversarial._gradient import dense, split_model
+from sklearn_advnids.adversarial._rules import Rules
+from sklearn_advnids.preprocessing._flow_table import Indices, Matrix, Table
+
+LOOK_QUERIES = 2
+_BATCH_CELLS = 1 << 20
+_RELATIVE_STEP = 1e-4
+
+
+class Target:
+    """Ask a fitted model about changed rows, and keep the best change of each.
+
+    ``rows`` are the positions in ``table`` under attack, and ``which`` always indexes
+    into them. ``best`` holds settable columns only, and ``evaded_at`` is the number of
+    queries after which a row passed as benign, or infinity.
+    """
+
+    def __init__(
+        self, model: Any, benign: int, table: Table, rows: Indices, rules: Rules
+    ) -> None:
+        self.model, self.benign = model, benign
+        self.table, self.rows, self.rules = table, rows, rules
+        self.front, self.input_gradient = split_model(model)
+        self.original = table.rows(rows)[:, rules.settable]
+        self.numeric = ~np.isin(rules.settable, list(table.levels))
+        self.best = self.original.copy()
+        self.best_score = np.full(len(rows), np.inf)
+        self.evaded_at = np.full(len(rows), np.inf)
+
+    def detected(self) -> Indices:
+        """Return the rows that have not evaded yet."""
+        return np.flatnonzero(np.isinf(self.evaded_at))
+
+    def batches(self, which: Indices, copies: int = 1) -> Iterator[Indices]:
+        """Split rows so that ``copies`` of each make a batch of bounded size."""
+        size = max(1, _BATCH_CELLS // (copies * self.table.values.shape[1]))
+        return (which[start : start + size] for start in range(0, len(which), size))
+
+    def repair(self, which: Indices, proposals: Matrix) -> Matrix:
+        """Return whole, valid rows for proposed settable columns."""
+        return self.rules.repair(self.table.rows(self.rows[which]), proposals)
+
+    def evades(self, which: Indices, rows: Matrix) -> NDArray[np.bool_]:
+        """Return whether each whole row passes as benign, for one query each."""
+        return self._passes(self._native(which, rows))
+
+    def look(self, with_scores: bool) -> None:
+        """Ask for a verdict on the untouched rows, and in a second query a score."""
+        for which in self.batches(np.arange(len(self.rows))):
+            X = self._native(which, self.table.rows(self.rows[which]))
+            self.evaded_at[which[self._passes(X)]] = 1
+            if with_scores:
+                self.best_score[which] = self._scores(X)
+
+    def offer(self, which: Indices, proposals: Matrix, n_queries: int) -> None:
+        """Try ``k`` proposals in a row for each of ``which``, for ``k + 1`` queries.
+
+        The extra query is ``predict`` on the best of them, since a model's threshold
+        need not lie where its scores suggest. ``n_queries`` is the total spent by then.
+        """
+        k = len(proposals) // len(which)
+        repeated = np.repeat(which, k)
+        rows = self.repair(repeated, proposals)
+        scores = self._scores(self._native(repeated, rows))
+        winners = scores.reshape(-1, k).argmin(axis=1) + k * np.arange(len(which))
+        rows, scores = rows[winners], scores[winners]
+        evaded = self.evades(which, rows)
+        # Accepting an equal score lets the search drift across a tree's plateaus.
+        better = evaded | (scores <= self.best_score[which])
+        self.best[which[better]] = rows[better][:, self.rules.settable]
+        self.best_score[which[better]] = scores[better]
+        self.evaded_at[which[evaded]] = n_queries
+
+    def gradient(self, which: Indices, proposals: Matrix, scale: Matrix) -> Matrix:
+        """Return the gradient of the benign log-odds in the settable columns.
+
+        The last step supplies its own gradient. The chain rule through derived columns
+        and the transformers in front uses finite differences, so it serves any of them.
+        """
+        rows = self.repair(which, proposals)
+        outer = self.input_gradient(self._transform(which, rows), self.benign)
+
+        columns = self.rules.settable[self.numeric]
+        steps = np.fmax(np.abs(rows[:, columns]), 1e-3 * scale[self.numeric])
+        steps = _RELATIVE_STEP * np.nan_to_num(steps, posinf=1)
+        copies = np.tile(rows, (len(columns) + 1, 1, 1))
+        for copy, column, step in zip(copies[1:], columns, steps.T, strict=True):
+            copy[:, column] += step
+        nudged = np.asfortranarray(copies.reshape(-1, rows.shape[1]))
+        self.rules.derive(nudged, nudged, smooth=True)
+        features = dense(self._transform(np.tile(which, len(copies)), nudged))
+        features = features.reshape(len(copies), len(which), -1)
+        with np.errstate(invalid="ignore"):
+            changes = np.nan_to_num(features[1:] - features[0], posinf=0, neginf=0)
+        gradient = np.zeros_like(proposals)
+        gradient[:, self.numeric] = np.einsum("cnf,nf->nc", changes, outer) / steps
+        return gradient
+
+    def _native(self, which: Indices, rows: Matrix) -> Any:
+        return self.table.write(rows, self.rules.movable, self.rows[which])
+
+    def _transform(self, which: Indices, rows: Matrix) -> Any:
+        X = self._native(which, rows)
+        for step in self.front:
+            X = step.transform(X)
+        return X
+
+    def _passes(self, X: Any) -> NDArray[np.bool_]:
+        return np.asarray(self.model.predict(X)) == self.model.classes_[self.benign]
+
+    def _scores(self, X: Any) -> Matrix:
+        """Return how far the likeliest attack class is ahead of the benign one."""
+        if hasattr(self.model, "predict_proba"):
+            scores = np.log(dense(self.model.predict_proba(X)).clip(1e-300))
+        elif hasattr(self.model, "decision_function"):
+            scores = dense(self.model.decision_function(X))
+            if scores.ndim == 1:
+                scores = np.column_stack([-scores, scores])
+        else:
+            labels = np.asarray(self.model.predict(X))
+            scores = dense(labels[:, None] == self.model.classes_)
+        others = np.delete(scores, self.benign, axis=1)
+        return others.max(axis=1) - scores[:, self.benign]

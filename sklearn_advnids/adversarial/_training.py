@@ -1,0 +1,298 @@
+"""Adversarial training."""
+
+from copy import copy
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn import config_context
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import has_fit_parameter
+from tqdm.auto import trange
+
+from sklearn_advnids._fitting import draw_seed, fit_method
+from sklearn_advnids._labels import BENIGN_LABEL_CONSTRAINT, benign_index, encode_labels
+from sklearn_advnids._rows import hash_rows
+from sklearn_advnids._sklearn import HasMethods, Interval
+from sklearn_advnids.adversarial._base import configured_clone
+from sklearn_advnids.adversarial._lda_fgsm import LDAFGSMPerturber
+from sklearn_advnids.adversarial._search import EvasionSearch
+from sklearn_advnids.adversarial._threat_model import ThreatModel
+from sklearn_advnids.preprocessing._flow import FlowPreprocessor
+from sklearn_advnids.preprocessing._flow_table import (
+    Matrix,
+    check_fit_input,
+    check_predict_input,
+    stack_rows,
+    take_rows,
+)
+
+
+def _weight_parameter(model: Any) -> str | None:
+    """Return the argument of ``fit`` that weighs rows in the last step, if any."""
+    if isinstance(model, Pipeline):
+        name, last = model.steps[-1]
+        inner = _weight_parameter(last)
+        return inner and f"{name}__{inner}"
+    return "sample_weight" if has_fit_parameter(model, "sample_weight") else None
+
+
+class AdversarialTrainingClassifier(ClassifierMixin, BaseEstimator):
+    """Train a classifier on flows together with perturbed copies of the malicious ones.
+
+    This raises the cost of evasion but guarantees nothing: a longer search finds new
+    gaps. :class:`RobustFlowClassifier` gives a guarantee.
+
+    Parameters
+    ----------
+    estimator : classifier or Pipeline, default=None
+        The model to train. None is a :class:`FlowPreprocessor` that keeps correlated
+        columns, followed by
+        :class:`~sklearn.ensemble.HistGradientBoostingClassifier`.
+    perturbers : perturber or list of perturbers, default=None
+        What makes the copies. An :class:`EvasionSearch` attacks the current model in
+        every round, whatever its own ``estimator``, and adds the rows that evade.
+        Any other perturber is fitted once and adds a copy of each malicious row. None
+        is an ``EvasionSearch`` if there is a ``threat_model``, and otherwise an
+        :class:`LDAFGSMPerturber`.
+    n_rounds : int, default=5
+        The most rounds of searching and refitting. They stop early once no row evades.
+    threat_model : ThreatModel, default=None
+        For the default search, and for every perturber that has none of its own.
+    keep_balance : bool, default=True
+        Whether to weigh rows so that the copies leave the malicious share of the
+        training set as it was; otherwise false alarms rise steeply. It has no effect
+        on a model whose last step takes no ``sample_weight``.
+    benign_label : int, str or bool, default=None
+        The benign class; all others are malicious. None means 0, False, or the one
+        text label that reads normal or benign.
+    random_state : int, RandomState instance or None, default=None
+        Seeds the model and the perturbers, where their own ``random_state`` is None.
+    verbose : bool, default=False
+        Whether to show progress.
+
+    Attributes
+    ----------
+    estimator_ : classifier
+        The model after the last round.
+    evasion_rates_ : ndarray of shape (n_rounds_run,)
+        The share of malicious training rows that evaded at the start of each round.
+        It is empty without a search.
+    n_copies_ : int
+        Number of perturbed rows added.
+    classes_ : ndarray of shape (n_classes,)
+        The class labels.
+    n_features_in_ : int
+        Number of columns seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if ``X`` had any.
+
+    Examples
+    --------
+    >>> from sklearn_advnids import AdversarialTrainingClassifier, ThreatModel
+    >>> from sklearn_advnids.datasets import make_flows
+    >>> flows = make_flows(400, random_state=0)
+    >>> model = AdversarialTrainingClassifier(
+    ...     n_rounds=2, threat_model=ThreatModel.unsw_nb15(), random_state=0
+    ... )
+    >>> model.fit(flows.data, flows.target).evasion_rates_.shape
+    (2,)
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "estimator": [HasMethods(["fit", "predict"]), None],
+        "perturbers": [HasMethods(["perturb"]), list, tuple, None],
+        "n_rounds": [Interval(Integral, 1, None, closed="left")],
+        "threat_model": [ThreatModel, None],
+        "keep_balance": ["boolean"],
+        "benign_label": BENIGN_LABEL_CONSTRAINT,
+        "random_state": ["random_state"],
+        "verbose": ["verbose"],
+    }
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        perturbers: Any = None,
+        n_rounds: int = 5,
+        *,
+        threat_model: ThreatModel | None = None,
+        keep_balance: bool = True,
+        benign_label: Any = None,
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.estimator = estimator
+        self.perturbers = perturbers
+        self.n_rounds = n_rounds
+        self.threat_model = threat_model
+        self.keep_balance = keep_balance
+        self.benign_label = benign_label
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @fit_method
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Train on the flows and their copies, in rounds.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            Flows, in the units of the threat model. Put any scaler in ``estimator``.
+        y : array-like of shape (n_samples,)
+            Class labels. A copy keeps the label of its original.
+
+        Returns
+        -------
+        self : object
+            The fitted classifier.
+        """
+        table, labels = check_fit_input(self, X, y)
+        self.classes_, codes = encode_labels(labels)
+        position = benign_index(self.classes_, self.benign_label)
+        benign, malicious = self.classes_.tolist()[position], codes != position
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        template = configured_clone(self._estimator(), rng, benign)
+        perturbers = self._perturbers()
+        searches = [p for p in perturbers if isinstance(p, EvasionSearch)]
+        hashes = hash_rows(table)
+        parts, part_labels = [table], [labels]
+
+        def add(X_adv: Any, wanted: NDArray[np.bool_]) -> int:
+            rows = np.flatnonzero(wanted & (hash_rows(X_adv) != hashes))
+            parts.append(take_rows(X_adv, rows))
+            part_labels.append(labels[rows])
+            return len(rows)
+
+        def train() -> Any:
+            y_all, params = np.concatenate(part_labels), {}
+            if self.keep_balance and (key := _weight_parameter(template)):
+                share = malicious.sum() / np.sum(y_all != benign)
+                params = {key: np.where(y_all == benign, 1, share)} if share < 1 else {}
+            with config_context(enable_metadata_routing=False):
+                return clone(template).fit(stack_rows(parts), y_all, **params)
+
+        for perturber in perturbers:
+            if perturber not in searches:
+                fitted = self._fit_perturber(perturber, table, labels, rng, benign)
+                add(fitted.perturb(table, labels), malicious)
+        model, rates = train(), []
+        n_rounds = self.n_rounds if searches else 0
+        for _ in trange(n_rounds, desc="Adversarial rounds", disable=not self.verbose):
+            evaded, n_added = np.zeros(len(labels), dtype=bool), 0
+            for search in searches:
+                current = copy(search)
+                current.estimator, current.benign_label = model, benign
+                if search.random_state is None:
+                    current.random_state = int(rng.integers(2**31))
+                result = current.search(table, labels)
+                evaded |= result.evaded
+                n_added += add(result.data, result.evaded)
+            rates.append(evaded[malicious].mean())
+            if not n_added:
+                break
+            model = train()
+        self.estimator_ = model
+        self.evasion_rates_ = np.array(rates)
+        self.n_copies_ = sum(map(len, part_labels[1:]))
+        return self
+
+    def predict(self, X: ArrayLike) -> NDArray[Any]:
+        """Predict the class of each row.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            Flows.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,)
+            Class labels.
+        """
+        table = check_predict_input(self, X)
+        return self.estimator_.predict(table)
+
+    @available_if(lambda self: hasattr(self._estimator(), "predict_proba"))
+    def predict_proba(self, X: ArrayLike) -> Matrix:
+        """Return the model's class probabilities.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            Flows.
+
+        Returns
+        -------
+        proba : ndarray of shape (n_samples, n_classes)
+            Probabilities in the order of ``classes_``.
+        """
+        table = check_predict_input(self, X)
+        return self.estimator_.predict_proba(table)
+
+    @available_if(lambda self: hasattr(self._estimator(), "decision_function"))
+    def decision_function(self, X: ArrayLike) -> Matrix:
+        """Return the model's decision function.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            Flows.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
+            Higher means more likely; with two classes, the second.
+        """
+        table = check_predict_input(self, X)
+        return self.estimator_.decision_function(table)
+
+    @property
+    def _wrapped(self) -> Any:
+        """The model whose gradient an attack should follow."""
+        return self.estimator_
+
+    def _estimator(self) -> Any:
+        if self.estimator is not None:
+            return self.estimator
+        return make_pipeline(
+            FlowPreprocessor(n_levels=20, max_correlation=None),
+            HistGradientBoostingClassifier(),
+        )
+
+    def _perturbers(self) -> list[Any]:
+        if self.perturbers is None and self.threat_model is None:
+            return [LDAFGSMPerturber()]
+        if self.perturbers is None and self.threat_model is not None:
+            return [EvasionSearch(None, self.threat_model)]
+        given = self.perturbers
+        perturbers = list(given) if isinstance(given, list | tuple) else [given]
+        if not perturbers or not all(hasattr(p, "perturb") for p in perturbers):
+            raise ValueError(
+                f"perturbers must be objects with a perturb method; got {given!r}."
+            )
+        return perturbers
+
+    def _fit_perturber(
+        self, perturber: Any, X: Any, y: Any, rng: np.random.Generator, benign: Any
+    ) -> Any:
+        if not hasattr(perturber, "get_params"):
+            return perturber
+        perturber = configured_clone(perturber, rng, benign)
+        if perturber.get_params().get("threat_model", "absent") is None:
+            perturber.set_params(threat_model=self.threat_model)
+        return perturber.fit(X, y)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        is_default = self.estimator is None
+        tags.input_tags.string = is_default
+        tags.input_tags.allow_nan = (
+            is_default or get_tags(self.estimator).input_tags.allow_nan
+        )
+        return tags
