@@ -1,5 +1,6 @@
 """Flow classifiers that join several models."""
 
+from sklearn_advnids.ensemble._robust import RobustFlowClassifier
 from sklearn_advnids.ensemble._stacking import SoftStackingClassifier
 
-__all__ = ["SoftStackingClassifier"]
+__all__ = ["RobustFlowClassifier", "SoftStackingClassifier"]

@@ -19,16 +19,17 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_advnids._fitting import fit_method
+from sklearn_advnids._fitting import draw_seed, fit_method
 from sklearn_advnids._labels import BENIGN_LABEL_CONSTRAINT, encode_labels
 from sklearn_advnids._rows import hash_rows
 from sklearn_advnids._sklearn import HasMethods, StrOptions, _check_feature_names_in
-from sklearn_advnids.adversarial._base import configured_clone, draw_seed
+from sklearn_advnids.adversarial._base import configured_clone
 from sklearn_advnids.adversarial._feature_mean import FeatureMeanPerturber
 from sklearn_advnids.adversarial._lda_fgsm import LDAFGSMPerturber
 from sklearn_advnids.preprocessing._flow_table import (
     Indices,
     Matrix,
+    Table,
     check_fit_input,
     check_predict_input,
     take_rows,
@@ -214,7 +215,7 @@ class SoftStackingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         table, labels = check_fit_input(self, X, y)
         self.classes_, _ = encode_labels(labels)
         head = take_rows(table, np.arange(min(len(table), 100)))
-        if not any(np.ptp(hash_rows(rows)) for rows in (head, table)):
+        if not any(np.ptp(hash_rows(Table.read(x).values)) for x in (head, table)):
             raise ValueError("Every column of X is constant.")
         rng = np.random.default_rng(draw_seed(self.random_state))
         members = {
