@@ -1,0 +1,6 @@
+"""Evaluate detectors under evasion and against attacks they have not seen."""
+
+from sklearn_advnids.model_selection._robustness import evaluate_robustness
+from sklearn_advnids.model_selection._split import DuplicateAwareSplit
+
+__all__ = ["DuplicateAwareSplit", "evaluate_robustness"]

@@ -1,0 +1,213 @@
+"""Recall under attack, beside false alarms."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import clone
+from sklearn.utils.validation import check_consistent_length, column_or_1d
+
+from sklearn_advnids._labels import BENIGN_LABEL_CONSTRAINT
+from sklearn_advnids._sklearn import HasMethods, validate_params
+from sklearn_advnids.adversarial._base import malicious_rows
+from sklearn_advnids.adversarial._gradient import split_model, unwrap
+from sklearn_advnids.adversarial._search import EvasionSearch, benign_class
+from sklearn_advnids.adversarial._threat_model import ThreatModel
+from sklearn_advnids.preprocessing._flow_table import check_table
+
+
+@validate_params(
+    {
+        "estimator": [HasMethods(["predict"])],
+        "X": ["array-like"],
+        "y": ["array-like"],
+        "threat_model": [ThreatModel, None],
+        "attacks": [str, list, tuple, None],
+        "n_queries": [Integral, "array-like"],
+        "categories": ["array-like", None],
+        "benign_label": BENIGN_LABEL_CONSTRAINT,
+        "random_state": ["random_state"],
+        "verbose": ["verbose"],
+    },
+    prefer_skip_nested_validation=False,
+)
+def evaluate_robustness(
+    estimator: Any,
+    X: ArrayLike,
+    y: ArrayLike,
+    threat_model: ThreatModel | None = None,
+    *,
+    attacks: str | Sequence[Any] | None = None,
+    n_queries: int | Iterable[int] = (10, 30, 100, 300, 1000),
+    categories: ArrayLike | None = None,
+    benign_label: Any = None,
+    random_state: Any = None,
+    verbose: bool = False,
+) -> pd.DataFrame:
+    """Measure a fitted detector's recall against an attacker's query budget.
+
+    The true recall under attack lies between ``certified_recall``, which is proved,
+    and ``recall``, which a better attack may lower. Certified rows are attacked like
+    all others, so the two figures are independent.
+
+    Parameters
+    ----------
+    estimator : fitted classifier or Pipeline
+        The detector. Predicting any class but the benign one is an alert.
+    X : array-like or DataFrame of shape (n_samples, n_features)
+        Test flows, benign and malicious. The attacks imitate the benign ones.
+    y : array-like of shape (n_samples,)
+        Their labels.
+    threat_model : ThreatModel, default=None
+        What the attacker may change. None takes the detector's own.
+    attacks : str or list, default=None
+        Methods of :class:`~sklearn_advnids.EvasionSearch`, and perturbers, which are
+        fitted on ``X`` unless they are fitted already. None is ``"query"``, and also
+        ``"pgd"`` if the detector has gradients.
+    n_queries : int or list of int, default=(10, 30, 100, 300, 1000)
+        The budgets for each row. One search at the largest gives them all.
+    categories : array-like of shape (n_samples,), default=None
+        The attack category of each row. None takes ``y`` if that has several.
+    benign_label : int, str or bool, default=None
+        The detector's benign class. None means its own ``benign_label``, or else 0,
+        False, or the one text label that reads normal or benign.
+    random_state : int, RandomState instance or None, default=None
+        Fixes the attacks.
+    verbose : bool, default=False
+        Whether to show progress.
+
+    Returns
+    -------
+    results : DataFrame
+        One row for each ``attack``, ``category`` and ``n_queries``. The attack
+        ``"none"`` is clean traffic, and ``"strongest"`` takes for each flow whichever
+        attack worked. The category ``"all"`` pools the others. ``n_rows`` counts the
+        malicious flows, ``recall`` is the share that alert both as they are and as
+        changed, ``certified_recall`` is the share that provably always will, and
+        ``false_alarm_rate`` is the share of benign flows that alert.
+
+    Examples
+    --------
+    >>> from sklearn_advnids import RobustFlowClassifier, ThreatModel
+    >>> from sklearn_advnids.datasets import make_flows
+    >>> from sklearn_advnids.model_selection import evaluate_robustness
+    >>> train, test = make_flows(1000, random_state=0), make_flows(200, random_state=1)
+    >>> detector = RobustFlowClassifier(threat_model=ThreatModel.unsw_nb15())
+    >>> detector = detector.fit(train.data, train.target)
+    >>> results = evaluate_robustness(detector, test.data, test.target, n_queries=50)
+    >>> results[["attack", "category", "n_queries"]]
+          attack category  n_queries
+    0       none      all          0
+    1      query      all         50
+    2  strongest      all         50
+    """
+    budgets = np.unique(np.asarray(n_queries))
+    if not budgets.size or budgets.dtype.kind not in "iu" or budgets[0] < 1:
+        raise ValueError(f"n_queries must be positive integers; got {n_queries!r}.")
+    position = benign_class(estimator, benign_label)
+    classes = np.asarray(estimator.classes_)
+    benign = classes.tolist()[position]
+    if threat_model is None:
+        threat_model = getattr(unwrap(estimator), "threat_model", None)
+    if threat_model is None:
+        raise ValueError("Pass a threat_model, since the estimator has none.")
+    X = check_table(X)
+    malicious = malicious_rows(X, y, benign, classes)
+    if malicious.all() or not malicious.any():
+        raise ValueError(
+            "y must hold both malicious and benign rows, since recall means nothing "
+            "without the false-alarm rate."
+        )
+    subsets = _subsets(malicious, y, categories)
+    alerts = np.asarray(estimator.predict(X)) != benign
+    certified = _certified(estimator, X, threat_model)
+    if attacks is None:
+        attacks = ["query", "pgd"] if split_model(estimator)[1] else ["query"]
+
+    detected = {("none", 0): alerts}
+    for attack in [attacks] if isinstance(attacks, str) else attacks:
+        if isinstance(attack, str):
+            cost = (
+                EvasionSearch(
+                    estimator,
+                    threat_model,
+                    int(budgets[-1]),
+                    method=attack,
+                    benign_label=benign,
+                    random_state=random_state,
+                    verbose=verbose,
+                )
+                .search(X, y)
+                .n_queries
+            )
+            detected |= {(attack, int(n)): cost > n for n in budgets}
+        else:
+            X_adv = _perturbed(attack, X, y, threat_model)
+            name = type(attack).__name__
+            while (name, 0) in detected:
+                name += "'"
+            detected[name, 0] = alerts & (estimator.predict(X_adv) != benign)
+    for budget in budgets.tolist():
+        within = [rows for (_, n), rows in detected.items() if n <= budget]
+        detected["strongest", budget] = np.logical_and.reduce(within)
+
+    return pd.DataFrame(
+        {
+            "attack": attack,
+            "category": category,
+            "n_queries": budget,
+            "n_rows": subset.sum(),
+            "recall": rows[subset].mean(),
+            "certified_recall": certified[subset].mean(),
+            "false_alarm_rate": alerts[~malicious].mean(),
+        }
+        for category, subset in subsets.items()
+        for (attack, budget), rows in detected.items()
+    )
+
+
+def _subsets(
+    malicious: NDArray[np.bool_], y: Any, categories: Any
+) -> dict[Any, NDArray[np.bool_]]:
+    """Return the malicious rows of each category."""
+    labels = column_or_1d(y if categories is None else categories)
+    check_consistent_length(malicious, labels)
+    labels = np.where(pd.isna(labels), "unknown", labels.astype(object))
+    names = sorted(set(labels[malicious]), key=str)
+    if categories is None and len(names) == 1:
+        names = []
+    return {"all": malicious} | {name: malicious & (labels == name) for name in names}
+
+
+def _certified(estimator: Any, X: Any, threat_model: ThreatModel) -> NDArray[np.bool_]:
+    """Mark the rows that are certified against this threat model."""
+    model = unwrap(estimator)
+    last = model.steps[-1][1] if hasattr(model, "steps") else model
+    if hasattr(last, "certified") and last.threat_model is not None:
+        if last is model and model.threat_model == threat_model:
+            return model.certified(X)
+        warnings.warn(
+            "The detector's certificate is for another threat model, or for the output "
+            "of earlier Pipeline steps, so certified_recall is 0.",
+            UserWarning,
+            stacklevel=2,
+        )
+    return np.zeros(len(X), dtype=bool)
+
+
+def _perturbed(perturber: Any, X: Any, y: Any, threat_model: ThreatModel) -> Any:
+    """Return the perturber's rows, repaired to fit the threat model."""
+    if not hasattr(perturber, "perturb"):
+        raise ValueError(
+            f"attacks must hold method names or perturbers; got {perturber!r}."
+        )
+    if hasattr(perturber, "fit") and not hasattr(perturber, "n_features_in_"):
+        perturber = clone(perturber)
+        if getattr(perturber, "threat_model", "absent") is None:
+            perturber.set_params(threat_model=threat_model)
+        perturber.fit(X, y)
+    return threat_model.repair(X, perturber.perturb(X, y))

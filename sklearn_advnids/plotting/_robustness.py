@@ -1,0 +1,185 @@
+"""Plots of recall under attack."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from sklearn_advnids.model_selection._robustness import evaluate_robustness
+
+_ABOVE = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "frameon": False}
+
+
+class RobustnessDisplay:
+    """Plot the results of :func:`~sklearn_advnids.model_selection.evaluate_robustness`.
+
+    Parameters
+    ----------
+    results : DataFrame
+        What ``evaluate_robustness`` returned.
+    name : str, default=None
+        The detector's name, for the legend.
+
+    Attributes
+    ----------
+    ax_ : matplotlib Axes
+        The axes of the last plot.
+    figure_ : matplotlib Figure
+        Their figure.
+
+    Examples
+    --------
+    >>> from sklearn_advnids import RobustFlowClassifier, ThreatModel
+    >>> from sklearn_advnids.datasets import make_flows
+    >>> from sklearn_advnids.plotting import RobustnessDisplay
+    >>> train, test = make_flows(1000, random_state=0), make_flows(200, random_state=1)
+    >>> detector = RobustFlowClassifier(threat_model=ThreatModel.unsw_nb15())
+    >>> display = RobustnessDisplay.from_estimator(
+    ...     detector.fit(train.data, train.target),
+    ...     test.data,
+    ...     test.target,
+    ...     n_queries=[10, 50],
+    ... )
+    >>> display.ax_.get_ylabel()
+    'Recall'
+    """
+
+    def __init__(self, results: pd.DataFrame, *, name: str | None = None) -> None:
+        self.results = results
+        self.name = name
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: ArrayLike,
+        y: ArrayLike,
+        threat_model: Any = None,
+        *,
+        name: str | None = None,
+        ax: Any = None,
+        **options: Any,
+    ) -> Self:
+        """Evaluate a fitted detector and plot its recall against the budget.
+
+        Parameters
+        ----------
+        estimator : fitted classifier or Pipeline
+            The detector.
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            Test flows, benign and malicious.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        threat_model : ThreatModel, default=None
+            What the attacker may change. None takes the detector's own.
+        name : str, default=None
+            The detector's name, for the legend.
+        ax : matplotlib Axes, default=None
+            Where to draw. None makes a new figure.
+        **options : dict
+            Passed to ``evaluate_robustness``.
+
+        Returns
+        -------
+        display : RobustnessDisplay
+            The display, with the table in ``results``.
+        """
+        results = evaluate_robustness(estimator, X, y, threat_model, **options)
+        return cls(results, name=name).plot(ax)
+
+    def plot(
+        self, ax: Any = None, *, category: Any = "all", each_attack: bool = False
+    ) -> Self:
+        """Plot recall against the budget, with certified recall as a dashed line.
+
+        Draw several detectors on the same axes to compare them.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw. None makes a new figure.
+        category : str or int, default="all"
+            The attack category to show.
+        each_attack : bool, default=False
+            Whether to draw every attack as well as the strongest.
+
+        Returns
+        -------
+        display : RobustnessDisplay
+            This display.
+        """
+        rows = self.results[self.results["category"] == category]
+        if rows.empty:
+            known = self.results["category"].unique().tolist()
+            raise ValueError(f"category must be one of {known}; got {category!r}.")
+        ax = self._axes(ax)
+        curves = dict(list(rows.groupby("attack", sort=False)))
+        clean, strongest = curves.pop("none"), curves.pop("strongest")
+
+        def draw(curve: pd.DataFrame, **style: Any) -> Any:
+            curve = pd.concat([clean, curve])
+            return ax.plot(curve["n_queries"], curve["recall"], **style)[0]
+
+        line = draw(strongest, marker="o", label=self._title(), clip_on=False)
+        prefix = f"{self.name}: " if self.name else ""
+        if certified := clean["certified_recall"].item():
+            label = f"{prefix}certified"
+            ax.axhline(certified, color=line.get_color(), linestyle="--", label=label)
+        for attack, curve in curves.items() if each_attack else ():
+            draw(curve, marker="x", linestyle=":", label=f"{prefix}{attack}")
+        ax.set_xscale("symlog", linthresh=10, linscale=0.5)
+        ax.xaxis.set_major_formatter("{x:,.0f}")
+        ax.set_ylim(0, 1.02)
+        ax.set(xlabel="Queries for each flow (0 is no attack)", ylabel="Recall")
+        ax.legend(**_ABOVE)
+        return self
+
+    def plot_categories(self, ax: Any = None) -> Self:
+        """Plot each category's recall: clean, at the largest budget, and certified.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw. None makes a new figure.
+
+        Returns
+        -------
+        display : RobustnessDisplay
+            This display.
+        """
+        ax = self._axes(ax)
+        budget = self.results["n_queries"].max()
+        clean = self.results.query("attack == 'none'")
+        attacked = self.results.query(
+            f"attack == 'strongest' and n_queries == {budget}"
+        )
+        bars = {
+            "No attack": clean["recall"],
+            f"After {budget:,} queries": attacked["recall"],
+            "Certified": clean["certified_recall"],
+        }
+        places = np.arange(len(clean))
+        for offset, (label, recall) in zip((-0.27, 0, 0.27), bars.items(), strict=True):
+            ax.barh(places + offset, recall, height=0.27, label=label)
+        names = zip(clean["category"], clean["n_rows"], strict=True)
+        ax.set_yticks(places, [f"{name} ({n_rows:,})" for name, n_rows in names])
+        ax.set(xlim=(0, 1), ylim=(len(places) - 0.5, -0.5), xlabel="Recall")
+        ax.legend(title=self._title(), ncols=3, **_ABOVE)
+        return self
+
+    def _title(self) -> str:
+        rate = f"{self.results['false_alarm_rate'].iloc[0]:.1%} false alarms"
+        return f"{self.name} ({rate})" if self.name else rate
+
+    def _axes(self, ax: Any) -> Any:
+        if ax is None:
+            try:
+                import matplotlib.pyplot as plt
+            except ImportError as error:
+                raise ImportError(
+                    "Plots need matplotlib: pip install 'sklearn-advnids[plot]'."
+                ) from error
+            _, ax = plt.subplots(layout="constrained")
+        self.ax_, self.figure_ = ax, ax.figure
+        return ax
