@@ -29,6 +29,7 @@ _BY_SPELLING = {fold(name): name for name in _NAMES} | {
     "unlabeled": UNKNOWN,
     "unlabelled": UNKNOWN,
 }
+_MANGLED_DASH = re.compile("(?<=^webattack).{1,4}(?=brute|sql|xss)")
 _BENIGN = [NORMAL, "BENIGN", "0"]
 
 
@@ -44,9 +45,7 @@ class Speller:
         self._met: dict[str, str] = {}
 
     def _spell(self, name: str) -> str:
-        if whole := re.fullmatch(r"(-?[0-9]+)([.,]0*)?", name):
-            return whole[1]
-        if known := _BY_SPELLING.get(fold(re.sub("1\u20442", "", name))):
+        if known := _BY_SPELLING.get(_MANGLED_DASH.sub("", fold(name))):
             return known
         name = unicodedata.normalize("NFC", " ".join(name.split()))
         return self._met.setdefault(name.casefold(), name)
@@ -58,32 +57,40 @@ class Speller:
 
 def _verdicts(names: NDArray[Any], binary: bool) -> NDArray[np.int8]:
     """Return 0 for benign names, 1 for malicious ones and -1 for mute ones."""
-    mute = [
-        name in (UNKNOWN, "-1") or (binary and is_code(name) and name not in "01")
-        for name in names
-    ]
+    mute = np.isin(names, [UNKNOWN, "-1"])
+    if binary:
+        mute |= [is_code(name) and name not in ("0", "1") for name in names]
     return np.where(mute, -1, ~np.isin(names, _BENIGN)).astype(np.int8)
 
 
 def read_labels(
-    columns: dict[str, Any], speller: Speller, blank: str
-) -> tuple[NDArray[np.int8], NDArray[Any] | None]:
-    """Return each flow's verdict, and its attack's name if the table has names.
+    label: pd.Categorical | None,
+    attack: pd.Categorical | None,
+    blank_attack: str | None,
+    speller: Speller,
+) -> tuple[NDArray[np.int8] | None, NDArray[Any] | None]:
+    """Return each flow's verdict, and its attack's name, as far as the table has them.
 
-    The label column decides, and the attack column where that is mute. ``blank`` is
-    what an empty cell of the attack column means where it is the only one.
+    The label decides. Where it is mute or absent, the attack's name does, unless
+    ``blank_attack`` is None.
     """
-    label, attack = columns.get("label"), columns.get("attack")
+    verdict = None
     if label is not None:
         verdict = _verdicts(speller.spell(label, UNKNOWN), binary=True)[label.codes]
-        if attack is None:
-            return verdict, None
-    assert attack is not None
-    names = speller.spell(attack, blank if label is None else UNKNOWN)
-    by_name = _verdicts(names, binary=False)[attack.codes]
-    verdict = by_name if label is None else np.where(verdict < 0, by_name, verdict)
-    names[np.isin(names, [NORMAL, "BENIGN", UNKNOWN])] = UNNAMED
-    names = np.append(names, np.array([NORMAL, UNKNOWN], dtype=object))
-    # Blanks have the code -1, and verdicts of 0 and -1 pick the two names just added.
-    codes = attack.codes.astype(np.int32) % (len(names) - 2)
-    return verdict, names[np.where(verdict == 1, codes, -2 - verdict)]
+    if attack is not None and blank_attack is not None:
+        names = speller.spell(attack, blank_attack if label is None else UNKNOWN)
+        by_name = _verdicts(names, binary=False)[attack.codes]
+        verdict = (
+            by_name if verdict is None else np.where(verdict < 0, by_name, verdict)
+        )
+    if verdict is None or (len(verdict) and verdict.max() < 0):
+        return None, None
+    if attack is None and verdict.min(initial=0) == 0:
+        return verdict, None
+
+    names = np.array([NORMAL, UNNAMED, UNKNOWN], dtype=object)[verdict]
+    if attack is not None:
+        attacks = speller.spell(attack, UNNAMED)
+        attacks[np.isin(attacks, [NORMAL, "BENIGN", UNKNOWN])] = UNNAMED
+        names[verdict == 1] = attacks[attack.codes[verdict == 1]]
+    return verdict, names

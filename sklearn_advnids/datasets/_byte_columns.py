@@ -1,5 +1,6 @@
 """The byte columns of Payload-Byte tables, as one uint8 array."""
 
+import io
 from typing import Any
 
 import numpy as np
@@ -7,24 +8,27 @@ from numpy.typing import NDArray
 
 from sklearn_advnids.datasets._values import Mask, to_numbers
 
-_STEP = 1 << 17  # these characters and their temporaries stay in the L2 cache
-_NOT_A_BYTE = np.uint16(256)
+_STEP = 1 << 17  # these characters and their temporaries stay in the cache
+_NOT_A_BYTE, _LINE_END = 8, 64  # in hundreds
 
 
-def _numbers_before(chars: NDArray[np.uint8], boundary: Mask) -> NDArray[np.uint16]:
-    """Return the number in the cell that ends at each boundary; over 255 if no byte.
-
-    The first four characters only give context.
-    """
+def _cell_values(lines: bytes, separator: bytes) -> NDArray[np.uint16]:
+    """Return each cell's number: over 255 if no byte, and more at a line's end."""
+    chars = np.frombuffer(b"\n\n\n\n" + lines, np.uint8)
+    line_end = chars == ord("\n")
+    boundary = line_end | (chars == ord(separator))
     digits = chars - np.uint8(ord("0"))
     is_digit = digits < 10
-    digits *= is_digit
+    digits *= is_digit.view(np.uint8)
+    # Work out what would end before each character, then keep what does.
     ones, tens, hundreds, before = (slice(start, start - 4) for start in (3, 2, 1, 0))
     whole = is_digit[hundreds] & boundary[before] | boundary[hundreds]
     whole = is_digit[ones] & (is_digit[tens] & whole | boundary[tens])
-    values = digits[hundreds] * is_digit[tens] * np.uint16(100)
-    values += digits[tens] * np.uint8(10) + digits[ones]
-    values += ~whole * _NOT_A_BYTE
+    high = digits[hundreds] * is_digit[tens].view(np.uint8)
+    high += (~whole).view(np.uint8) * _NOT_A_BYTE
+    high += line_end[4:].view(np.uint8) * _LINE_END
+    values = high * np.uint16(100)
+    values += digits[tens] * 10 + digits[ones]
     return values.compress(boundary[4:])
 
 
@@ -36,25 +40,20 @@ def split_bytes(
     A CSV parser spends longer on the bookkeeping of 1,500 columns than on their
     digits. None means that some line is not ``width`` cells led by plain bytes.
     """
-    mark, parts, others, start = separator.encode(), [], [], 0
-    while start < len(text):
-        stop = text.find(b"\n", start + _STEP) + 1 or len(text)
-        lines = text[start:stop]
-        chars = np.frombuffer(b"\n\n\n\n" + lines, np.uint8)
-        values = _numbers_before(chars, (chars == ord(mark)) | (chars == ord("\n")))
-        rows = lines.split(b"\n")[:-1]
-        if len(values) != len(rows) * width:
+    mark, parts, others, stream = separator.encode(), [], [], io.BytesIO(text)
+    while lines := stream.readlines(_STEP):
+        values = _cell_values(b"".join(lines), mark)
+        if len(values) != len(lines) * width:
             return None
-        # Were one line short and another long, a line end would lie among the bytes.
-        if any(row.count(mark) != width - 1 for row in rows):
+        values = values.reshape(len(lines), width)
+        if values[:, -1].min() < 100 * _LINE_END:
             return None
-        values = values.reshape(len(rows), width)[:, :n_bytes]
-        if values.max() > 255:
+        values[:, -1] -= 100 * _LINE_END
+        if values[:, :n_bytes].max() > 255:
             return None
-        parts.append(values.astype(np.uint8))
-        others += [mark.join(row.rsplit(mark, width - n_bytes)[1:]) for row in rows]
-        start = stop
-    return (np.concatenate(parts), b"\n".join([*others, b""])) if parts else None
+        parts.append(values[:, :n_bytes].astype(np.uint8))
+        others += [mark.join(line.rsplit(mark, width - n_bytes)[1:]) for line in lines]
+    return (np.concatenate(parts), b"".join(others)) if parts else None
 
 
 def stack_bytes(
@@ -71,4 +70,4 @@ def stack_bytes(
     payloads = numbers.clip(0, 255).astype(np.uint8)
     unreadable |= (payloads != numbers).any(axis=0)
     unreadable |= (blank[:-1] & ~blank[1:]).any(axis=0)
-    return np.ascontiguousarray(payloads.T), unreadable, blank.all(axis=0)
+    return np.ascontiguousarray(payloads.T), unreadable, np.asarray(blank.all(axis=0))

@@ -9,16 +9,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from sklearn_advnids.datasets import _dissect, _records
-from sklearn_advnids.datasets._files import File, FileError, blaming
-from sklearn_advnids.datasets._parts import Part, map_in_threads
-from sklearn_advnids.datasets._values import PROTOCOLS, categorical
+from sklearn_advnids.datasets._files import PCAPNG_MAGIC, File, FileError, blaming
+from sklearn_advnids.datasets._parts import Part, Text, map_in_threads
+from sklearn_advnids.datasets._values import PROTOCOLS
 
-_BLOCK_SIZE = 1 << 22
+_BLOCK_SIZE = 1 << 23
 _MAX_INTERFACES = 1 << 12
 _FAULTS = {
     _records.LONG_PACKET: f"a packet over the limit of {_records.MAX_PACKET:,} bytes",
@@ -38,7 +37,7 @@ class _Frames(NamedTuple):
     n_before: int
 
 
-def _interface(body: bytes, order: str) -> tuple[int, int, int, int]:
+def _interface(body: memoryview, order: str) -> tuple[int, int, int, int]:
     """Return an interface's link type, snap length, ticks a second and time offset."""
     link, _, snap = struct.unpack_from(order + "HHI", body)
     per_second, offset, at = 10**6, 0, 8
@@ -67,14 +66,15 @@ class _Walker:
         self.n_interfaces = 0
         self.cut_off = False
 
-    def _describe(self, block: bytes, at: int) -> tuple[int, int]:
+    def _describe(self, block: memoryview, at: int) -> tuple[int, int]:
         """Read any section or interface block at ``at``; return its end and a fault."""
         if len(block) < at + 12:
             return at, _records.FINE
-        if block.startswith(b"\n\r\r\n", at):
-            if block[at + 8 : at + 12] not in _PCAPNG_ORDERS:
+        if block[at : at + 4] == PCAPNG_MAGIC:
+            order = _PCAPNG_ORDERS.get(bytes(block[at + 8 : at + 12]))
+            if order is None:
                 return at, _records.BAD_BLOCK
-            self.order, self.n_interfaces = _PCAPNG_ORDERS[block[at + 8 : at + 12]], 0
+            self.order, self.n_interfaces = order, 0
         kind, size = struct.unpack_from(self.order + "II", block, at)
         if size > _records.MAX_BLOCK:
             return at, _records.LONG_BLOCK
@@ -92,10 +92,10 @@ class _Walker:
             self.n_interfaces += 1
         return at + size, _records.FINE
 
-    def _walk(self, block: bytes, out: NDArray[np.int64]) -> tuple[int, int, int]:
+    def _walk(self, block: memoryview, out: NDArray[np.int64]) -> tuple[int, int, int]:
         """Return as the compiled walks do."""
         data, at = np.frombuffer(block, np.uint8), 0
-        if not self.order and not block.startswith(b"\n\r\r\n"):
+        if not self.order and block[:4] != PCAPNG_MAGIC:
             if len(block) < 24:
                 return 0, 0, _records.FINE
             self.order, at = ">" if block[0] == 0xA1 else "<", 24
@@ -116,34 +116,37 @@ class _Walker:
                 return count, after, fault
             at = after
 
-    def _read(self, stream: Any, rest: bytes) -> bytes:
+    def _read(self, stream: Any, rest: memoryview) -> memoryview:
         """Return ``rest`` and a block more, or what a cut archive still holds."""
-        pieces, room = [rest], _BLOCK_SIZE
+        block, size = np.empty(len(rest) + _BLOCK_SIZE, np.uint8).data, len(rest)
+        block[:size] = rest
         try:
-            while room and not self.cut_off and (piece := stream.read1(room)):
-                pieces.append(piece)
-                room -= len(piece)
+            while not self.cut_off and size < len(block):
+                if not (n_read := stream.readinto1(block[size:])):
+                    break
+                size += n_read
         except EOFError:
             self.cut_off = True
-        return b"".join(pieces)
+        return block[:size]
 
     def frames(self, stream: Any) -> Iterator[_Frames]:
-        rest, position, n_frames = b"", 0, 0
+        rest, position, n_frames = memoryview(b""), 0, 0
+        # Whatever ``rest`` holds is one record.
+        out = np.empty((_BLOCK_SIZE // _records.MIN_RECORD + 1, 4), dtype=np.int64)
         while len(block := self._read(stream, rest)) > len(rest):
-            out = np.empty((len(block) // _records.MIN_RECORD, 4), dtype=np.int64)
             count, at, fault = self._walk(block, out)
             if fault:
                 raise FileError(
                     f"is damaged: at byte {position + at:,}, after "
                     f"{n_frames + count:,} packets, it has {_FAULTS[fault]}."
                 )
-            yield _Frames(np.frombuffer(block, np.uint8), out[:count], n_frames)
+            yield _Frames(np.asarray(block), out[:count].copy(), n_frames)
             rest, position, n_frames = block[at:], position + at, n_frames + count
-        self.cut_off |= bool(rest)
+        self.cut_off |= len(rest) > 0
 
 
-def _addresses(packed: NDArray[np.uint8]) -> pd.Categorical:
-    buffers = [None, pa.py_buffer(np.ascontiguousarray(packed))]
+def _addresses(packed: NDArray[np.uint8]) -> Text:
+    buffers = [None, pa.py_buffer(packed)]
     kind = pa.binary(_dissect.ADDRESS_SIZE)
     encoded = pa.Array.from_buffers(kind, len(packed), buffers).dictionary_encode()
     names = [
@@ -152,31 +155,32 @@ def _addresses(packed: NDArray[np.uint8]) -> pd.Categorical:
         else socket.inet_ntop(socket.AF_INET6, address[1:])
         for address in encoded.dictionary.to_pylist()
     ]
-    return categorical(names, np.asarray(encoded.indices))
+    return Text(pa.array(names, pa.string()), np.asarray(encoded.indices))
 
 
 def _payloads(n_bytes: int, later_fragments: bool, frames: _Frames) -> Part:
-    packets, addresses = _dissect.dissect(frames.data, frames.rows)
+    packets = _dissect.dissect(frames.data, frames.rows)
     outcomes = packets[:, _dissect.OUTCOME]
     wanted = _dissect.FRAGMENT if later_fragments else _dissect.FOUND
     rows = np.flatnonzero(outcomes <= wanted)
     counts = zip(_dissect.OUTCOMES, np.bincount(outcomes).tolist(), strict=False)
     skipped = Counter(dict(list(counts)[wanted + 1 :]))
-    packets, addresses = packets.take(rows, 0), addresses.take(rows, 0)
+    packets = packets.take(rows, 0)
+    sources, destinations = _dissect.addresses(frames.data, packets)
 
     starts = packets[:, _dissect.PAYLOAD_START].astype(np.int64)
     lengths = packets[:, _dissect.PAYLOAD_STOP] - starts
     kept = np.minimum(lengths, n_bytes)
     offsets = np.append(0, np.cumsum(kept))
-    packed = np.empty(offsets[-1], dtype=np.uint8)
+    packed = np.frombuffer(pa.allocate_buffer(offsets[-1]), np.uint8)
     _dissect.copy_runs(frames.data, starts, kept, packed, offsets)
     protocols = np.searchsorted(list(PROTOCOLS), packets[:, _dissect.PROTOCOL])
     columns = {
-        "source": _addresses(addresses[:, 0]),
+        "source": _addresses(sources),
         "source_port": packets[:, _dissect.SOURCE_PORT].copy(),
-        "destination": _addresses(addresses[:, 1]),
+        "destination": _addresses(destinations),
         "destination_port": packets[:, _dissect.DESTINATION_PORT].copy(),
-        "protocol": categorical(list(PROTOCOLS.values()), protocols),
+        "protocol": Text(pa.array(PROTOCOLS.values()), protocols),
         "time": frames.rows[rows, _records.TIME].view("M8[ns]"),
         "length": lengths,
         "frame": rows + frames.n_before + 1,

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from sklearn_advnids.datasets._byte_columns import stack_bytes
@@ -22,10 +21,10 @@ from sklearn_advnids.datasets._files import (
 from sklearn_advnids.datasets._json_lines import JsonTable, is_json
 from sklearn_advnids.datasets._layouts import PAYLOAD_BYTE, byte_column
 from sklearn_advnids.datasets._parquet import ParquetTable
-from sklearn_advnids.datasets._parts import Part, map_in_threads
+from sklearn_advnids.datasets._parts import Part, Text, map_in_threads
 from sklearn_advnids.datasets._table import Cells, Table
 from sklearn_advnids.datasets._times import to_times
-from sklearn_advnids.datasets._values import Mask, to_categories, to_numbers
+from sklearn_advnids.datasets._values import Mask, to_numbers, to_text
 
 OTHER_EVENT = "not a flow event"
 _PATIENCE = 10_000  # unreadable rows at the top of a file
@@ -67,15 +66,16 @@ def _convert(
     """Return a column's values, and the rows to leave out by reason."""
     kind = table.layout.kind(name)
     if kind in ("text", "lower", "upper"):
-        return to_categories(cells, kind, table.layout.categories.get(name)), {}
+        return to_text(cells, kind, table.layout.categories.get(name)), {}
     if kind.endswith("time"):
         times, unreadable = to_times(cells, kind, table.decimal, options.day_first)
         return times, {f"unreadable {name}": unreadable}
     values, unreadable = to_numbers(cells, kind, table.decimal)
     faults = {f"unreadable {name}": unreadable}
+    if kind in ("count", "port"):
+        unreadable |= values > np.floor(values)
     if kind == "port":
-        outside = (values < 0) | (values > 65535) | (values > np.floor(values))
-        faults["port out of range"] = outside
+        faults["port out of range"] = (values < 0) | (values > 65535)
     return values, faults
 
 
@@ -83,7 +83,9 @@ def _all_missing(columns: list[Any], n_rows: int) -> Mask:
     missing = np.ones(n_rows, dtype=bool)
     for values in columns:
         if missing.any():
-            missing &= pd.isna(values)
+            missing &= (
+                values.holds(None) if isinstance(values, Text) else np.isnan(values)
+            )
     return missing
 
 
@@ -123,8 +125,7 @@ def _clean(table: Table, options: Options, block: Any) -> Part:
         features = [columns[name] for name in layout.features if name in columns]
         featureless = _all_missing(features, n_rows)
     if layout.event and "event" in columns:
-        event = columns["event"]
-        faults.insert(0, (OTHER_EVENT, (event != layout.event) & ~event.isna()))
+        faults.insert(0, (OTHER_EVENT, ~columns["event"].holds(layout.event, None)))
     empty = featureless & _all_missing(list(columns.values()), n_rows)
     faults.append(("no features", featureless & ~empty))
     if layout is PAYLOAD_BYTE:

@@ -30,6 +30,8 @@ _SAMPLE_LINES = 200
 _COMMENT = re.compile(r'^"?#(?!N/A|[A-Z/0]+[!?]|#).*\n', re.MULTILINE)
 _ADDRESS = re.compile(r"\d+\.\d+\.\d+\.\d+")
 _TOTALS = r"(?i)^\s*(grand )?(totals?|sum|average|mean):?\s*$"
+# The header that pandas gives a raw UNSW-NB15 file.
+_NUMBERED = list(map(str, range(len(UNSW_NB15_RAW_HEADER))))
 _NULLS = [" ", "NaN", "NA", "N/A", *MISSING]
 
 
@@ -61,6 +63,9 @@ def _find_header(lines: list[str]) -> tuple[list[str], str, int]:
                 del cells[0]
             if recognise(cells):
                 return cells[: _width(cells)], separator, number + 1
+            if cells in (_NUMBERED, ["", *_NUMBERED]):
+                index = cells[: -len(_NUMBERED)]
+                return [*index, *UNSW_NB15_RAW_HEADER], separator, number + 1
             if _is_raw_unsw(cells):
                 return list(UNSW_NB15_RAW_HEADER[: _width(cells)]), separator, 0
     raise unknown_table("\n".join(lines[:_MAX_TITLE_LINES]))
@@ -89,6 +94,8 @@ class DelimitedTable(Table):
         super().__init__(header, chain([body], rest))
 
         sample = body.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+        if self.separator not in body:  # a conversion left Zeek's header as it was
+            self.separator = max(self.separator + _SEPARATORS, key=body.count)
         rows = [_split(line, self.separator) for line in sample]
         rows = [row for row in rows if 0 < _width(row) <= len(header) <= len(row)]
         # Rows may end in empty columns that the header lacks.
@@ -97,7 +104,7 @@ class DelimitedTable(Table):
         numeric = [
             position
             for name, position in self.positions.items()
-            if self.layout.kind(name) in ("number", "port", "time")
+            if self.layout.kind(name) in ("number", "count", "port", "time")
         ]
         cells = {row[position] for row in rows for position in numeric}
         self.decimal = decimal or find_decimal(cells, self.separator)
@@ -143,7 +150,10 @@ class DelimitedTable(Table):
             # A stray quote would have swallowed the lines after it.
             if b'"' not in text or len(table) == text.count(b"\n"):
                 return table
-        blank = b' \t"\x1a' + self.separator.encode()
+        mark = self.separator.encode()
+        broken_cell = rb'(?<=[%b])"[^"\n%b]*\n[^"%b]*"' % (mark, mark, mark)
+        text = re.sub(broken_cell, lambda cell: cell[0].replace(b"\n", b" "), text)
+        blank = b' \t"\x1a' + mark
         lines = [line for line in text.split(b"\n") if line.strip(blank)]
         whole = [line + b"\n" for line in lines if line.count(b'"') % 2 == 0]
         table = self._read(b"".join(whole), first, lenient=True)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from sklearn_advnids.datasets._records import LINK, START, STOP
-from sklearn_advnids.stream._jit import inline, kernel
+from sklearn_advnids.stream._jit import kernel
 
 # The columns of a packet's description.
-OUTCOME, PAYLOAD_START, PAYLOAD_STOP, PROTOCOL, SOURCE_PORT, DESTINATION_PORT = range(6)
+OUTCOME, PROTOCOL, _IP_START, PAYLOAD_START, PAYLOAD_STOP = range(5)
+SOURCE_PORT, DESTINATION_PORT = 5, 6
 ADDRESS_SIZE = 17  # the IP version, then the address
 
 OUTCOMES = (
@@ -33,12 +34,12 @@ _ICMP, _IP_IN_IP, _TCP, _UDP, _IPV6_IN_IP, _GRE, _ICMPV6 = 1, 4, 6, 17, 41, 47, 
 _HOP_BY_HOP, _ROUTING, _FRAGMENT, _AUTHENTICATION, _OPTIONS = 0, 43, 44, 51, 60
 
 
-@inline
+@kernel
 def _byte(data: Any, at: int) -> Any:
     return np.int64(data[at])
 
 
-@inline
+@kernel
 def _short(data: Any, at: int) -> Any:
     return _byte(data, at) << 8 | _byte(data, at + 1)
 
@@ -90,30 +91,20 @@ def _network_layer(data: Any, at: int, stop: int, layer: int) -> tuple[int, int]
 
 
 @kernel
-def _ip_layer(
-    data: Any, at: int, stop: int, addresses: Any
-) -> tuple[int, int, int, bool]:
-    """Step over an IP header and its extensions, and note its addresses.
+def _ip_layer(data: Any, at: int, stop: int) -> tuple[int, int, int, bool]:
+    """Step over an IP header and its extensions.
 
     Returns the protocol, its bounds, and whether this is a later fragment.
     """
     version = _byte(data, at) >> 4 if at + 20 <= stop else 0
     if version == 4:
-        size, first, header = 4, at + 12, (_byte(data, at) & 15) * 4
-        protocol, length = _byte(data, at + 9), _short(data, at + 2)
-        later = _short(data, at + 6) & 0x1FFF != 0
+        header, protocol = (_byte(data, at) & 15) * 4, _byte(data, at + 9)
+        length, later = _short(data, at + 2), _short(data, at + 6) & 0x1FFF != 0
     elif version == 6 and at + 40 <= stop:
-        size, first, header = 16, at + 8, 40
-        protocol, length = _byte(data, at + 6), _short(data, at + 4)
+        header, protocol, length = 40, _byte(data, at + 6), _short(data, at + 4)
         length, later = length + 40 if length else 0, False
     else:
         return _BROKEN, at, stop, False
-    for side in range(2):
-        addresses[side, 0] = version
-        for step in range(16):
-            addresses[side, 1 + step] = (
-                data[first + side * size + step] if step < size else 0
-            )
     # The length cuts off link padding. Segmentation offload leaves it at zero.
     stop = min(stop, at + length) if length else stop
     at += header
@@ -132,66 +123,77 @@ def _ip_layer(
 
 
 @kernel
-def _transport_layer(data: Any, at: int, stop: int, protocol: int, packet: Any) -> int:
-    """Note the ports and the bounds of the payload; return the outcome."""
-    if at + (20 if protocol == _TCP else 8) > stop:
-        return _MALFORMED
-    header = 8
-    if protocol in (_TCP, _UDP):
-        packet[SOURCE_PORT] = _short(data, at)
-        packet[DESTINATION_PORT] = _short(data, at + 2)
+def _transport_layer(data: Any, at: int, stop: int, protocol: int) -> tuple[int, int]:
+    """Return the outcome and where the payload starts.
+
+    It runs to the end of the IP packet whatever UDP's length says, as in tshark.
+    """
+    header = 20 if protocol == _TCP else 8
+    if at + header > stop or (protocol == _TCP and _byte(data, at + 12) >> 4 < 5):
+        return _MALFORMED, at
     if protocol == _TCP:
         header = (_byte(data, at + 12) >> 4) * 4
-        if header < 20:
-            return _MALFORMED
-    elif protocol == _UDP and _short(data, at + 4):  # zero in a jumbogram
-        stop = min(stop, at + _short(data, at + 4))
-    packet[PAYLOAD_START], packet[PAYLOAD_STOP] = at + header, stop
-    return FOUND if at + header < stop else EMPTY if at + header == stop else _MALFORMED
+    at += header
+    return FOUND if at < stop else EMPTY if at == stop else _MALFORMED, at
 
 
 @kernel
-def _dissect(
-    data: Any, at: int, stop: int, link: int, packet: Any, addresses: Any
-) -> int:
-    layer, at = _link_layer(data, at, stop, link)
-    if layer == _UNKNOWN:
-        return OTHER_LINK
-    while True:  # once more for each tunnel
-        layer, at = _network_layer(data, at, stop, layer)
-        if layer < 0:
-            return _NOT_IP if layer == _UNKNOWN else _MALFORMED
-        protocol, at, stop, later = _ip_layer(data, at, stop, addresses)
-        packet[PROTOCOL] = protocol
-        if protocol == _BROKEN:
-            return _MALFORMED
-        if protocol in (_TCP, _UDP, _ICMP, _ICMPV6):
-            if not later:
-                return _transport_layer(data, at, stop, protocol, packet)
-            packet[PAYLOAD_START], packet[PAYLOAD_STOP] = at, stop
-            return FRAGMENT if at < stop else EMPTY
-        if later or protocol not in (_IP_IN_IP, _IPV6_IN_IP, _GRE):
-            return _OTHER_PROTOCOL
-        layer = _ANY_IP
-        if protocol == _GRE:
-            if at + 4 > stop:
-                return _MALFORMED
-            flags, layer = _byte(data, at), _short(data, at + 2)
-            # A checksum, a key and a sequence number each add four bytes.
-            at += 4 * (1 + (flags >> 7) + (flags >> 5 & 1) + (flags >> 4 & 1))
+def _tunnel(data: Any, at: int, stop: int, protocol: int) -> tuple[int, int]:
+    """Return the layer that a tunnel carries, and where it starts."""
+    if protocol != _GRE:
+        return _ANY_IP, at
+    if at + 4 > stop:
+        return _BROKEN, at
+    flags = _byte(data, at)  # a checksum, a key and a sequence number take a word each
+    n_words = 1 + (flags >> 7) + (flags >> 5 & 1) + (flags >> 4 & 1)
+    return _short(data, at + 2), at + 4 * n_words
 
 
 @kernel
-def dissect(data: Any, frames: Any) -> tuple[Any, Any]:
-    """Return each frame's description, and its source and destination addresses."""
-    packets = np.full((len(frames), 6), -1, np.int32)
-    addresses = np.empty((len(frames), 2, ADDRESS_SIZE), np.uint8)
+def dissect(data: Any, frames: Any) -> Any:
+    """Return a row that describes each frame; -1 stands for what it doesn't have."""
+    packets = np.full((len(frames), 7), -1, np.int32)
     for row in range(len(frames)):
-        start, stop, link = frames[row, START], frames[row, STOP], frames[row, LINK]
-        packets[row, OUTCOME] = _dissect(
-            data, start, stop, link, packets[row], addresses[row]
-        )
-    return packets, addresses
+        stop = frames[row, STOP]
+        layer, at = _link_layer(data, frames[row, START], stop, frames[row, LINK])
+        outcome = OTHER_LINK if layer == _UNKNOWN else -1
+        while outcome < 0:  # once more for each tunnel
+            layer, at = _network_layer(data, at, stop, layer)
+            if layer < 0:
+                outcome = _NOT_IP if layer == _UNKNOWN else _MALFORMED
+                break
+            packets[row, _IP_START] = at
+            protocol, at, stop, later = _ip_layer(data, at, stop)
+            packets[row, PROTOCOL] = protocol
+            if protocol in (_IP_IN_IP, _IPV6_IN_IP, _GRE) and not later:
+                layer, at = _tunnel(data, at, stop, protocol)
+            elif protocol not in (_TCP, _UDP, _ICMP, _ICMPV6):
+                outcome = _MALFORMED if protocol == _BROKEN else _OTHER_PROTOCOL
+            elif later:
+                outcome = FRAGMENT if at < stop else EMPTY
+            else:
+                if protocol in (_TCP, _UDP) and at + 4 <= stop:
+                    packets[row, SOURCE_PORT] = _short(data, at)
+                    packets[row, DESTINATION_PORT] = _short(data, at + 2)
+                outcome, at = _transport_layer(data, at, stop, protocol)
+        packets[row, OUTCOME] = outcome
+        packets[row, PAYLOAD_START], packets[row, PAYLOAD_STOP] = at, stop
+    return packets
+
+
+@kernel
+def addresses(data: Any, packets: Any) -> Any:
+    """Return the sources and the destinations of packets that have a payload."""
+    both = np.zeros((2, len(packets), ADDRESS_SIZE), np.uint8)
+    for row in range(len(packets)):
+        at = packets[row, _IP_START]
+        version = _byte(data, at) >> 4
+        first, size = (at + 12, 4) if version == 4 else (at + 8, 16)
+        for side in range(2):
+            both[side, row, 0] = version
+            for step in range(size):
+                both[side, row, 1 + step] = data[first + side * size + step]
+    return both
 
 
 @kernel

@@ -24,6 +24,7 @@ _HEAD_SIZE = 1 << 16
 _BLOCK_SIZE = 1 << 22
 
 CAPTURE, PARQUET, TEXT = "a packet capture", "a Parquet table", "text"
+PCAPNG_MAGIC = b"\n\r\r\n"
 _PCAP_MAGICS = (b"\xa1\xb2\xc3\xd4", b"\xa1\xb2\x3c\x4d")
 _DECOMPRESSORS: dict[bytes, Any] = {
     b"\x1f\x8b": gzip.open,
@@ -32,7 +33,7 @@ _DECOMPRESSORS: dict[bytes, Any] = {
 }
 _KINDS = {
     **{magic[::order]: CAPTURE for magic in _PCAP_MAGICS for order in (1, -1)},
-    b"\n\r\r\n": CAPTURE,
+    PCAPNG_MAGIC: CAPTURE,
     b"PAR1": PARQUET,
     b"\x93NUMPY": "a NumPy array; load it with numpy.load",
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
@@ -104,6 +105,8 @@ def _identify(name: str, stream: Any, stack: ExitStack) -> File:
         raise FileError("is empty.")
     kinds = (kind for magic, kind in _KINDS.items() if head.startswith(magic))
     kind = next(kinds, TEXT)
+    if kind == TEXT and _peek(stream, 262)[257:] == b"ustar":
+        kind = "a tar archive; unpack it"
     if kind not in (CAPTURE, PARQUET, TEXT):
         raise FileError(f"is {kind}.")
     return File(name, kind, stream, json.detect_encoding(head))
@@ -120,8 +123,8 @@ def _members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     ]
     if not members:
         raise FileError("is an archive with no files in it.")
-    if any(member.flag_bits & 1 for member in members):
-        raise FileError("is an encrypted archive; unpack it.")
+    if any(member.flag_bits & 1 or member.compress_type == 9 for member in members):
+        raise FileError("is an encrypted or Deflate64 archive; unpack it.")
     return members
 
 

@@ -78,16 +78,19 @@ class JsonTable(Table):
             for key, value in fields.items()
         )
 
+    def _parse_typed(self, text: bytes) -> Cells:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(text),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
+            pyarrow.json.ParseOptions(self.schema, False, "ignore"),
+        ).flatten()
+        return {name: table[".".join(path)] for name, path in self.paths.items()}
+
     def parse(self, block: Any, skipped: Counter[str]) -> Cells:
         """Return the known columns of a block of lines."""
-        text = block.encode()
-        with suppress(pa.ArrowInvalid):
-            table = pyarrow.json.read_json(
-                pa.BufferReader(text),
-                pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
-                pyarrow.json.ParseOptions(self.schema, False, "ignore"),
-            ).flatten()
-            return {name: table[".".join(path)] for name, path in self.paths.items()}
+        if block.startswith("{"):  # some releases of Arrow crash on a leading null
+            with suppress(pa.ArrowInvalid):
+                return self._parse_typed(block.encode())
         # Some line is broken, or some value has another type than the first had.
         records = list(_records(block, skipped))
         return {

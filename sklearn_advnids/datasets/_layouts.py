@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import lru_cache
 
 _MIN_FEATURES = 5
-_BYTE = "payloadbyte"
+_BYTE = re.compile(r"payloadbyte(\d{1,6})")
 
 
+@lru_cache(maxsize=4096)
 def fold(name: str) -> str:
     """Reduce a name to its letters and digits, so that its spelling doesn't count."""
     return re.sub("[^a-z0-9]", "", name.lower())
@@ -23,8 +24,9 @@ class Layout:
     """The columns of one data set or sensor, under the names that we give them.
 
     Beside its features, a table may have the columns of ``_ROLES``. A feature is a
-    number unless ``kinds`` says that it is a ``"port"``, ``"hex"`` digits, a true or
-    false ``"flag"``, ``"text"``, or text to put in ``"lower"`` or ``"upper"`` case.
+    number unless ``kinds`` says that it is a whole ``"count"``, a ``"port"``, ``"hex"``
+    digits, a true or false ``"flag"``, ``"text"``, or text to put in ``"lower"`` or
+    ``"upper"`` case.
     """
 
     name: str
@@ -42,27 +44,33 @@ class Layout:
     event: str | None = None
     # Sensors leave out what is unset, so a column that a log lacks is all missing.
     sensor: bool = False
+    # What a blank attack name means. None if the name alone gives no verdict.
+    blank_attack: str | None = None
     # Text that is a category here, though elsewhere it marks a missing value.
     categories: dict[str, str] = field(default_factory=dict)
-
-    @cached_property
-    def _by_spelling(self) -> dict[str, str]:
-        ours = {name: name for name in (*self.features, *_ROLES)}
-        return {fold(key): name for key, name in (ours | self.spellings).items()}
 
     def kind(self, name: str) -> str:
         """Return the kind of value that a column holds."""
         return self.kinds.get(name) or _ROLES.get(name, "number")
 
     def match(self, header: Iterable[str]) -> dict[str, int]:
-        """Return the position of each known column; of a repeated one, the first."""
-        positions: dict[str, int] = {}
+        """Return the position of each known column; of a repeated one, the first.
+
+        The layout's own spelling goes before ours, since a log shipper may have added
+        a ``source`` or a ``time`` that is something else.
+        """
+        theirs = {fold(key): name for key, name in self.spellings.items()}
+        ours = {fold(name): name for name in (*self.features, *_ROLES)}
+        spelled: dict[str, int] = {}
+        others: dict[str, int] = {}
         for position, key in enumerate(map(fold, header)):
-            if name := self._by_spelling.get(key):
-                positions.setdefault(name, position)
-            elif self is PAYLOAD_BYTE and re.fullmatch(_BYTE + r"\d+", key):
-                positions.setdefault(byte_column(int(key[len(_BYTE) :])), position)
-        return positions
+            if key in theirs:
+                spelled.setdefault(theirs[key], position)
+            elif key in ours:
+                others.setdefault(ours[key], position)
+            elif self is PAYLOAD_BYTE and (byte := _BYTE.fullmatch(key)):
+                others.setdefault(byte_column(int(byte[1])), position)
+        return dict(sorted((others | spelled).items(), key=lambda item: item[1]))
 
 
 def byte_column(number: int) -> str:
@@ -112,6 +120,7 @@ UNSW_NB15 = Layout(
     },
     five_tuple=("sport", "dsport", "proto"),
     duration=("dur", 1),
+    blank_attack="Normal",
     categories={"service": "-", "state": "-"},
 )
 
@@ -166,6 +175,7 @@ CICIDS2017 = Layout(
     },
     five_tuple=("source_port", "destination_port", "protocol"),
     duration=("flow_duration", 1e-6),
+    blank_attack="Unknown",
 )
 
 ZEEK = Layout(
@@ -245,7 +255,7 @@ SURICATA = Layout(
 PAYLOAD_BYTE = Layout(
     "Payload-Byte",
     _names("ttl total_len protocol t_delta"),
-    kinds={"protocol": "lower"},
+    kinds={"ttl": "count", "total_len": "count", "protocol": "lower"},
     spellings={"attack_cat": "attack"},
     signs=(byte_column(1),),
 )

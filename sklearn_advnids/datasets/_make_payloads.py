@@ -61,8 +61,8 @@ def _draw_payloads(
     rng: np.random.Generator, profile: _Profile, size: int, n_bytes: int
 ) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     """Return ``size`` zero-padded payloads and their lengths before any cut."""
-    lengths = profile.length * rng.lognormal(0, 0.4, size)
-    lengths = np.clip(lengths, len(profile.start) + 1, 1460).astype(np.int64)
+    drawn = profile.length * rng.lognormal(0, 0.4, size)
+    lengths = np.clip(drawn, len(profile.start) + 1, 1460).astype(np.int64)
     width = min(n_bytes, lengths.max(initial=0))
     alphabet = np.resize(np.frombuffer(profile.alphabet, np.uint8), 256)
     payloads = alphabet[rng.integers(256, size=(size, width), dtype=np.uint8)]

@@ -9,15 +9,52 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pandas.api.types import union_categoricals
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 _MAX_THREADS = 8
+
+
+class Text:
+    """A column that holds ``names[codes]``, where names may repeat or be null."""
+
+    def __init__(self, names: pa.Array, codes: NDArray[Any]) -> None:
+        self.names = names
+        self.codes = codes.astype(np.min_scalar_type(len(names)), copy=False)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Any) -> "Text":
+        return Text(self.names, self.codes[rows])
+
+    def holds(self, *values: str | None) -> NDArray[np.bool_]:
+        """Tell which rows hold one of ``values``; None stands for missing."""
+        found = pc.is_in(self.names, pa.array(values, pa.string()))
+        return np.asarray(found)[self.codes]
+
+
+def join_text(pieces: list[Text]) -> pd.Categorical:
+    """Return pieces as one column, whose categories are sorted and all in use."""
+    names = pa.concat_arrays([piece.names for piece in pieces])
+    firsts = np.cumsum([0, *(len(piece.names) for piece in pieces)])
+    used = np.zeros(len(names), dtype=bool)
+    for piece, first in zip(pieces, firsts, strict=False):
+        used[first:][piece.codes] = True
+    categories = names.filter(used).drop_null().unique().sort()
+    positions = np.asarray(pc.index_in(names, categories).fill_null(-1))
+    positions = positions.astype(np.min_scalar_type(-1 - len(categories)))
+    codes = [
+        positions[first:][piece.codes]
+        for piece, first in zip(pieces, firsts, strict=False)
+    ]
+    return pd.Categorical.from_codes(np.concatenate(codes), categories.to_pandas())
 
 
 class Part(NamedTuple):
     """Some rows as columns of one length, and the count of rows left out, by reason."""
 
-    columns: dict[str, Any]  # numpy arrays, Categoricals or Arrow arrays
+    columns: dict[str, Any]  # numpy arrays, Text or Arrow arrays
     skipped: Counter[str]
 
     @property
@@ -58,16 +95,15 @@ class _GrowingColumn:
     def finish(self) -> Any:
         if not self._pieces:
             return np.frombuffer(self._buffer, self._dtype).reshape(self._shape)
-        if not isinstance(self._pieces[0], pd.Categorical):
-            return pa.chunked_array(self._pieces)
-        joined = union_categoricals(self._pieces)
-        used = np.zeros(len(joined.categories) + 1, dtype=bool)
-        used[joined.codes] = True
-        return joined.set_categories(joined.categories[used[:-1]].sort_values())
+        is_text = isinstance(self._pieces[0], Text)
+        return join_text(self._pieces) if is_text else pa.chunked_array(self._pieces)
 
 
 def regroup(parts: Iterable[Part], size: int = sys.maxsize) -> Iterator[Part]:
-    """Yield the same rows in parts of ``size`` rows, and then the rest."""
+    """Yield the same rows in parts of ``size`` rows, and then the rest.
+
+    Text comes out as Categoricals.
+    """
     columns: dict[str, _GrowingColumn] = {}
     skipped: Counter[str] = Counter()
     room = size

@@ -12,9 +12,7 @@ from sklearn.utils import Bunch
 
 from sklearn_advnids._sklearn import Interval, StrOptions, validate_params
 from sklearn_advnids.datasets._attacks import (
-    NORMAL,
     UNKNOWN,
-    UNNAMED,
     Speller,
     read_labels,
 )
@@ -34,11 +32,11 @@ from sklearn_advnids.datasets._files import (
     list_paths,
     open_files,
 )
-from sklearn_advnids.datasets._layouts import PAYLOAD_BYTE, UNSW_NB15, Layout
+from sklearn_advnids.datasets._layouts import PAYLOAD_BYTE, Layout
 from sklearn_advnids.datasets._parts import Part, regroup
 from sklearn_advnids.datasets._table import Table
 from sklearn_advnids.datasets._times import from_seconds
-from sklearn_advnids.datasets._values import PROTOCOLS, categorical, to_ports
+from sklearn_advnids.datasets._values import PROTOCOLS, to_ports
 
 _CONSTRAINTS = {
     "path_or_paths": PATHS_CONSTRAINT,
@@ -88,21 +86,21 @@ class _FlowReader:
                 yield Part({name: columns[name] for name in self.names}, skipped)
 
     def _labels(self, columns: dict[str, Any]) -> tuple[Any, Any]:
-        if not columns.keys() & {"label", "attack"}:
+        verdict, attack = read_labels(
+            columns.get("label"),
+            columns.get("attack"),
+            self.layout.blank_attack,
+            self.speller,
+        )
+        if verdict is None:
             return None, None
-        blank = NORMAL if self.layout is UNSW_NB15 else UNKNOWN
-        verdict, attack = read_labels(columns, self.speller, blank)
         if n_unknown := np.count_nonzero(verdict < 0):
-            if n_unknown == len(verdict):
-                return None, None
             warnings.warn(
                 f"{n_unknown} of {len(verdict)} flows are labelled neither benign nor "
                 f"malicious. Their target is 0 and their attack is {UNKNOWN!r}; leave "
                 "them out before training or scoring.",
                 stacklevel=5,
             )
-            if attack is None:
-                attack = np.array([NORMAL, UNNAMED, UNKNOWN], dtype=object)[verdict]
         return (verdict == 1).astype(np.int64), attack
 
     def _connections(self, columns: dict[str, Any]) -> pd.DataFrame | None:
@@ -113,9 +111,9 @@ class _FlowReader:
             columns.__getitem__, self.layout.five_tuple
         )
         if isinstance(protocol, np.ndarray):
-            codes, numbers = pd.factorize(protocol)
-            names = [PROTOCOLS.get(number, f"{number:g}") for number in numbers]
-            protocol = categorical(names, codes)
+            protocol = pd.Categorical(protocol).rename_categories(
+                lambda number: PROTOCOLS.get(number, str(number).removesuffix(".0"))
+            )
         end = columns.get("end")
         if end is None:
             name, unit = self.layout.duration

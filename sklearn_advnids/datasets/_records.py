@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_advnids.stream._jit import inline, kernel
+from sklearn_advnids.stream._jit import kernel
 
 MAX_PACKET = 1 << 18  # libpcap's largest snap length
 MAX_BLOCK = 1 << 24
@@ -25,7 +25,7 @@ _NO_TIME = np.iinfo(np.int64).min  # NaT
 _LAST_SECOND = 9_000_000_000
 
 
-@inline
+@kernel
 def _unsigned(data: Any, at: int, size: int, big: bool) -> Any:
     value = np.int64(0)
     for step in range(size):
@@ -52,7 +52,7 @@ def walk_pcap(
     return count, at, FINE
 
 
-@inline
+@kernel
 def _nanoseconds(ticks: int, per_second: int, offset: int) -> Any:
     seconds, rest = divmod(ticks, per_second)
     if ticks < 0 or abs(float(seconds) + offset) > _LAST_SECOND:

@@ -75,7 +75,9 @@ def _from_cells(
     if not pa.types.is_primitive(cells.type) or pa.types.is_temporal(cells.type):
         for zone in ("UTC", None):
             with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-                times = np.asarray(cells.cast(pa.timestamp("ns", zone)))
+                timestamp = pa.timestamp("ns", zone)
+                cells[:10].cast(timestamp)  # a cast is slow to fail on every cell
+                times = np.asarray(cells.cast(timestamp))
                 return times, np.zeros(len(cells), dtype=bool)
     numbers, is_text = to_numbers(cells, decimal=decimal)
     times = _from_numbers(numbers, cicids)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sklearn_advnids.datasets._files import FileError
+from sklearn_advnids.datasets._parts import Text
 
 Mask = NDArray[np.bool_]
 
@@ -111,22 +112,15 @@ def distinct_text(cells: pa.Array) -> tuple[pa.Array, NDArray[np.int32]]:
     return _tidy(cells.dictionary), np.asarray(cells.indices)
 
 
-def categorical(names: Any, codes: NDArray[Any]) -> pd.Categorical:
-    """Return ``names[codes]``, where names may repeat or be None."""
-    merged, categories = pd.factorize(pd.Series(names, dtype=object))
-    return pd.Categorical.from_codes(
-        np.append(merged, -1)[codes], categories.astype(str), validate=False
-    )
-
-
-def to_categories(cells: pa.Array, kind: str, keep: str | None) -> pd.Categorical:
-    """Return text as categories; ``keep`` is one that doesn't mean missing."""
+def to_text(cells: pa.Array, kind: str, keep: str | None) -> Text:
+    """Return cells in their kind's letter case; ``keep`` doesn't mean missing here."""
     names, codes = distinct_text(cells)
     lower = pc.utf8_lower(names)
     missing = _is_in(lower, [text for text in MISSING if text != keep])
     if kind != "text":
         names = pc.utf8_rtrim(lower if kind == "lower" else pc.utf8_upper(names), ".")
-    return categorical(np.where(missing, np.array(None), np.asarray(names)), codes)
+    names = pc.replace_substring_regex(names, r"^(-?\d+)[.,]0*$", r"\1")  # 1.0 is 1
+    return Text(pc.if_else(missing, None, names), codes)
 
 
 def to_ports(numbers: NDArray[Any]) -> Any:

@@ -1,0 +1,94 @@
+"""Read mutated copies of the files in a folder: fuzz.py FOLDER ROUNDS [SEED].
+
+Anything but a result or a ValueError that names the file is a failure. Run it with
+NUMBA_BOUNDSCHECK=1 and an empty NUMBA_CACHE_DIR, so that a read out of bounds raises.
+"""
+
+import random
+import resource
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from sklearn_advnids.datasets import _dissect, _records, read_flows, read_payloads
+
+TOKENS = [
+    *(
+        b"\0\0\0\0",
+        b"\xff\xff\xff\xff",
+        b"\xff\xff\xff\x7f",
+        b"\x0c\0\0\0",
+        b"\n\r\r\n",
+    ),
+    *(
+        b"\x81\0",
+        b"\x88\x47",
+        b"\x88\x64",
+        b"\x86\xdd",
+        b"\x45",
+        b"\x60",
+        b"\x2f",
+        b"\x2c",
+    ),
+    *(b'"', b",", b";", b"\t", b"\n", b"#", b"{", b"[", b"null", b"1e999", b"-", b"0x"),
+]
+
+
+def mutate(rng, content):
+    content = bytearray(content)
+    for _ in range(rng.randint(1, 4)):
+        at = rng.randrange(len(content) + 1)
+        new = rng.choice([rng.choice(TOKENS), rng.randbytes(1), b""])
+        content[at : at + rng.choice([len(new), len(new), rng.randrange(9)])] = new
+    return bytes(content[: rng.choice([None, None, rng.randrange(len(content) + 1)])])
+
+
+def fuzz_frames(rng, capture, rounds):
+    """Dissect each frame in an array of its own, whose end is the frame's."""
+    from sklearn_advnids.datasets._captures import _Walker
+
+    with capture.open("rb") as stream:
+        data, rows, _ = next(_Walker().frames(stream))
+    for _ in range(rounds if len(rows) else 0):
+        row = rows[[rng.randrange(len(rows))]]
+        start, stop = row[0, _records.START], row[0, _records.STOP]
+        frame = np.frombuffer(bytearray(mutate(rng, data[start:stop].data)), np.uint8)
+        row[0, [_records.START, _records.STOP]] = 0, len(frame)
+        packets = _dissect.dissect(frame, row)
+        if packets[0, _dissect.OUTCOME] <= _dissect.FRAGMENT:
+            _dissect.addresses(frame, packets)
+            start, stop = packets[0, [_dissect.PAYLOAD_START, _dissect.PAYLOAD_STOP]]
+            assert 0 < start < stop <= len(frame)
+
+
+def main(folder, rounds, seed=0):
+    resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
+    warnings.simplefilter("error")
+    warnings.simplefilter("ignore", UserWarning)
+    rng, n_read, n_refused = random.Random(seed), 0, 0
+    with tempfile.TemporaryDirectory() as temporary:
+        path = Path(temporary, "mutant")
+        for sample in sorted(Path(folder).iterdir()):
+            is_capture = sample.suffix.startswith(".pcap")
+            read = (
+                read_payloads if is_capture or "payload" in sample.name else read_flows
+            )
+            if is_capture:
+                fuzz_frames(rng, sample, 300 * int(rounds))
+            for _ in range(int(rounds) * (5 if is_capture else 1)):
+                path.write_bytes(mutant := mutate(rng, sample.read_bytes()))
+                try:
+                    read(path)
+                    n_read += 1
+                except Exception as error:
+                    n_refused += 1
+                    if type(error) is not ValueError or path.name not in str(error):
+                        raise AssertionError(mutant) from error
+    print(n_read, n_refused)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
