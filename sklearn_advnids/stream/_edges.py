@@ -63,8 +63,15 @@ def _as_table(X: Any, scorer: Any) -> Any:
 
 
 def _column(table: Any, index: int) -> Any:
-    """Return a numpy array, a pandas extension array or a narwhals Series."""
-    if not isinstance(table, pd.DataFrame):
+    """Return a numpy array or a pandas extension array."""
+    if isinstance(table, np.ndarray):
         return table[:, index]
-    series = table.iloc[:, index]
-    return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
+    if isinstance(table, pd.DataFrame):
+        series = table.iloc[:, index]
+        return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
+    column = table.get_column(table.columns[index])
+    if column.dtype in (nw.Categorical, nw.Enum, nw.Int128, nw.UInt128):
+        column = column.cast(nw.String)
+    if column.dtype == nw.String or (column.dtype.is_integer() and column.null_count()):
+        return pd.arrays.ArrowExtensionArray(column.to_arrow())
+    return column.to_numpy()

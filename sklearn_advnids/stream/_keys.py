@@ -4,23 +4,20 @@ A whole number that fits in 64 signed bits is its own key, be it held as an inte
 float or decimal text. Anything else is keyed by a hash of its text.
 """
 
+import contextlib
+import math
 import warnings
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 Keys = NDArray[np.int64]
 
 _MISSING = np.iinfo(np.int64).min  # stands for NaN, None and empty text
-# Up to these sizes, hashing every row is quicker than finding the repeats first.
-_FEW_ROWS, _FEW_NARWHALS_ROWS = 64, 10_000
-_NUMPY_NUMBERS = (
-    *(nw.Int8, nw.Int16, nw.Int32, nw.Int64, nw.Float32, nw.Float64),
-    *(nw.UInt8, nw.UInt16, nw.UInt32, nw.UInt64),
-)
+_FEW_ROWS = 100  # up to here, spelling every row is quicker than finding the repeats
 
 
 def address_keys(column: Any, name: str) -> Keys:
@@ -49,26 +46,29 @@ def combined_keys(columns: list[Any]) -> Keys | None:
 
 def _keys(column: Any, name: str) -> tuple[Keys, bool]:
     """Return the keys, and whether any of them could be missing."""
-    if isinstance(column, nw.Series):
-        if column.dtype in (nw.String, nw.Categorical, nw.Enum):
-            return _narwhals_text_keys(column), True
-        if column.dtype in _NUMPY_NUMBERS and not column.null_count():
-            column = column.to_numpy()
-        else:
-            column = np.fromiter(column.to_list(), object, len(column))
-    if (
-        column.dtype.kind in "iuf"
-        and (keys := _whole_numbers(column, name)) is not None
-    ):
-        return keys, False
+    if isinstance(column, pd.Categorical):
+        if len(column.categories) > len(column) or not len(column.categories):
+            return _keys(column.astype(object), name)
+        keys = _keys(column.categories.array, name)[0]
+        return np.append(keys, _MISSING).take(column.codes), True
+    if column.dtype.kind in "iuf":
+        numbers = _whole_numbers(column, name)
+        if numbers is not None:
+            return numbers, False
+    elif isinstance(column, pd.arrays.ArrowExtensionArray):
+        texts = pa.array(column)
+        if texts.type in (pa.string(), pa.large_string(), pa.string_view()):
+            return _text_keys(texts.cast(pa.large_binary())), True
+    elif column.dtype.kind in "OSUT":
+        with contextlib.suppress(pa.ArrowTypeError):  # not all of it is text
+            values = np.asarray(column, dtype=object)
+            return _text_keys(
+                pa.array(values, pa.large_binary(), from_pandas=True)
+            ), True
     if len(column) <= _FEW_ROWS:
-        return _spelled_keys(column.tolist()), True
-    if isinstance(column, pd.Categorical) and len(column.categories) <= len(column):
-        codes, values = column.codes, column.categories
-    else:
-        codes, values = pd.factorize(column)
-    keys = _spelled_keys(np.asarray(values, dtype=object).tolist())
-    return np.append(keys, _MISSING).take(codes), True
+        return _spelled_keys(column), True
+    codes, values = pd.factorize(column)
+    return np.append(_spelled_keys(values), _MISSING).take(codes), True
 
 
 def _whole_numbers(column: Any, name: str) -> Keys | None:
@@ -87,15 +87,6 @@ def _whole_numbers(column: Any, name: str) -> Keys | None:
     return keys if (keys == numbers).all() else None
 
 
-def _narwhals_text_keys(column: nw.Series[Any]) -> Keys:
-    if len(column) <= _FEW_NARWHALS_ROWS:
-        return _spelled_keys(column.to_list())
-    column = column.cast(nw.String).fill_null("")
-    texts = column.unique().to_list()
-    keys = _spelled_keys(texts).tolist()
-    return column.replace_strict(texts, keys, return_dtype=nw.Int64).to_numpy()
-
-
 def warn_if_rounded(values: NDArray[Any], name: str) -> None:
     """Warn about floats too large for their type to tell whole numbers apart."""
     if 2.0 ** (np.finfo(values.dtype).nmant + 1) < float(values.max()) < np.inf:
@@ -107,23 +98,30 @@ def warn_if_rounded(values: NDArray[Any], name: str) -> None:
         )
 
 
-def _spell(value: Any) -> str:
+def _spell(value: Any) -> str | bytes:
     if isinstance(value, float | np.floating):
-        if not np.isfinite(value):
+        if not math.isfinite(value):
             return ""
         return str(int(value) if value.is_integer() else float(value))
-    if isinstance(value, bytes):
-        return value.decode("latin-1")
-    return "" if value is None or value is pd.NA or value is pd.NaT else str(value)
+    if value is None or value is pd.NA or value is pd.NaT:
+        return ""
+    return value if isinstance(value, bytes) else str(value)
 
 
-def _spelled_keys(values: list[Any]) -> Keys:
+def _spelled_keys(values: Any) -> Keys:
+    texts = [_spell(value) for value in values.tolist()]
+    return _text_keys(pa.array(texts, pa.large_binary()))
+
+
+def _text_keys(texts: Any) -> Keys:
+    """Hash an Arrow array of type large_binary in place."""
     from sklearn_advnids.stream._text import hash_texts
 
-    try:
-        text = "".join(values)
-    except TypeError:
-        return _spelled_keys([_spell(value) for value in values])
-    characters = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
-    lengths = np.fromiter(map(len, values), np.int64, len(values))
-    return hash_texts(characters, lengths, _MISSING)
+    if isinstance(texts, pa.ChunkedArray):
+        parts = [_text_keys(chunk) for chunk in texts.chunks if len(chunk)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    if texts.null_count:
+        texts = texts.fill_null(b"")
+    _, offsets, text = texts.buffers()
+    offsets = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
+    return hash_texts(np.frombuffer(text or b"", np.uint8), offsets, _MISSING)

@@ -4,7 +4,6 @@ import warnings
 from numbers import Real
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -19,8 +18,6 @@ def read_times(column: Any) -> tuple[Times, bool]:
 
     Dates are given as nanoseconds since 1970 in UTC, and durations as nanoseconds.
     """
-    if isinstance(column, nw.Series):
-        column = column.to_numpy()
     if isinstance(column.dtype, pd.DatetimeTZDtype):
         column = column.tz_convert(None)
     times = np.asarray(column)

@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 
 from sklearn_advnids import MIDASScorer
 from sklearn_advnids.datasets import make_flows, read_flows
+from sklearn_advnids.stream._keys import address_keys
 
 RANDOM = np.random.default_rng(0)
 EDGES = pd.DataFrame(
@@ -38,7 +39,7 @@ def same_address(first, second):
     return scorer.score_stream([[second, "y", 2]]).item() == 2  # a = s = t = 2
 
 
-batch_sizes = pytest.mark.parametrize("size", [40, 300])
+batch_sizes = pytest.mark.parametrize("size", [20, 300])
 
 
 @batch_sizes
@@ -85,12 +86,17 @@ def test_address_text_hashes_alike_in_any_container(convert, size):
     assert_array_equal(scores(convert(X), size), scores(X))
 
 
-@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical])
-def test_a_long_polars_frame_of_text(dtype):
-    X = pd.concat([EDGES] * 40).astype({"src": str}).assign(port=[None, "dns"] * 6000)
-    frame = pl.from_pandas(X).cast({"src": dtype, "port": dtype})
-    parameters = {**NAMES, "extra_keys": ["port"], "size": len(X)}
-    assert_array_equal(scores(frame, **parameters), scores(X, **parameters))
+def test_text_in_several_chunks():
+    X = EDGES.astype({"src": "string[pyarrow]"})
+    pieces = pd.concat([X[:100], X[100:100], X[100:]])
+    assert_array_equal(scores(pieces), scores(EDGES))
+
+
+def test_similar_addresses_do_not_collide():
+    hosts = [f"10.0.{i >> 8}.{i & 255}" for i in range(2**16)]
+    hosts += [f"2001:db8:0:{i:x}::1:2:3" for i in range(2**16)]
+    hosts += [f"h{i:x}" for i in range(2**16)]
+    assert len(np.unique(address_keys(np.array(hosts), "source"))) == len(hosts)
 
 
 @given(st.lists(st.integers(0, 5), min_size=1), st.sampled_from([1, 2**58, 0.5]))
@@ -197,7 +203,6 @@ def test_too_many_ticks():
         scores([[1, 2, 0.0], [1, 2, 1e300]])
 
 
-@pytest.mark.parametrize("n_rows", [40, 300])
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.from_pandas])
 @pytest.mark.parametrize(
     ("column", "values", "gap", "message"),
@@ -213,10 +218,10 @@ def test_too_many_ticks():
         ("ts", DATES.astype(str), None, "time column lacks"),
     ],
 )
-def test_missing_values_name_their_row(column, values, gap, message, frame, n_rows):
-    X = EDGES.assign(**{column: values.mask(values.index == 7, gap)})[:n_rows]
+def test_missing_values_name_their_row(column, values, gap, message, frame):
+    X = EDGES.assign(**{column: values.mask(values.index == 7, gap)})
     scorer = MIDASScorer()
-    with pytest.raises(ValueError, match=f"{message}.* 1 of {n_rows} rows.* row 7"):
+    with pytest.raises(ValueError, match=f"{message}.* 1 of 300 rows.* row 7"):
         scorer.fit(frame(X))
     assert not hasattr(scorer, "n_features_in_")
 
