@@ -34,7 +34,7 @@ def fit_method(method: Method) -> Method:
 
 
 def draw_seed(random_state: Any) -> int:
-    """Return an integer seed. None takes fresh entropy, not numpy's global generator."""
+    """Return an integer seed. None takes fresh entropy, not the global generator."""
     if random_state is None:
         return int(np.random.default_rng().integers(2**31 - 1))
     return int(check_random_state(random_state).randint(2**31 - 1))

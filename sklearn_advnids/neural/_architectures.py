@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sklearn_advnids.neural._globals import seeded_global_generator
 from sklearn_advnids.neural._matmul import linear
-from sklearn_advnids.neural._padding import Block, length_blocks
-from sklearn_advnids.neural._seeding import seeded_global_generator
+from sklearn_advnids.neural._padding import Block, length_blocks, row_widths
 
 Architecture = str | Callable[[int, int], nn.Module]
 
@@ -99,6 +99,15 @@ class CNN1d(nn.Module):
         self.output = nn.Linear(5 * n_classes, n_classes)
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.training and x.is_cpu:  # a shuffled batch mixes short and long rows
+            blocks = blocks_for(self, row_widths(x.numpy()))
+            features = torch.cat([self._convolve(x[rows, :w]) for rows, w in blocks])
+            x = features[np.concatenate([rows for rows, _ in blocks]).argsort()]
+        else:
+            x = self._convolve(x)
+        return self.output(F.relu(self.hidden(x)))
+
+    def _convolve(self, x: Tensor) -> Tensor:
         x = x[:, None, None, :]
         blank = x.new_zeros(1, 1, 1, self.n_features)
         for stage in self.stages:
@@ -109,8 +118,7 @@ class CNN1d(nn.Module):
             n_outputs, n_inputs = stage.reach(x.shape[-1])
             x = stage(_extend(x, blank, n_inputs))[..., :n_outputs]
             blank = stage(blank)
-        x = _extend(x, blank, blank.shape[-1]).flatten(1)
-        return self.output(F.relu(self.hidden(x)))
+        return _extend(x, blank, blank.shape[-1]).flatten(1)
 
 
 def _checked(module: object, n_features: int, n_classes: int) -> nn.Module:
@@ -168,5 +176,5 @@ def initialize(module: nn.Module, seed: int) -> nn.Module:
 def blocks_for(module: nn.Module, widths: NDArray[np.intp]) -> list[Block]:
     """Partition rows into blocks that ``module`` computes quickly, in little memory."""
     if isinstance(module, CNN1d):
-        return length_blocks(widths, max_rows=128, min_saving=2**12)
+        return length_blocks(widths, max_rows=128, min_saving=2**13)
     return length_blocks(widths, max_rows=1024, min_saving=2**15)

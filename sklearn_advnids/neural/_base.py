@@ -42,7 +42,7 @@ class BaseNetworkClassifier(ClassifierMixin, BaseEstimator):
         "max_epochs": [COUNT, AUTO],
         "batch_size": [COUNT],
         "learning_rate": [POSITIVE],
-        "weight_decay": [Interval(Real, 0, None, closed="left")],
+        "weight_decay": [Interval(Real, 0, None, closed="left"), AUTO],
         "device": [str],
         "verbose": ["verbose"],
         "random_state": ["random_state"],
@@ -59,7 +59,7 @@ class BaseNetworkClassifier(ClassifierMixin, BaseEstimator):
             )
         if available_device(self.device) != self.device:
             raise ValueError(f"device={self.device!r}, but torch finds no such GPU.")
-        rows, labels = validate_data(self, X, y)
+        rows, labels = validate_data(self, X, y, order="C")
         self.classes_, codes = encode_labels(labels)
         weights = _check_sample_weight(
             sample_weight, rows, dtype=np.float64, ensure_non_negative=True
@@ -79,13 +79,16 @@ class BaseNetworkClassifier(ClassifierMixin, BaseEstimator):
     ) -> tuple["nn.Module", Inputs, Array]:
         """Train the network. Return it, the distinct rows and their counts by class."""
         from sklearn_advnids.neural._architectures import initialize
-        from sklearn_advnids.neural._seeding import seeded_global_generator
+        from sklearn_advnids.neural._globals import seeded_global_generator
         from sklearn_advnids.neural._training import Batches, train
 
         rows, counts = merge_duplicates(X, codes, weights, len(self.classes_))
         self.offset_, self.scale_ = fit_scaling(X, rows, self.scaling)
         inputs = self._inputs(X).subset(rows)
         module = self._outline(seed)
+        n_weights = sum(parameter.numel() for parameter in module.parameters())
+        self.weight_share_ = n_weights / (n_weights + len(rows))
+        decay = self.weight_decay
         is_ours = isinstance(self.architecture, str)
         with nullcontext() if is_ours else seeded_global_generator(seed):
             self.loss_curve_ = train(
@@ -93,7 +96,7 @@ class BaseNetworkClassifier(ClassifierMixin, BaseEstimator):
                 Batches(inputs, counts, self.batch_size, seed),
                 n_epochs=self.max_epochs,
                 learning_rate=self.learning_rate,
-                weight_decay=self.weight_decay,
+                weight_decay=0.2 * self.weight_share_ if decay == "auto" else decay,
                 device=self.device,
                 verbose=bool(self.verbose),
             )
@@ -119,7 +122,7 @@ class BaseNetworkClassifier(ClassifierMixin, BaseEstimator):
     def _summarize(
         self, inputs: Inputs, summary: Callable[[Array], Array], axis: int = 0
     ) -> Array:
-        """Reduce each block's (draws, rows, classes) to an array with rows on ``axis``."""
+        """Reduce (draws, rows, classes), by blocks, to an array with rows on axis."""
         result = None
         for rows, proba in self._network().probabilities(inputs):
             block = summary(proba)

@@ -28,14 +28,10 @@ if TYPE_CHECKING:
 
 # What "auto" stands for, by the value of `weights`.
 _AUTO: dict[str, dict[str, Any]] = {
-    "last_layer": {
-        "sampler": "nuts",
-        "n_samples": 100,
-        "prior_center": 0.5,
-        "prior_scale": 0.1,
-    },
-    "all": {"sampler": "hmc", "n_samples": 50, "prior_center": 0.8, "prior_scale": 0.3},
+    "last_layer": {"sampler": "nuts", "n_samples": 100, "prior_scale": 0.1},
+    "all": {"sampler": "hmc", "n_samples": 50, "prior_scale": 0.3},
 }
+_SHRINKAGE = {"last_layer": 0.5, "all": 0.2}  # of the prior's mean, at the most
 _N_MONITORED = 100  # training rows whose predictions the diagnostics follow
 _STUCK = 0.2  # a chain that accepts less than this is stuck
 _DIVERGENT = 0.1  # the share of divergent transitions that earns a warning
@@ -44,7 +40,122 @@ _DIVERGENT = 0.1  # the share of divergent transitions that earns a warning
 class HMCBayesianClassifier(BaseNetworkClassifier):
     """A Bayesian network, sampled by Hamiltonian Monte Carlo from its trained weights.
 
-    @@DOC@@
+    It first trains the network that :class:`NeuralClassifier` would, then puts a normal
+    prior on the weights and draws from their posterior given all the training rows.
+
+    Parameters
+    ----------
+    architecture : {"fcnn", "cnn1d", "cnn1d-paper"} or callable, default="fcnn"
+        The network, as in :class:`NeuralClassifier`.
+    hidden_size : int, default=128
+        The FcNN's first width.
+    weights : {"last_layer", "all"}, default="last_layer"
+        Which weights are sampled. The paper samples all, which takes ten times as long.
+    sampler : {"auto", "nuts", "hmc", "split", "hamiltorch"}, default="auto"
+        The No-U-Turn sampler; HMC with ``n_steps`` steps; the symmetric split HMC of
+        [2]_; or hamiltorch's HMC, which must be installed separately. ``"auto"`` is
+        ``"nuts"`` for the last layer and ``"hmc"`` for all weights.
+    n_samples : int or "auto", default="auto"
+        Draws kept from each chain. ``"auto"`` is 100 for the last layer and 50 for all.
+    n_warmup : int, default=60
+        Transitions that adapt the step size and the diagonal mass, and are not kept.
+    n_steps : int, default=16
+        Leapfrog steps in a transition, for every sampler but ``"nuts"``.
+    n_chains : int, default=1
+        The number of chains. All start from the trained weights.
+    thin : int, default=1
+        Transitions for each draw that is kept.
+    max_tree_depth : int, default=6
+        ``"nuts"`` takes fewer than ``2 ** max_tree_depth`` steps in a transition.
+    n_splits : int, default=4
+        The number of batches into which ``"split"`` divides the rows.
+    step_size : float or "auto", default="auto"
+        A number, in prior standard deviations, turns adaptation off. Either way each
+        transition's step size is varied at random by up to 40%.
+    target_acceptance : float, default=0.8
+        The acceptance rate that adaptation aims for.
+    prior_scale : float or "auto", default="auto"
+        The prior's standard deviation, as a multiple of the root mean square of each
+        layer's trained weights. ``"auto"`` is 0.1 for the last layer and 0.3 for all.
+    prior_center : float or "auto", default="auto"
+        The prior's mean, as a multiple of the trained weights. With 0, the paper's
+        prior, use a ``prior_scale`` of 1 or more. ``"auto"`` is
+        ``1 - 0.5 * weight_share_`` for the last layer, and ``1 - 0.2 * weight_share_``
+        for all.
+    scaling : {"auto", "standard", "none"}, default="auto"
+        How inputs are scaled, as in :class:`NeuralClassifier`.
+    max_epochs : int or "auto", default="auto"
+        Passes over the data in the deterministic training.
+    batch_size : int, default=128
+        The most rows in a batch of that training.
+    learning_rate : float, default=0.003
+        Its peak learning rate.
+    weight_decay : float or "auto", default="auto"
+        Its weight decay.
+    device : str, default="cpu"
+        ``"cpu"``, ``"cuda"`` or ``"cuda:N"``. A fitted model predicts on the CPU of a
+        machine that lacks the GPU.
+    n_jobs : int, default=None
+        Chains to run at once, through joblib. None is 1, and -1 is all processors. Each
+        chain takes its share of torch's threads either way, so the draws are the same.
+    verbose : int or bool, default=0
+        Whether to show progress, with the time left.
+    random_state : int, RandomState instance or None, default=None
+        Fixes the training and the chains.
+
+    Attributes
+    ----------
+    draws_ : ndarray of shape (n_chains * n_samples, n_sampled_weights)
+        Chain by chain. A row holds the sampled parameters, flattened, in the module's
+        order.
+    sampled_layer_ : str or None
+        The name of the layer that was sampled, or None for all.
+    diagnostics_ : Bunch
+        ``acceptance_rate`` and ``step_size``, as means over the chains;
+        ``chain_acceptance_rates``; ``n_divergences``; ``r_hat`` and ``ess``, the worst
+        split R-hat and effective sample size of the predictions for 100 training rows,
+        with ``median_r_hat`` and ``median_ess``; ``n_leapfrog_steps`` and
+        ``sampling_seconds``, which alone include the warm-up. With fewer than 4 draws a
+        chain, or none that differ, R-hat is infinite and the ESS is 1.
+    classes_ : ndarray of shape (n_classes,)
+        The labels.
+    state_dict_ : dict of str to ndarray
+        The trained module's weights and buffers.
+    loss_curve_ : list of float
+        The mean training loss of each epoch.
+    weight_share_ : float
+        The number of weights, over that number plus the number of distinct training
+        rows. Near 1 the network can memorize its rows, and is regularized most.
+    offset_ : ndarray of shape (n_features,) or None
+        The network receives ``(arcsinh(X) - offset_) / scale_`` or, where this is None,
+        ``X / scale_``.
+    scale_ : ndarray of shape (n_features,)
+        See ``offset_``.
+    n_features_in_ : int
+        The number of columns seen in :meth:`fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, where ``X`` had names that are all strings.
+
+    See Also
+    --------
+    NeuralClassifier : The same networks, with one set of weights.
+    MannWhitneyOODDetector : Finds novel attacks from :meth:`certainty_samples`.
+
+    References
+    ----------
+    .. [1] J. A. Wong, A. M. Berenbeim, D. A. Bierbrauer and N. D. Bastian,
+       "Uncertainty-Quantified, Robust Deep Learning for Network Intrusion Detection".
+    .. [2] A. D. Cobb and B. Jalaian, "Scaling Hamiltonian Monte Carlo Inference for
+       Bayesian Neural Networks with Symmetric Splitting", arXiv:2010.06772.
+
+    Examples
+    --------
+    >>> from sklearn_advnids import HMCBayesianClassifier
+    >>> from sklearn_advnids.datasets import make_payloads
+    >>> packets = make_payloads(300, random_state=0)
+    >>> net = HMCBayesianClassifier(max_epochs=20, n_samples=40, random_state=0)
+    >>> net.fit(packets.data, packets.target).certainty_samples(packets.data[:5]).shape
+    (40, 5)
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -87,7 +198,7 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
         max_epochs: int | str = "auto",
         batch_size: int = 128,
         learning_rate: float = 0.003,
-        weight_decay: float = 0.2,
+        weight_decay: float | str = "auto",
         device: str = "cpu",
         n_jobs: int | None = None,
         verbose: int = 0,
@@ -166,9 +277,11 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
             (features,) = super()._network(dtype=np.float32).activations(inputs, layer)
             inputs = Inputs.of(features, (None, np.ones(features.shape[1])), trim=False)
             module = module.get_submodule(layer).requires_grad_()
-        prior = self._setting("prior_center"), self._setting("prior_scale")
+        center = self.prior_center
+        if isinstance(center, str):
+            center = 1 - _SHRINKAGE[self.weights] * self.weight_share_
         self.draws_, self.diagnostics_ = sample(
-            make_model(module, inputs, counts, *prior),
+            make_model(module, inputs, counts, center, self._setting("prior_scale")),
             step,
             Schedule(
                 self.n_warmup,
@@ -193,10 +306,10 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
         available = psutil.virtual_memory().available
         if needed > available:
             raise ValueError(
-                f"{n_draws:,} draws of {n_weights:,} weights need {needed / 1e9:.1f} GB "
-                f"of memory, and {available / 1e9:.1f} GB is available. Lower n_samples "
-                "(thin keeps the chain as long), n_chains or hidden_size, or set "
-                "weights='last_layer'."
+                f"{n_draws:,} draws of {n_weights:,} weights need "
+                f"{needed / 1e9:.1f} GB of memory, and {available / 1e9:.1f} GB is "
+                "available. Lower n_samples (thin keeps the chain as long), n_chains "
+                "or hidden_size, or set weights='last_layer'."
             )
 
     def _diagnose(self, monitored: Inputs) -> None:
@@ -226,8 +339,8 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
         else:
             return
         warnings.warn(
-            f"{problem}, so the draws do not represent the posterior. Raise n_warmup or "
-            "target_acceptance, and leave step_size at 'auto'.",
+            f"{problem}, so the draws do not represent the posterior. Raise n_warmup "
+            "or target_acceptance, and leave step_size at 'auto'.",
             ConvergenceWarning,
             stacklevel=2,
         )

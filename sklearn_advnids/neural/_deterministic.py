@@ -36,8 +36,8 @@ class NeuralClassifier(BaseNetworkClassifier):
         The most rows in a batch.
     learning_rate : float, default=0.003
         The peak learning rate.
-    weight_decay : float, default=0.2
-        AdamW's decoupled weight decay.
+    weight_decay : float or "auto", default="auto"
+        AdamW's decoupled weight decay. ``"auto"`` is ``0.2 * weight_share_``.
     device : str, default="cpu"
         ``"cpu"``, ``"cuda"`` or ``"cuda:N"``. A fitted model predicts on the CPU of a
         machine that lacks the GPU.
@@ -54,6 +54,9 @@ class NeuralClassifier(BaseNetworkClassifier):
         The trained module's weights and buffers.
     loss_curve_ : list of float
         The mean training loss of each epoch.
+    weight_share_ : float
+        The number of weights, over that number plus the number of distinct training
+        rows. Near 1 the network can memorize its rows, and is regularized most.
     offset_ : ndarray of shape (n_features,) or None
         The network receives ``(arcsinh(X) - offset_) / scale_`` or, where this is None,
         ``X / scale_``.
@@ -92,7 +95,7 @@ class NeuralClassifier(BaseNetworkClassifier):
         max_epochs: int | str = "auto",
         batch_size: int = 128,
         learning_rate: float = 0.003,
-        weight_decay: float = 0.2,
+        weight_decay: float | str = "auto",
         device: str = "cpu",
         verbose: int = 0,
         random_state: Any = None,

@@ -82,13 +82,14 @@ class Inputs:
         self, index: Any, width: int | None = None, dtype: DTypeLike = np.float32
     ) -> NDArray[Any]:
         """Return scaled rows, cut to ``width`` or to the widest of them."""
-        width = width or self.widths[index].max()
+        if width is None:
+            width, n_features = self.widths[index].max(), self.X.shape[1]
+            if width > 0.75 * n_features:  # cutting the weights would cost more
+                width = n_features
         values = self.X[self.rows[index], :width]
         offset, scale = self.scaling
         if offset is None:
-            scaled = values.astype(dtype)
-            scaled /= scale[:width].astype(dtype)
-            return scaled
+            return np.multiply(values, (1 / scale[:width]).astype(dtype), dtype=dtype)
         return ((np.arcsinh(values, dtype=np.float64) - offset) / scale).astype(dtype)
 
     def slope(self, index: Any) -> NDArray[np.float64]:

@@ -29,9 +29,9 @@ def _on(values: NDArray[np.floating], like: Tensor) -> Tensor:
 
 class _Layer(NamedTuple):
     weight: Tensor
-    bias: Tensor | None
     by_weight: Tensor
-    by_bias: Tensor | None
+    bias: Tensor  # (units, 1)
+    by_bias: Tensor
 
 
 class _Chunk(NamedTuple):
@@ -64,7 +64,8 @@ class DenseLikelihood:
         )
         for value, by_value in pairs:
             if value.ndim == 2:
-                self.layers.append(_Layer(value, None, by_value, None))
+                no_bias = value.new_zeros(len(value), 1), value.new_zeros(len(value))
+                self.layers.append(_Layer(value, by_value, *no_bias))
             else:
                 self.layers[-1] = self.layers[-1]._replace(
                     bias=value[:, None], by_bias=by_value
@@ -93,8 +94,7 @@ class DenseLikelihood:
         first, *later = self.layers
         pieces = [matmul(first.weight[:, : x.shape[1]], x.T) for x in chunk.blocks]
         output = torch.cat(pieces, dim=1) if len(pieces) > 1 else pieces[0]
-        if first.bias is not None:
-            output += first.bias
+        output += first.bias
         activations = []
         for layer, slope in zip(later, self.negative_slopes, strict=True):
             activations.append(nn.functional.leaky_relu_(output, slope))
@@ -116,8 +116,7 @@ class DenseLikelihood:
         pieces = delta.split([len(x) for x in chunk.blocks], dim=1)
         for x, piece in zip(chunk.blocks, pieces, strict=True):
             first.by_weight[:, : x.shape[1]].add_(matmul(piece, x))
-        if first.by_bias is not None:
-            first.by_bias.add_(delta.sum(dim=1))
+        first.by_bias.add_(delta.sum(dim=1))
         return value
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()
-_MIN_WORK = 2**21  # multiplications; below this the call costs more than it saves
+_MIN_WORK = 2**20  # multiplications; below this the call costs more than it saves
 
 
 def _suits_onednn(a: Tensor, n_columns: int) -> bool:

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from sklearn_advnids.neural._architectures import CNN1d, FcNN, blocks_for
 from sklearn_advnids.neural._inputs import Inputs
 
-_DRAW_CELLS = 2**21  # weights, or logits, of the draws that are evaluated together
+_SLAB_ROWS = 2**13
+_DRAW_CELLS = 2**21  # weights of the draws that are evaluated together
 
 
 def available_device(device: str) -> str:
@@ -31,7 +32,7 @@ def unflatten(flat: Tensor, shapes: Sequence[torch.Size]) -> list[Tensor]:
 
 
 def dense_inputs(module: nn.Module, x: Tensor) -> tuple[dict[str, Tensor], Tensor]:
-    """Return what each dense layer receives, by name in order of use, and the logits."""
+    """Return each dense layer's input, by name in order of use, and the logits."""
     received: dict[str, Tensor] = {}
 
     def watch(name: str, layer: nn.Module) -> Any:
@@ -106,9 +107,11 @@ class Network:
         return torch.from_numpy(values.astype(dtype)).to(self.device)
 
     def _blocks(self, inputs: Inputs) -> Iterator[tuple[NDArray[np.intp], Tensor]]:
-        for rows, width in blocks_for(self.module, inputs.widths):
-            block = inputs.block(rows, width, self.dtype)
-            yield rows, torch.from_numpy(block).to(self.device)
+        # Sorted within slabs, so that rows are gathered from memory that is in cache.
+        for slab in gen_batches(len(inputs), _SLAB_ROWS):
+            for rows, width in blocks_for(self.module, inputs.widths[slab]):
+                block = inputs.block(rows + slab.start, width, self.dtype)
+                yield rows + slab.start, torch.from_numpy(block).to(self.device)
 
     def _logits(self, x: Tensor) -> Iterator[Tensor]:
         """Yield logits of shape (draws, classes, rows), some draws at a time."""
@@ -139,7 +142,7 @@ class Network:
     def probabilities(
         self, inputs: Inputs
     ) -> Iterator[tuple[NDArray[np.intp], NDArray[np.float64]]]:
-        """Yield row numbers, and their probabilities of shape (draws, rows, classes)."""
+        """Yield row numbers, and their probabilities as (draws, rows, classes)."""
         for rows, x in self._blocks(inputs):
             logits = torch.cat([*self._logits(x)])
             if not logits.sum().isfinite():
@@ -166,7 +169,7 @@ class Network:
         return list(layers.values())
 
     def log_odds_gradient(self, inputs: Inputs, target: int) -> NDArray[np.float64]:
-        """Differentiate a class's log-odds, averaged over draws, by the unscaled rows."""
+        """Differentiate a class's posterior log-odds by the unscaled rows."""
         gradient = np.empty(inputs.X.shape)
         for rows, x in self._blocks(inputs):
             # In two passes, so that only a few draws' graphs are held at a time.

@@ -13,6 +13,7 @@ from sklearn.utils import gen_batches
 from torch import Tensor, nn
 
 from sklearn_advnids.neural._architectures import Dense, FcNN
+from sklearn_advnids.neural._globals import using_threads
 from sklearn_advnids.neural._inputs import Inputs
 from sklearn_advnids.neural._likelihood import AutogradLikelihood, DenseLikelihood
 from sklearn_advnids.neural._matmul import matmul
@@ -62,11 +63,12 @@ def make_model(
     if isinstance(module, nn.Linear) and len(trained) <= _MAX_WHITENED:
         # Features are strongly correlated, which no diagonal mass can undo. In these
         # coordinates the posterior is close to a standard normal.
-        curvature = std[:, None] * _softmax_hessian(module, inputs, counts) * std
-        values, vectors = torch.linalg.eigh(curvature)
-        root = (1 + values.clamp(min=0)).sqrt()
-        whitening = ((vectors / root) @ vectors.T).float()
-        start = (vectors @ (root * (start.double() @ vectors))).float()
+        with using_threads(1):
+            curvature = std[:, None] * _softmax_hessian(module, inputs, counts) * std
+            values, vectors = torch.linalg.eigh(curvature)
+            root = (1 + values.clamp(min=0)).sqrt()
+            whitening = ((vectors / root) @ vectors.T).float()
+            start = (vectors @ (root * (start.double() @ vectors))).float()
     return Model(module, inputs, counts, mean, std, whitening, start)
 
 
@@ -133,7 +135,7 @@ class Posterior:
         return torch.addcmul(self.mean, self.std, self._standardize(position))
 
     def __call__(self, position: Tensor, out: Tensor, part: int | None = None) -> float:
-        """Return the log density, or one part of it, and write its gradient to ``out``."""
+        """Return the log density, or a part of it; its gradient goes to ``out``."""
         standard = self._standardize(position)
         torch.addcmul(self.mean, self.std, standard, out=self._weights)
         self._gradient.zero_()

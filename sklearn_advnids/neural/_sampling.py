@@ -5,11 +5,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from sklearn.utils import Bunch
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
+from sklearn_advnids.neural._globals import using_threads
 from sklearn_advnids.neural._mcmc._chain import Schedule, Step, run_chain
 from sklearn_advnids.neural._mcmc._hamiltorch import hamiltorch_step, import_hamiltorch
 from sklearn_advnids.neural._mcmc._hmc import hmc_step
@@ -42,6 +44,7 @@ def _sample_chain(
     *,
     thin: int,
     n_parts: int,
+    n_threads: int,
     device: str,
     seed: int,
     index: int,
@@ -56,11 +59,12 @@ def _sample_chain(
         disable=not verbose,
     )
     infos = []
-    for count, transition in enumerate(transitions, 1 - schedule.n_warmup):
-        infos.append(transition.info)
-        if count > 0 and count % thin == 0:
-            weights = posterior.weights(transition.state.position)
-            draws[count // thin - 1] = weights.cpu().numpy()
+    with using_threads(n_threads):
+        for count, transition in enumerate(transitions, 1 - schedule.n_warmup):
+            infos.append(transition.info)
+            if count > 0 and count % thin == 0:
+                weights = posterior.weights(transition.state.position)
+                draws[count // thin - 1] = weights.cpu().numpy()
     kept = infos[schedule.n_warmup :]
     return _Chain(
         draws,
@@ -80,6 +84,12 @@ def sample(
     **options: Any,
 ) -> tuple[NDArray[np.float32], Bunch]:
     """Run a chain for each seed. Return their draws, chain by chain, and a summary."""
+    # A chain magnifies rounding, so its threads must not depend on n_jobs. One dense
+    # layer gains little from more than one.
+    is_small = isinstance(model.module, torch.nn.Linear)
+    options["n_threads"] = (
+        1 if is_small else max(1, torch.get_num_threads() // len(seeds))
+    )
     start = time.perf_counter()
     chains = Parallel(n_jobs if len(seeds) > 1 else 1)(
         delayed(_sample_chain)(model, step, schedule, seed=seed, index=index, **options)

@@ -17,7 +17,7 @@ from sklearn_advnids.neural._mcmc._integrator import Info, State, Target, unifor
 
 Step = Callable[[Target, State, float, Tensor, torch.Generator], tuple[State, Info]]
 
-_JITTER = 0.2  # step sizes vary by this share, so that no trajectory is periodic
+_JITTER = 0.4  # step sizes vary by this share, so that no trajectory is periodic
 
 
 @dataclass(frozen=True)

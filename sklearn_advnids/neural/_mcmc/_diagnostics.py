@@ -12,7 +12,7 @@ Array = NDArray[np.float64]
 
 
 def _normal_halves(draws: Array) -> Array:
-    """Split each chain in two, and replace values by the normal scores of their ranks."""
+    """Halve each chain, and replace values by the normal scores of their ranks."""
     half = draws.shape[1] // 2
     halves = np.concatenate([draws[:, :half], draws[:, -half:]])
     ranks = rankdata(halves.reshape(-1, draws.shape[2]), axis=0)

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sklearn_advnids.neural._globals import seeded_global_generator
 from sklearn_advnids.neural._mcmc._integrator import Info, State, Target
-from sklearn_advnids.neural._seeding import seeded_global_generator
 
 
 def import_hamiltorch() -> ModuleType:

@@ -16,7 +16,7 @@ class Target(Protocol):
     n_parts: int
 
     def __call__(self, position: Tensor, out: Tensor, part: int | None = None) -> float:
-        """Return the log density, or one term of it, and write its gradient to ``out``."""
+        """Return the log density, or a term of it; its gradient goes to ``out``."""
 
 
 class State(NamedTuple):

@@ -1,4 +1,4 @@
-"""Make code that draws from torch's global generators repeatable and harmless."""
+"""Borrow torch's global settings, and put them back."""
 
 import threading
 from collections.abc import Iterator
@@ -18,3 +18,14 @@ def seeded_global_generator(seed: int) -> Iterator[None]:
         for gpu in gpus:
             torch.cuda.default_generators[gpu].manual_seed(seed)
         yield
+
+
+@contextmanager
+def using_threads(n_threads: int) -> Iterator[None]:
+    """Fix torch's thread count, on which the rounding of sums depends."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(n_threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,192 @@
+"""What both classifiers promise."""
+
+import pickle
+import random
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import torch
+from sklearn.exceptions import NotFittedError
+from torch import nn
+
+from sklearn_advnids import HMCBayesianClassifier, NeuralClassifier
+from sklearn_advnids.datasets import make_flows, make_payloads
+from sklearn_advnids.neural._inputs import Inputs
+from sklearn_advnids.neural._training import Batches
+
+SHORT = {"n_samples": 6, "n_warmup": 12, "n_steps": 3, "max_tree_depth": 3}
+KINDS = {
+    "deterministic": NeuralClassifier,
+    "last_layer": partial(HMCBayesianClassifier, **SHORT),
+    "all": partial(HMCBayesianClassifier, weights="all", **SHORT),
+}
+
+
+def own_module(n_features, n_classes):
+    return nn.Sequential(
+        nn.Linear(n_features, 12),
+        nn.BatchNorm1d(12),
+        nn.Tanh(),
+        nn.Dropout(0.2),
+        nn.Linear(12, n_classes, bias=False),
+    )
+
+
+@pytest.fixture(scope="module")
+def packets():
+    bunch = make_payloads(120, random_state=0)
+    return bunch.data[:, :200], bunch.target
+
+
+@pytest.fixture(params=KINDS)
+def make(request):
+    return partial(KINDS[request.param], hidden_size=16, max_epochs=3, random_state=0)
+
+
+def global_states():
+    numpy_state = np.random.get_state()  # noqa: NPY002
+    return pickle.dumps(
+        (random.getstate(), numpy_state, torch.get_rng_state().tolist())
+    )
+
+
+@pytest.mark.parametrize("architecture", ["fcnn", "cnn1d", own_module])
+def test_repeatable_and_independent_of_the_batch(make, architecture, packets, capsys):
+    X, y = packets
+    before = global_states()
+    model = make(architecture).fit(X, y)
+    proba = model.predict_proba(X)
+    assert global_states() == before
+    assert capsys.readouterr() == ("", "")
+    np.testing.assert_array_equal(make(architecture).fit(X, y).predict_proba(X), proba)
+    with ThreadPoolExecutor(4) as pool:
+        alone = list(pool.map(model.predict_proba, X[:8, None]))
+    np.testing.assert_allclose(np.vstack(alone), proba[:8], atol=1e-13)
+    top = np.sort(proba, axis=1)
+    np.testing.assert_allclose(model.certainty(X), top[:, -1] - top[:, -2])
+
+
+def test_containers_and_row_order_do_not_matter(make, packets):
+    X, y = packets
+    expected = make().fit(X, y).predict_proba(X)
+    for table in (X.astype(float), pd.DataFrame(X), pl.DataFrame(X)):
+        found = make().fit(table[::-1], y[::-1]).predict_proba(table)
+        np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("scaling", ["auto", "standard"])
+@pytest.mark.parametrize("architecture", ["fcnn", own_module])
+def test_input_gradient_equals_finite_differences(make, architecture, scaling, packets):
+    X, y = packets
+    model = make(architecture, scaling=scaling).fit(X, y)
+    rows = X[:5] + 0.25
+    direction = 1e-5 * np.random.default_rng(0).normal(size=rows.shape)
+    ahead, behind = (
+        model.predict_proba(rows + d)[:, 1] for d in (direction, -direction)
+    )
+    change = np.log(ahead / (1 - ahead) * (1 - behind) / behind) / 2
+    found = (model.input_gradient(rows, 1) * direction).sum(axis=1)
+    np.testing.assert_allclose(found, change, rtol=1e-4)
+
+
+def test_hidden_activations_lead_to_the_probabilities(packets):
+    X, y = packets
+    model = NeuralClassifier(hidden_size=16, max_epochs=2).fit(X, y)
+    layers = model.hidden_activations(X)
+    assert [layer.shape for layer in layers] == [(120, 16), (120, 8), (120, 8)]
+    weight, bias = list(model.state_dict_.values())[-2:]
+    odds = np.exp(layers[-1] @ weight.T + bias)
+    expected = odds / odds.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(model.predict_proba(X), expected)
+
+
+def test_unscaled_flow_columns_are_learned():
+    flows = make_flows(3000, random_state=0)
+    X, y = flows.data.select_dtypes("number"), flows.target
+    model = NeuralClassifier(max_epochs=15, random_state=0).fit(X[::2], y[::2])
+    majority = np.bincount(y[1::2]).max() / len(y[1::2])
+    assert 1 - model.score(X[1::2], y[1::2]) < (1 - majority) / 2
+
+
+def test_the_papers_cnn_trains(packets):
+    X, y = packets
+    model = NeuralClassifier("cnn1d-paper", max_epochs=8, batch_size=32, random_state=0)
+    losses = model.fit(X[:, :32], y).loss_curve_
+    assert losses[-1] < losses[0]
+
+
+def test_an_epoch_holds_each_row_as_often_as_its_count():
+    counts = np.array([[3.0, 0], [1, 2], [0, 1]])
+    inputs = Inputs.of(np.arange(3)[:, None], (None, np.ones(1)), False)
+    seen = np.zeros_like(counts)
+    for x, labels in Batches(inputs, counts, batch_size=2, seed=0):
+        np.add.at(seen, (x[:, 0].int(), labels), 1)
+    np.testing.assert_array_equal(seen, counts)
+
+
+def test_verbose_shows_the_time_left(make, packets, capsys):
+    model = make(verbose=1).fit(*packets)
+    shown = capsys.readouterr().err
+    assert "Training: 100%" in shown
+    assert "<00:00" in shown
+    assert ("Chain 1: 100%" in shown) == hasattr(model, "draws_")
+
+
+def test_an_interrupted_fit_leaves_no_model(make, packets):
+    class Interrupted(nn.Linear):
+        def forward(self, x):
+            if self.training:
+                raise KeyboardInterrupt
+            return super().forward(x)
+
+    model = make(Interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(*packets)
+    with pytest.raises(NotFittedError):
+        model.predict(packets[0])
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"device": "gpu"}, "device must be"),
+        ({"device": "cuda:99"}, "no such GPU"),
+        ({"learning_rate": 1e12}, "Lower learning_rate"),
+        ({"architecture": nn.ReLU()}, "not the module itself"),
+        ({"architecture": lambda d, c: None}, "must return a torch.nn.Module"),
+        ({"architecture": lambda d, c: nn.Linear(d, 1)}, "logits of shape"),
+        (
+            {
+                "architecture": lambda d, c: nn.Sequential(
+                    nn.Linear(d, c), nn.Softmax(1)
+                )
+            },
+            "remove its final softmax",
+        ),
+    ],
+)
+def test_bad_parameters(make, packets, params, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        make(**params).fit(*packets)
+
+
+def test_a_model_from_a_gpu_predicts_without_it(make, packets):
+    model = make().fit(*packets)
+    moved = pickle.loads(pickle.dumps(model)).set_params(device="cuda:99")
+    np.testing.assert_array_equal(moved.predict(packets[0]), model.predict(packets[0]))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("architecture", ["fcnn", "cnn1d", own_module])
+def test_gpu_agrees_with_cpu(make, architecture, packets):
+    X, y = packets
+    on_gpu = make(architecture, device="cuda").fit(X, y)
+    proba = on_gpu.predict_proba(X)
+    np.testing.assert_allclose(on_gpu.set_params(device="cpu").predict_proba(X), proba)
+    if isinstance(architecture, str):  # dropout draws differently on each device
+        on_cpu = make(architecture).fit(X, y)
+        np.testing.assert_allclose(on_cpu.predict_proba(X), proba, atol=0.05)

@@ -1,0 +1,195 @@
+"""The samplers, on targets whose answers are known."""
+
+import math
+from functools import partial
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sklearn_advnids.neural._mcmc._adaptation import MassEstimate, mass_windows
+from sklearn_advnids.neural._mcmc._chain import Schedule, run_chain
+from sklearn_advnids.neural._mcmc._diagnostics import effective_sample_size, split_r_hat
+from sklearn_advnids.neural._mcmc._integrator import Particle, State, dot, integrate
+from sklearn_advnids.neural._mcmc._nuts import _Subtree, nuts_step
+from sklearn_advnids.neural._sampling import make_step
+
+needs_hamiltorch = pytest.mark.skipif(
+    not find_spec("hamiltorch"), reason="hamiltorch is not installed"
+)
+
+
+class Gaussian:
+    """A normal density whose precision matrix is the sum of the given parts."""
+
+    def __init__(self, mean, *precisions):
+        self.mean = torch.tensor(mean, dtype=torch.float64)
+        self.precisions = [torch.tensor(p, dtype=torch.float64) for p in precisions]
+        self.n_parts = len(precisions)
+
+    def __call__(self, position, out, part=None):
+        precision = sum(self.precisions) if part is None else self.precisions[part]
+        torch.mv(precision, self.mean - position, out=out)
+        return float((position - self.mean) @ out) / 2
+
+
+def random_gaussian(rng, n_parts, n_dims=3):
+    factors = rng.normal(size=(n_parts, n_dims, n_dims))
+    return Gaussian(rng.normal(size=n_dims), *(factors @ factors.mT))
+
+
+def random_particle(rng, target):
+    position, momentum = torch.tensor(rng.normal(size=(2, len(target.mean))))
+    scale = torch.tensor(rng.uniform(0.5, 1.5, len(position)))
+    return Particle.launch(State.at(target, position), momentum, scale)
+
+
+@given(st.integers(0, 1000), st.integers(1, 4), st.integers(1, 8))
+def test_integrator_is_reversible(seed, n_parts, n_steps):
+    rng = np.random.default_rng(seed)
+    target = random_gaussian(rng, n_parts)
+    particle = random_particle(rng, target)
+    position, momentum = particle.position.clone(), particle.momentum.clone()
+    integrate(target, particle, 0.1, n_steps)
+    assert not torch.allclose(particle.position, position)
+    particle.momentum.neg_()
+    integrate(target, particle, 0.1, n_steps)
+    torch.testing.assert_close(particle.position, position)
+    torch.testing.assert_close(particle.momentum, -momentum)
+
+
+@pytest.mark.parametrize("n_parts", [1, 2, 4])
+def test_integrator_equals_the_unfused_scheme(n_parts):
+    rng = np.random.default_rng(0)
+    target = random_gaussian(rng, n_parts)
+    particle = random_particle(rng, target)
+    q, p = particle.position.clone(), particle.momentum / particle.scale
+    order = [*range(n_parts), *reversed(range(n_parts))]
+    for _ in range(3):
+        for index, part in enumerate(order):
+            if index and (n_parts == 1 or part != order[index - 1]):
+                q += 0.05 / max(1, 2 * (n_parts - 1)) * particle.scale**2 * p
+            p += 0.05 / 2 * target.precisions[part] @ (target.mean - q)
+    integrate(target, particle, 0.05, 3)
+    torch.testing.assert_close(particle.position, q)
+    torch.testing.assert_close(particle.momentum / particle.scale, p)
+    assert particle.log_density == pytest.approx(State.at(target, q).log_density)
+
+
+@pytest.mark.parametrize(
+    "sampler",
+    ["hmc", "nuts", "split", pytest.param("hamiltorch", marks=needs_hamiltorch)],
+)
+def test_recovers_a_correlated_gaussian(sampler):
+    mean, std = np.array([1.0, -20.0, 0.3]), np.array([1.0, 10.0, 0.1])
+    correlation = np.array([[1, 0.8, -0.3], [0.8, 1, 0], [-0.3, 0, 1]])
+    precision = np.linalg.inv(correlation * np.outer(std, std))
+    root = np.linalg.cholesky(precision)
+    parts = [np.outer(c, c) for c in root.T] if sampler == "split" else [precision]
+    chain = run_chain(
+        Gaussian(mean, *parts),
+        torch.zeros(3, dtype=torch.float64),
+        make_step(sampler, n_steps=5, max_tree_depth=8),
+        Schedule(n_warmup=200, n_transitions=2000),
+        seed=0,
+    )
+    kept = list(chain)[200:]
+    draws = (np.array([t.state.position.numpy() for t in kept]) - mean) / std
+    np.testing.assert_allclose(draws.mean(axis=0), 0, atol=0.12)
+    np.testing.assert_allclose(np.cov(draws.T), correlation, atol=0.15)
+    assert 0.65 < np.mean([t.info.acceptance for t in kept]) < 0.95
+
+
+@given(st.integers(0, 1000), st.integers(0, 5))
+def test_subtree_finds_the_u_turns_that_recursion_does(seed, depth):
+    rng = np.random.default_rng(seed)
+    target = random_gaussian(rng, 1)
+    particle = random_particle(rng, target)
+    start = State(particle.position, particle.gradient, particle.log_density)
+    twin = Particle.launch(start, particle.momentum, particle.scale)
+    momenta = []
+    for _ in range(2**depth):
+        integrate(target, twin, 0.15, 1)
+        momenta.append(twin.momentum.clone())
+
+    def straight(stretch):
+        half, total = len(stretch) // 2, sum(stretch)
+        return not half or bool(
+            straight(stretch[:half])
+            and straight(stretch[half:])
+            and min(stretch[0] @ total, stretch[-1] @ total) > 0
+        )
+
+    subtree = _Subtree(particle.momentum, particle.energy(), max_depth=6)
+    assert subtree.grow(target, particle, 0.15, depth, torch.Generator()) == straight(
+        momenta
+    )
+
+
+@pytest.mark.parametrize("step_size", [0.02, 0.3])
+def test_nuts_stops_after_about_half_an_orbit(step_size):
+    target = Gaussian(np.zeros(100), np.eye(100))
+    state = State.at(target, torch.tensor(np.random.default_rng(0).normal(size=100)))
+    step = partial(nuts_step, max_depth=12)
+    _, info = step(target, state, step_size, torch.ones(100), torch.Generator())
+    assert math.pi * 0.8 < info.n_steps * step_size < 2 * math.pi
+
+
+@pytest.mark.parametrize("sampler", ["hmc", "nuts"])
+def test_divergence_is_reported_and_rejected(sampler):
+    target = Gaussian([0.0], [[1e6]])
+    state = State.at(target, torch.ones(1, dtype=torch.float64))
+    step = make_step(sampler, n_steps=200, max_tree_depth=5)
+    after, info = step(target, state, 1.0, torch.ones(1), torch.Generator())
+    assert info.diverged
+    assert info.acceptance == 0
+    assert after is state
+
+
+def test_mass_finds_the_scales_of_independent_normals():
+    std = torch.tensor([0.01, 1.0, 50.0], dtype=torch.float64)
+    target, estimate = (
+        Gaussian(np.zeros(3), np.diag(std.numpy() ** -2)),
+        MassEstimate(std),
+    )
+    for position in torch.tensor(np.random.default_rng(0).normal(size=(995, 3))):
+        estimate.add(State.at(target, position))
+    torch.testing.assert_close(estimate.scale(torch.ones(3)), std**0.995)
+
+
+@given(st.integers(0, 5000))
+def test_mass_windows_leave_time_to_tune_the_step_size(n_warmup):
+    used = [index for window in mass_windows(n_warmup) for index in window]
+    assert used == sorted(set(used))
+    assert bool(used) or n_warmup < 30
+    assert not used or used[-1] < 0.7 * n_warmup
+
+
+def test_dot_keeps_its_digits():
+    a = torch.tensor(
+        np.random.default_rng(0).normal(size=2_000_001), dtype=torch.float32
+    )
+    assert dot(a, a) == pytest.approx(float(a.double() @ a.double()), abs=0.25)
+
+
+@pytest.mark.parametrize("rho", [0.0, 0.7, -0.3])
+def test_diagnostics_of_an_autoregressive_chain(rho):
+    draws = np.random.default_rng(0).normal(size=(4, 4000, 5))
+    for t in range(1, 4000):
+        draws[:, t] += rho * draws[:, t - 1]
+    expected = 16_000 * (1 - rho) / (1 + rho)
+    np.testing.assert_allclose(effective_sample_size(draws), expected, rtol=0.15)
+    np.testing.assert_allclose(split_r_hat(draws), 1, atol=0.01)
+
+
+def test_r_hat_sees_disagreement_drift_and_standstill():
+    noise = np.random.default_rng(0).normal(size=(2, 500, 1))
+    apart = noise + np.array([0, 2])[:, None, None]
+    drifting = noise + np.linspace(0, 4, 500)[:, None]
+    assert split_r_hat(apart) > 1.3
+    assert split_r_hat(drifting) > 1.3
+    assert effective_sample_size(apart) < 10
+    assert split_r_hat(np.ones((2, 10, 1))) == np.inf
