@@ -2,8 +2,9 @@
 
     python -m benchmarks.readers [TOPIC ...] [--scale 0.1] [--folder KEEP_FILES_HERE]
 
-The large files repeat the real samples. Each reader runs in a process of its own, so
-that the peak of its resident memory can be told (on Linux).
+The large files repeat the real samples, but for the synthetic flood.
+Each reader runs in a process of its own, so that the peak of its resident memory
+can be told (on Linux).
 """
 
 import argparse
@@ -46,6 +47,19 @@ def write_capture(path, n_packets):
     with path.open("wb") as file:
         file.write(sample[:24])
         file.writelines(itertools.islice(itertools.cycle(records), n_packets))
+
+
+def write_flood(path, n_packets):
+    """Write synthetic UDP packets, each from a random address and port."""
+    record = bytes.fromhex(
+        "00000000 00000000 3e000000 3e000000 020202020202 040404040404 0800"
+        "45000030 00000000 40110000 00000000 c6336407 00000035 001c0000"
+    )
+    records = np.tile(np.frombuffer(record + b"x" * 20, np.uint8), (n_packets, 1))
+    varied = [42, 43, 44, 45, 50, 51]
+    records[:, varied] = np.random.default_rng(0).integers(256, size=(n_packets, 6))
+    header = bytes.fromhex("d4c3b2a1 02000400 00000000 00000000 ffff0000 01000000")
+    path.write_bytes(header + records.tobytes())
 
 
 def dpkt_read(path):
@@ -136,6 +150,7 @@ TOPICS = {
         write_capture,
         {"dpkt": dpkt_read, **our_readers("payloads")},
     ),
+    "flood": (300_000, write_flood, {"dpkt": dpkt_read, **our_readers("payloads")}),
 }
 
 
@@ -153,7 +168,7 @@ def measure(topic, reader, path):
     start = time.perf_counter()
     read(path)
     first, peak = time.perf_counter() - start, memory("VmHWM")
-    repeats = 1 if first > 3 else 3
+    repeats = 1 if first > 8 else 3
     return first, best_seconds(lambda: read(path), repeats), peak
 
 

@@ -19,7 +19,7 @@ from sklearn_advnids.datasets._files import (
     text_blocks,
 )
 from sklearn_advnids.datasets._json_lines import JsonTable, is_json
-from sklearn_advnids.datasets._layouts import PAYLOAD_BYTE, byte_column
+from sklearn_advnids.datasets._layouts import PAYLOAD_BYTE, TEXT_KINDS, byte_column
 from sklearn_advnids.datasets._parquet import ParquetTable
 from sklearn_advnids.datasets._parts import Part, Text, map_in_threads
 from sklearn_advnids.datasets._table import Cells, Table
@@ -65,7 +65,7 @@ def _convert(
 ) -> tuple[Any, dict[str, Mask]]:
     """Return a column's values, and the rows to leave out by reason."""
     kind = table.layout.kind(name)
-    if kind in ("text", "lower", "upper"):
+    if kind in TEXT_KINDS:
         return to_text(cells, kind, table.layout.categories.get(name)), {}
     if kind.endswith("time"):
         times, unreadable = to_times(cells, kind, table.decimal, options.day_first)

@@ -15,8 +15,8 @@ import pyarrow.csv
 from sklearn_advnids.datasets._byte_columns import split_bytes
 from sklearn_advnids.datasets._layouts import (
     PAYLOAD_BYTE,
+    TEXT_KINDS,
     UNSW_NB15_RAW_HEADER,
-    Layout,
     byte_column,
     recognise,
 )
@@ -29,7 +29,11 @@ _SAMPLE_LINES = 200
 # Spreadsheet errors, such as #N/A, aren't comments.
 _COMMENT = re.compile(r'^"?#(?!N/A|[A-Z/0]+[!?]|#).*\n', re.MULTILINE)
 _ADDRESS = re.compile(r"\d+\.\d+\.\d+\.\d+")
-_TOTALS = r"(?i)^\s*(grand )?(totals?|sum|average|mean):?\s*$"
+_TOTALS = [
+    spell(word)
+    for word in ("total", "total:", "totals", "grand total", "sum", "average")
+    for spell in (str.lower, str.upper, str.title, str.capitalize)
+]
 # The header that pandas gives a raw UNSW-NB15 file.
 _NUMBERED = list(map(str, range(len(UNSW_NB15_RAW_HEADER))))
 _NULLS = [" ", "NaN", "NA", "N/A", *MISSING]
@@ -71,11 +75,14 @@ def _find_header(lines: list[str]) -> tuple[list[str], str, int]:
     raise unknown_table("\n".join(lines[:_MAX_TITLE_LINES]))
 
 
-def _arrow_type(layout: Layout, name: str) -> pa.DataType:
-    kind = layout.kind(name)
-    if kind in ("text", "lower", "upper"):
+def _arrow_type(kind: str, sample: set[str]) -> pa.DataType:
+    """Return the type that a column most likely parses as."""
+    if kind in TEXT_KINDS:
         return pa.dictionary(pa.int32(), pa.string())
-    return pa.float64() if kind == "number" else pa.string()
+    if kind == "port" and all(re.fullmatch(r"-|\d*|0x\w+", cell) for cell in sample):
+        return pa.int64()  # which Arrow reads in hexadecimal too
+    plain = kind != "hex" and all(re.fullmatch(r"-|[\d.]*", cell) for cell in sample)
+    return pa.float64() if plain or kind == "number" else pa.string()
 
 
 class DelimitedTable(Table):
@@ -101,13 +108,14 @@ class DelimitedTable(Table):
         # Rows may end in empty columns that the header lacks.
         widths = Counter(map(len, rows)).most_common(1)
         self.width = widths[0][0] if widths else len(header)
-        numeric = [
-            position
-            for name, position in self.positions.items()
-            if self.layout.kind(name) in ("number", "count", "port", "time")
-        ]
-        cells = {row[position] for row in rows for position in numeric}
-        self.decimal = decimal or find_decimal(cells, self.separator)
+        columns = list(zip(*rows, strict=False)) or [()] * len(header)
+        self.types, numbers = {}, set()
+        for name, position in self.positions.items():
+            kind, cells = self.layout.kind(name), set(columns[position])
+            self.types[position] = _arrow_type(kind, cells)
+            if kind not in TEXT_KINDS:
+                numbers |= cells
+        self.decimal = decimal or find_decimal(numbers, self.separator)
 
         self.n_leading_bytes = 0
         while self.layout is PAYLOAD_BYTE and (
@@ -119,8 +127,8 @@ class DelimitedTable(Table):
     def _read(self, text: bytes, first: int, lenient: bool) -> pa.Table:
         """Parse lines that hold the columns from position ``first`` on."""
         types = {
-            str(position): pa.string() if lenient else _arrow_type(self.layout, name)
-            for name, position in self.positions.items()
+            str(position): pa.string() if lenient else likely
+            for position, likely in self.types.items()
             if position >= first
         } | {str(first): pa.string()}
         return pyarrow.csv.read_csv(
@@ -181,7 +189,7 @@ class DelimitedTable(Table):
             if len(table) == len(payloads):
                 return self._cells(table) | {"payload": payloads}
         table = self._read_lines(text, skipped, 0)
-        totals = pc.match_substring_regex(table["0"], _TOTALS)
+        totals = pc.is_in(table["0"], pa.array(_TOTALS))
         if pc.any(totals).as_py():
             skipped["totals row"] += pc.sum(totals).as_py()
             table = table.filter(pc.invert(totals))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+TEXT_KINDS = ("text", "lower", "upper")
 _MIN_FEATURES = 5
 _BYTE = re.compile(r"payloadbyte(\d{1,6})")
 

@@ -1,7 +1,5 @@
 """Turning a column's cells into times."""
 
-from contextlib import suppress
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -9,7 +7,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sklearn_advnids.datasets._files import FileError
-from sklearn_advnids.datasets._values import Mask, distinct_text, to_numbers
+from sklearn_advnids.datasets._values import Mask, distinct_text, to_numbers, try_cast
 
 Times = NDArray[np.datetime64]
 
@@ -74,10 +72,7 @@ def _from_cells(
 ) -> tuple[Times, Mask]:
     if not pa.types.is_primitive(cells.type) or pa.types.is_temporal(cells.type):
         for zone in ("UTC", None):
-            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-                timestamp = pa.timestamp("ns", zone)
-                cells[:10].cast(timestamp)  # a cast is slow to fail on every cell
-                times = np.asarray(cells.cast(timestamp))
+            if (times := try_cast(cells, pa.timestamp("ns", zone))) is not None:
                 return times, np.zeros(len(cells), dtype=bool)
     numbers, is_text = to_numbers(cells, decimal=decimal)
     times = _from_numbers(numbers, cicids)

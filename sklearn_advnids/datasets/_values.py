@@ -82,6 +82,34 @@ def _spelled_numbers(
     return values, np.isnan(values) & ~missing
 
 
+def try_cast(cells: pa.Array, target: pa.DataType) -> NDArray[Any] | None:
+    """Return the cells as ``target``, if every one of them can be."""
+    try:
+        cells[:10].cast(target)  # a cast is slow to fail on every cell
+        return np.asarray(cells.cast(target))
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None
+
+
+def _numbers_from_text(
+    cells: pa.Array, kind: str, decimal: str
+) -> tuple[NDArray[np.float64], Mask]:
+    unreadable = np.zeros(len(cells), dtype=bool)
+    values = try_cast(cells, pa.float64()) if kind != "hex" and decimal == "." else None
+    if values is not None:
+        return values, unreadable
+    cells = pc.fill_null(cells, "")
+    plain = np.asarray(pc.ascii_is_decimal(cells)) & (kind != "hex")
+    values = np.empty(len(cells))
+    values[plain] = cells.filter(plain).cast(pa.float64())
+    if not plain.all():
+        others = cells.filter(~plain).dictionary_encode()
+        numbers, failed = _spelled_numbers(others.dictionary, kind, decimal)
+        codes = np.asarray(others.indices)
+        values[~plain], unreadable[~plain] = numbers[codes], failed[codes]
+    return values, unreadable
+
+
 def to_numbers(
     cells: pa.Array, kind: str = "number", decimal: str = "."
 ) -> tuple[NDArray[np.float64], Mask]:
@@ -92,15 +120,7 @@ def to_numbers(
     elif pa.types.is_primitive(cells.type):
         values = np.asarray(cells.cast(pa.float64(), safe=False))
     else:
-        cells = pc.fill_null(cells.cast(pa.string()), "")
-        plain = np.asarray(pc.ascii_is_decimal(cells)) & (kind != "hex")
-        values = np.empty(len(cells))
-        values[plain] = cells.filter(plain).cast(pa.float64())
-        if not plain.all():
-            others = cells.filter(~plain).dictionary_encode()
-            numbers, failed = _spelled_numbers(others.dictionary, kind, decimal)
-            codes = np.asarray(others.indices)
-            values[~plain], unreadable[~plain] = numbers[codes], failed[codes]
+        values, unreadable = _numbers_from_text(cells.cast(pa.string()), kind, decimal)
     infinite = np.isinf(values)
     return np.where(infinite, np.nan, values) if infinite.any() else values, unreadable
 
