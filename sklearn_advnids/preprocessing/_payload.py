@@ -29,7 +29,7 @@ class PayloadVectorizer(TransformerMixin, BaseEstimator):
         How many leading bytes are one-hot encoded, as two hexadecimal digits each.
     ngram_sizes : tuple of int, default=(1, 2, 3)
         The lengths of the n-grams to count, each from 1 to 8. A feature is the square
-        root of an n-gram's share of the payload, so each size's features have unit norm.
+        root of an n-gram's share of the payload.
     n_buckets : int, default=512
         The number of features that n-grams of each size above 1 are hashed to.
     n_raw_bytes : int or None, default=None
@@ -49,8 +49,10 @@ class PayloadVectorizer(TransformerMixin, BaseEstimator):
     Examples
     --------
     >>> from sklearn_advnids import PayloadVectorizer
-    >>> vectorizer = PayloadVectorizer(n_header_bytes=1, ngram_sizes=(1,), n_raw_bytes=0)
-    >>> features = vectorizer.fit_transform([list(b"GET\\0\\0")])
+    >>> vectorizer = PayloadVectorizer(
+    ...     n_header_bytes=1, ngram_sizes=(1,), n_raw_bytes=0
+    ... )
+    >>> features = vectorizer.fit_transform([[*b"GET", 0, 0]])
     >>> vectorizer.get_feature_names_out()[features[0] > 0].tolist()
     ['length', 'header0_4x', 'header0_x7', '1gram_45', '1gram_47', '1gram_54']
     """

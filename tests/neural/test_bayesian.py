@@ -98,8 +98,10 @@ def test_thinning_and_step_counts(data):
     assert thinned.diagnostics_.step_size == 0.2
 
 
-def test_parallel_chains_equal_serial_ones(data):
-    model = HMCBayesianClassifier(n_samples=5, n_chains=2, **QUICK)
+@pytest.mark.parametrize("weights", ["last_layer", "all"])
+def test_parallel_chains_equal_serial_ones(weights):
+    data = make_classification(5000, 100, random_state=0)  # large enough for threads
+    model = HMCBayesianClassifier(weights=weights, n_samples=5, n_chains=2, **QUICK)
     serial = model.fit(*data).draws_
     assert not np.array_equal(serial[:5], serial[5:])
     np.testing.assert_array_equal(model.set_params(n_jobs=2).fit(*data).draws_, serial)

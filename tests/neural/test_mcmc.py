@@ -93,7 +93,7 @@ def test_recovers_a_correlated_gaussian(sampler):
         Gaussian(mean, *parts),
         torch.zeros(3, dtype=torch.float64),
         make_step(sampler, n_steps=5, max_tree_depth=8),
-        Schedule(n_warmup=200, n_transitions=2000),
+        Schedule(n_warmup=200, n_transitions=5000),
         seed=0,
     )
     kept = list(chain)[200:]
