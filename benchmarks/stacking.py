@@ -69,7 +69,7 @@ def speed():
     rows = [
         {
             "call": name,
-            "seconds": best_seconds(partial(method, table, y), repeats=2),
+            "seconds": best_seconds(partial(method, table, y), repeats=3),
             "peak / input": peak_bytes(partial(method, table, y)) / X.nbytes,
         }
         for name, (method, table) in calls.items()

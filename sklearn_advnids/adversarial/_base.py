@@ -34,7 +34,7 @@ from sklearn_advnids.preprocessing._flow_table import (
 
 Mask = NDArray[np.bool_]
 
-_BLOCK_ROWS = 8192
+_BLOCK_ROWS = 4096
 
 
 def configured_clone(estimator: Any, rng: np.random.Generator, benign: Any) -> Any:
@@ -92,7 +92,7 @@ class BasePerturber(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
 
     @abstractmethod
     def _move(self, rows: Matrix, all_malicious: bool) -> Matrix:
-        """Return the new values of the ``features_`` of some rows."""
+        """Return a copy of some rows with their ``features_`` changed."""
 
     @fit_method
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
@@ -221,9 +221,8 @@ class BasePerturber(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
         rows = np.flatnonzero(chosen)
         for start in range(0, len(rows), _BLOCK_ROWS):
             block = rows[start : start + _BLOCK_ROWS]
-            original = values[block]
-            moved = original.copy()
-            moved[:, self.features_] = self._move(original, all_malicious)
+            original = table.rows(block)
+            moved = self._move(original, all_malicious)
             if rules:
                 moved = rules.repair(original, moved[:, rules.settable])
             values[block] = moved

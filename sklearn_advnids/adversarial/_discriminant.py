@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from sklearn_advnids.preprocessing._flow_table import Matrix
 
-_BLOCK_ROWS = 2048  # a block stays in the L2 cache
+_BLOCK_ROWS = 1024  # a block stays in the L2 cache
 _RANK_TOLERANCE = 1e-8  # scikit-learn's bound on singular values, squared
 
 
@@ -33,14 +33,17 @@ def _moments(
     n_columns = values.shape[1]
     sums, missing = np.zeros((2, n_columns)), np.zeros((2, n_columns))
     products = np.zeros((n_columns, n_columns))
+    # Subtracting an array of the block's own shape and order is faster than a row.
+    origins = np.full_like(values[:_BLOCK_ROWS], origin)
     for start in range(0, len(values), _BLOCK_ROWS):
-        block = values[start : start + _BLOCK_ROWS] - origin
+        block = values[start : start + _BLOCK_ROWS]
+        block = block - origins[: len(block)]
         flags = malicious[start : start + _BLOCK_ROWS]
         classes = np.array([~flags, flags], dtype=np.float64)
-        absent = ~np.isfinite(block)
-        if absent.any():
-            block[absent] = 0
-            missing += classes @ absent
+        finite = np.isfinite(block)
+        if not finite.all():
+            block[~finite] = 0
+            missing += classes @ ~finite
         sums += classes @ block
         products += block.T @ block
     return sums, missing, products

@@ -139,4 +139,6 @@ class FeatureMeanPerturber(BasePerturber):
         n_benign, n_malicious = self.class_counts_
         ratio = n_malicious / n_benign if self.method == "scale" else 1.0
         benign_mean, malicious_mean = self.means_[:, self.features_]
-        return benign_mean + ratio * (rows[:, self.features_] - malicious_mean)
+        moved, old = rows.copy(), rows[:, self.features_]
+        moved[:, self.features_] = benign_mean + ratio * (old - malicious_mean)
+        return moved

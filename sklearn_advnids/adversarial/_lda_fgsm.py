@@ -106,8 +106,10 @@ class LDAFGSMPerturber(BasePerturber):
         return lots < self.fraction
 
     def _move(self, rows: Matrix, all_malicious: bool) -> Matrix:
-        step = (self.epsilon * self.scale_ * np.sign(self.coef_))[self.features_]
+        step = np.zeros(self.n_features_in_)
+        step[self.features_] = self.epsilon
+        step *= self.scale_ * np.sign(self.coef_)
         if all_malicious:
-            return rows[:, self.features_] - step
+            return rows - step
         direction = np.where(self._looks_malicious(rows), -1.0, 1.0)
-        return rows[:, self.features_] + np.outer(direction, step)
+        return rows + np.outer(direction, step)

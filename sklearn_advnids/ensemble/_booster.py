@@ -9,6 +9,7 @@ from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator
 
 from sklearn_advnids._rows import duplicate_groups
+from sklearn_advnids._sklearn import _openmp_effective_n_threads
 from sklearn_advnids.preprocessing._flow_table import Indices, Matrix
 
 _PARAMETERS = {
@@ -59,6 +60,7 @@ class Booster(BaseEstimator):
         groups = duplicate_groups(X) * n_classes + y
         _, rows, counts = np.unique(groups, return_index=True, return_counts=True)
         parameters = _PARAMETERS | {"objective": "binary", "seed": self.random_state}
+        parameters["num_threads"] = _openmp_effective_n_threads()
         if n_classes > 2:
             parameters |= {"objective": "multiclass", "num_class": n_classes}
         if self.monotonic_cst is not None:
@@ -69,7 +71,7 @@ class Booster(BaseEstimator):
 
     def decision_function(self, X: Matrix) -> Matrix:
         """Return the log-odds of class 1, or a score for each of several classes."""
-        n_threads = 1 if len(X) < _ROWS_FOR_THREADS else 0
+        n_threads = 1 if len(X) < _ROWS_FOR_THREADS else _openmp_effective_n_threads()
         return _load(self.model_).predict(X, raw_score=True, num_threads=n_threads)
 
     def predict_proba(self, X: Matrix) -> Matrix:

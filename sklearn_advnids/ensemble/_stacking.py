@@ -38,7 +38,9 @@ from sklearn_advnids.preprocessing._flow_table import (
 
 def _paper_members() -> list[tuple[str, Any]]:
     logistic = LogisticRegression(max_iter=1000)
-    tree, lda = DecisionTreeClassifier(), LinearDiscriminantAnalysis()
+    # The paper tunes its members; this light pruning was best on validation rows.
+    tree = DecisionTreeClassifier(min_impurity_decrease=5e-5)
+    lda = LinearDiscriminantAnalysis()
     return [
         ("logistic", make_pipeline(StandardScaler(), logistic)),
         ("tree", make_pipeline(LDAFGSMPerturber(), StandardScaler(), tree)),

@@ -246,10 +246,13 @@ class Table:
         return Table.read(X, self.levels)
 
     def rows(self, rows: Indices) -> Matrix:
-        """Return a copy of the values of some rows, stored by columns."""
+        """Return a copy of the values of some rows."""
+        # take is faster than indexing, but only on contiguous memory.
         if self.values.flags.f_contiguous:
             return self.values.T.take(rows, axis=1).T
-        return np.asfortranarray(self.values[rows])
+        if self.values.flags.c_contiguous:
+            return self.values.take(rows, axis=0)
+        return self.values[rows]
 
     def write(
         self, values: Matrix, positions: Iterable[int], rows: Indices | None = None
