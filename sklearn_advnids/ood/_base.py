@@ -28,6 +28,7 @@ from sklearn_advnids.ood._calibration import (
     conformal_p_values,
     first_copies,
     hold_out,
+    number_groups,
     rows_needed,
     threshold,
 )
@@ -91,16 +92,13 @@ class BaseDetector(BaseEstimator, ABC):
             check_array(table, estimator=self, input_name="X")
         check_consistent_length(labels, groups)
         _, codes = encode_labels(labels)
-        units = None if groups is None else pd.factorize(column_or_1d(groups))[0]
-        if units is not None and units.min() < 0:
-            raise ValueError(f"groups is missing for row {units.argmin()}.")
 
         rng = np.random.default_rng(draw_seed(self.random_state))
         copies = duplicate_groups(table)
         share = self.calibration_size
         if share == "auto":
             share = automatic_share(copies.max() + 1, self.alpha)
-        train, held = hold_out(copies, codes, units, share, rng)
+        train, held = hold_out(copies, codes, number_groups(groups), share, rng)
 
         given = HMCBayesianClassifier() if self.estimator is None else self.estimator
         self.estimator_ = configured_clone(given, rng, None)
@@ -121,7 +119,10 @@ class BaseDetector(BaseEstimator, ABC):
                 UserWarning,
                 stacklevel=5,
             )
-        self._calibrate(X)
+        self._set_threshold(self._held_out_scores(X))
+
+    def _held_out_scores(self, X: Any) -> Array:
+        return self._scores(X)
 
     def _shortage(self, n_rows: int) -> str | None:
         if n_rows >= (needed := rows_needed(self.alpha)):
@@ -131,12 +132,16 @@ class BaseDetector(BaseEstimator, ABC):
             f"are {n_rows}."
         )
 
-    def _calibrate(self, X: Any) -> None:
-        self.calibration_scores_ = np.sort(self._scores(X) if X.shape[0] else [])
+    def _set_threshold(self, scores: Array) -> None:
+        self.calibration_scores_ = np.sort(scores)
         self.offset_ = threshold(self.calibration_scores_, self.alpha)
 
     def _scores(self, X: Any) -> Array:
-        return np.concatenate([self._score_batch(batch) for batch in batches(X)])
+        return np.concatenate([np.empty(0), *map(self._score_batch, batches(X))])
+
+    def _codes(self, y: ArrayLike) -> NDArray[np.intp]:
+        """Return each label's position in ``classes_``, or -1 if it is not there."""
+        return pd.Index(self.classes_).get_indexer(column_or_1d(y))
 
     @fit_method
     def calibrate(self, X: ArrayLike) -> Self:
@@ -157,7 +162,7 @@ class BaseDetector(BaseEstimator, ABC):
         rows = check_predict_input(self, X)
         if shortage := self._shortage(rows.shape[0]):
             raise ValueError(shortage)
-        self._calibrate(rows)
+        self._set_threshold(self._scores(rows))
         return self
 
     def score_samples(self, X: ArrayLike) -> Array:
@@ -254,11 +259,11 @@ class BaseDetector(BaseEstimator, ABC):
 
     def _class_codes(self, X: Any) -> NDArray[np.intp]:
         """Return each row's position in ``classes_``, or -1 if it is novel."""
-        codes = pd.Index(self.classes_).get_indexer(self.estimator_.predict(X))
+        codes = self._codes(self.estimator_.predict(X))
         return np.where(self._scores(X) < self.offset_, -1, codes)
 
     def score(self, X: ArrayLike, y: ArrayLike) -> float:
-        """Return the accuracy of :meth:`classify`, known and novel rows weighing alike.
+        """Return the accuracy of :meth:`classify`, balanced over known and novel.
 
         Parameters
         ----------
@@ -276,7 +281,7 @@ class BaseDetector(BaseEstimator, ABC):
         """
         rows = check_predict_input(self, X)
         check_consistent_length(rows, y)
-        truth = pd.Index(self.classes_).get_indexer(column_or_1d(y))
+        truth = self._codes(y)
         is_right = pd.Series(self._class_codes(rows) == truth)
         return float(is_right.groupby(truth < 0).mean().mean())
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils import column_or_1d
 
 Indices = NDArray[np.intp]
 
@@ -28,6 +29,16 @@ def automatic_share(n_distinct: int, alpha: float) -> float:
     return min(_SHARE, _ENOUGH_ALARMS / alpha / n_distinct)
 
 
+def number_groups(groups: ArrayLike | None) -> Indices | None:
+    """Give each group a number, if there are groups."""
+    if groups is None:
+        return None
+    numbers = pd.factorize(column_or_1d(groups))[0]
+    if numbers.min() < 0:
+        raise ValueError(f"groups is missing for row {numbers.argmin()}.")
+    return numbers
+
+
 def first_copies(rows: Indices, copies: Indices) -> Indices:
     """Return those of ``rows`` that repeat no earlier one."""
     return rows[~pd.Index(copies[rows]).duplicated()]
@@ -45,7 +56,7 @@ def hold_out(
     ``copies`` numbers equal rows alike, and ``codes`` the classes. Each class gives up
     about ``share`` of its groups, and keeps at least one.
     """
-    units = copies if groups is None else groups
+    units = pd.factorize(copies if groups is None else groups)[0]
     sizes = np.bincount(units)
     keys = rng.random(len(sizes))
     if groups is None:

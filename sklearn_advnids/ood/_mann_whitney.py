@@ -3,7 +3,6 @@
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from sklearn_advnids._sklearn import StrOptions
@@ -115,7 +114,7 @@ class MannWhitneyOODDetector(BaseDetector):
         is_paper = self.rule == "paper"
         rows = (held if is_paper and len(held) else rows)[:_POOL_ROWS]
         certainty, predicted = certainty_draws(self.estimator_, take_rows(X, rows))
-        is_right = predicted == pd.Index(self.classes_).get_indexer(y[rows])[:, None]
+        is_right = predicted == self._codes(y[rows])[:, None]
         if not is_right.any():
             raise ValueError(
                 f"The classifier is right on none of {len(rows)} rows, so there are no "
@@ -135,10 +134,10 @@ class MannWhitneyOODDetector(BaseDetector):
         else:
             super()._calibrate_in_fit(X)
 
-    def _calibrate(self, X: Any) -> None:
+    def _set_threshold(self, scores: Array) -> None:
         if self.rule == "paper":
             raise ValueError("rule='paper' has no calibration; use rule='calibrated'.")
-        super()._calibrate(X)
+        super()._set_threshold(scores)
 
     def _score_batch(self, X: Any) -> Array:
         certainty, predicted = certainty_draws(self.estimator_, X)

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils import gen_batches
 
 from sklearn_advnids.metrics import certainty_score
 
@@ -16,8 +15,8 @@ _BATCH_ROWS = 4096  # the draws of so many rows take tens of megabytes
 
 def batches(X: Any) -> Iterator[Any]:
     """Yield the rows of an array or DataFrame, some at a time."""
-    for rows in gen_batches(X.shape[0], _BATCH_ROWS):
-        yield X[rows]
+    for start in range(0, X.shape[0], _BATCH_ROWS):
+        yield X[start : start + _BATCH_ROWS]
 
 
 def unwrap(estimator: Any, X: Any) -> tuple[Any, Any]:
