@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sklearn_advnids.datasets import _dissect, _records
@@ -146,16 +147,22 @@ class _Walker:
 
 
 def _addresses(packed: NDArray[np.uint8]) -> Text:
+    """Spell out each distinct address once."""
     buffers = [None, pa.py_buffer(packed)]
     kind = pa.binary(_dissect.ADDRESS_SIZE)
     encoded = pa.Array.from_buffers(kind, len(packed), buffers).dictionary_encode()
-    names = [
-        socket.inet_ntoa(address[1:5])
-        if address[0] == 4
-        else socket.inet_ntop(socket.AF_INET6, address[1:])
-        for address in encoded.dictionary.to_pylist()
-    ]
-    return Text(pa.array(names, pa.string()), np.asarray(encoded.indices))
+    codes = np.asarray(encoded.indices)
+    rows = np.empty(len(encoded.dictionary), dtype=np.intp)
+    rows[codes] = np.arange(len(codes))
+    distinct = packed.take(rows, 0)
+    decimals = pa.array(np.arange(256)).cast(pa.string())
+    octets = [decimals.take(distinct[:, position]) for position in (1, 2, 3, 4)]
+    is_ipv6 = distinct[:, 0] == 6
+    ipv6 = [socket.inet_ntop(socket.AF_INET6, row) for row in distinct[is_ipv6, 1:]]
+    names = pc.replace_with_mask(
+        pc.binary_join_element_wise(*octets, "."), is_ipv6, pa.array(ipv6, pa.string())
+    )
+    return Text(names, codes)
 
 
 def _payloads(n_bytes: int, later_fragments: bool, frames: _Frames) -> Part:

@@ -41,9 +41,12 @@ def join_text(pieces: list[Text]) -> pd.Categorical:
     used = np.zeros(len(names), dtype=bool)
     for piece, first in zip(pieces, firsts, strict=False):
         used[first:][piece.codes] = True
-    categories = names.filter(used).drop_null().unique().sort()
-    positions = np.asarray(pc.index_in(names, categories).fill_null(-1))
-    positions = positions.astype(np.min_scalar_type(-1 - len(categories)))
+    merged = pc.if_else(used, names, None).dictionary_encode()
+    order = np.asarray(pc.sort_indices(merged.dictionary))
+    ranks = np.full(len(order) + 1, -1, dtype=np.min_scalar_type(-1 - len(order)))
+    ranks[order] = np.arange(len(order))
+    positions = ranks[np.asarray(merged.indices.fill_null(-1))]
+    categories = merged.dictionary.take(order)
     codes = [
         positions[first:][piece.codes]
         for piece, first in zip(pieces, firsts, strict=False)
