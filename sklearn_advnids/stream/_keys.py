@@ -47,9 +47,10 @@ def combined_keys(columns: list[Any]) -> Keys | None:
 def _keys(column: Any, name: str) -> tuple[Keys, bool]:
     """Return the keys, and whether any of them could be missing."""
     if isinstance(column, pd.Categorical):
-        if len(column.categories) > len(column) or not len(column.categories):
-            return _keys(column.astype(object), name)
-        keys = _keys(column.categories.array, name)[0]
+        categories = column.categories.array
+        if not 0 < len(categories) <= len(column):
+            return _keys(categories.take(column.codes, allow_fill=True), name)
+        keys = _keys(categories, name)[0]
         return np.append(keys, _MISSING).take(column.codes), True
     if column.dtype.kind in "iuf":
         numbers = _whole_numbers(column, name)
@@ -62,9 +63,8 @@ def _keys(column: Any, name: str) -> tuple[Keys, bool]:
     elif column.dtype.kind in "OSUT":
         with contextlib.suppress(pa.ArrowTypeError):  # not all of it is text
             values = np.asarray(column, dtype=object)
-            return _text_keys(
-                pa.array(values, pa.large_binary(), from_pandas=True)
-            ), True
+            texts = pa.array(values, pa.large_binary(), from_pandas=True)
+            return _text_keys(texts), True
     if len(column) <= _FEW_ROWS:
         return _spelled_keys(column), True
     codes, values = pd.factorize(column)

@@ -34,7 +34,8 @@ def read_times(column: Any) -> tuple[Times, bool]:
         return pd.array(times, copy=False).as_unit("ns").asi8, True
     if kind == "f" and times.itemsize < 8:
         warn_if_rounded(times, "time")
-    return times.astype(np.float64 if kind == "f" else np.int64, copy=False), False
+    whole = kind == "i" or (kind == "u" and times.max() < 2**63)
+    return times.astype(np.int64 if whole else np.float64, copy=False), False
 
 
 def _parse(values: Times) -> Times:
@@ -44,15 +45,14 @@ def _parse(values: Times) -> Times:
     except (TypeError, ValueError):
         pass
     try:
-        return (
-            pd.to_datetime(values, utc=True, format="ISO8601").tz_convert(None).values
-        )
+        dates = pd.to_datetime(values, utc=True, format="ISO8601")
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"The time column, which starts with {values[0]!r}, must hold numbers, "
             "datetimes or ISO 8601 text. Choose another with time=, or convert it "
             "with pandas.to_datetime."
         ) from error
+    return dates.tz_convert(None).to_numpy()
 
 
 def time_order(times: Times) -> NDArray[np.intp] | None:
@@ -60,15 +60,13 @@ def time_order(times: Times) -> NDArray[np.intp] | None:
     if (times[1:] >= times[:-1]).all():
         return None
     shift = len(times).bit_length()
-    if (
-        times.dtype.kind == "f"
-        or (int(times.max()) - int(times.min())) << shift >= 2**63
-    ):
+    span = times.max().item() - times.min().item()
+    if times.dtype.kind == "f" or span << shift >= 2**63:
         return np.argsort(times, kind="stable")
     # Sorting words that hold both time and row is several times as fast.
     words = (times - times.min()) << shift | np.arange(len(times))
     words.sort()
-    return words & (1 << shift) - 1
+    return words & (2**shift - 1)
 
 
 def tick_length(tick: Any, dated: bool, origin: float) -> float:
@@ -82,7 +80,7 @@ def tick_length(tick: Any, dated: bool, origin: float) -> float:
             _warn_of_unit(origin)
     if not length > 0:
         raise ValueError(f"tick={tick!r} must be at least a nanosecond long.")
-    return int(length) if length == int(length) else length
+    return int(length) if length == int(length) < 2**63 else length
 
 
 def _nanoseconds(tick: Any) -> int:
@@ -111,12 +109,14 @@ def to_ticks(
 ) -> tuple[NDArray[np.int64], int]:
     """Return the tick of each of the sorted times, and the tick of ``origin``."""
     span = max(times[-1].item() - origin, origin - times[0].item())
-    if span >= 2**62 * min(length, 2):
+    if span >= 2**62 * length:
         raise ValueError(
             f"The times lie up to {span} from the stream's start, which is too many "
             f"ticks of length {length}. Check the time column, and tick."
         )
-    if times.dtype.kind == "i" and isinstance(origin, int) and isinstance(length, int):
+    if times.dtype.kind == "i" and all(
+        isinstance(x, int) and abs(x) < 2**63 for x in (origin, length, span)
+    ):
         if length == 1:
             return times, origin
         ticks = times - origin

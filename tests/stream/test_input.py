@@ -198,6 +198,11 @@ def test_float32_that_has_lost_digits_warns(column):
         scores(X)
 
 
+def test_times_and_ticks_beyond_int64():
+    assert scores([[1, 2, 2**70], [1, 3, 2**71]], tick=2**68)[1] > 0
+    assert not scores(EDGES, tick=1e30).any()
+
+
 def test_too_many_ticks():
     with pytest.raises(ValueError, match="too many ticks"):
         scores([[1, 2, 0.0], [1, 2, 1e300]])

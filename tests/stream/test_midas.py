@@ -296,6 +296,16 @@ def test_importing_does_not_load_numba():
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
+def test_compiled_code_is_reused_by_the_next_process():
+    MIDASScorer().fit(random_stream())
+    program = (
+        "import sys; from sklearn_advnids.stream import MIDASScorer, _sketch;"
+        "MIDASScorer().fit([[1, 2, 3]]); (code,) = _sketch._COMPILED.values();"
+        "sys.exit(not code.stats.cache_hits)"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_darpa(data_dir):
     path = data_dir / "edges" / "darpa_original.zip"
     frame = pd.read_csv(path, header=None, dtype="category")
