@@ -7,8 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from sklearn_advnids.model_selection._robustness import evaluate_robustness
-
-_ABOVE = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "frameon": False}
+from sklearn_advnids.plotting._axes import ABOVE, axes_or_new
 
 
 class RobustnessDisplay:
@@ -132,7 +131,7 @@ class RobustnessDisplay:
         ax.xaxis.set_major_formatter("{x:,.0f}")
         ax.set_ylim(0, 1.02)
         ax.set(xlabel="Queries for each flow (0 is no attack)", ylabel="Recall")
-        ax.legend(**_ABOVE)
+        ax.legend(**ABOVE)
         return self
 
     def plot_categories(self, ax: Any = None) -> Self:
@@ -165,7 +164,7 @@ class RobustnessDisplay:
         names = zip(clean["category"], clean["n_rows"], strict=True)
         ax.set_yticks(places, [f"{name} ({n_rows:,})" for name, n_rows in names])
         ax.set(xlim=(0, 1), ylim=(len(places) - 0.5, -0.5), xlabel="Recall")
-        ax.legend(title=self._title(), ncols=3, **_ABOVE)
+        ax.legend(title=self._title(), ncols=3, **ABOVE)
         return self
 
     def _title(self) -> str:
@@ -173,13 +172,6 @@ class RobustnessDisplay:
         return f"{self.name} ({rate})" if self.name else rate
 
     def _axes(self, ax: Any) -> Any:
-        if ax is None:
-            try:
-                import matplotlib.pyplot as plt
-            except ImportError as error:
-                raise ImportError(
-                    "Plots need matplotlib: pip install 'sklearn-advnids[plot]'."
-                ) from error
-            _, ax = plt.subplots(layout="constrained")
-        self.ax_, self.figure_ = ax, ax.figure
-        return ax
+        self.ax_ = axes_or_new(ax)
+        self.figure_ = self.ax_.figure
+        return self.ax_
