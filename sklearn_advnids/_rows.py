@@ -43,13 +43,17 @@ def hash_rows(X: Any, seed: int = 0) -> NDArray[np.uint64]:
     hashes = np.zeros(n_rows, dtype=np.uint64)
     if is_frame:
         for column, salt in zip(frame.iter_columns(), salts, strict=True):
-            hashes += _mix(_words(column.to_numpy()) + salt)
+            values = column.to_numpy()
+            for start in range(0, n_rows, _BLOCK_CELLS):
+                rows = slice(start, start + _BLOCK_CELLS)
+                hashes[rows] += _mix(_words(values[rows]) + salt)
         return hashes
     step = max(1, _BLOCK_CELLS // n_columns)
+    salts = np.tile(salts, (min(step, n_rows), 1))  # faster than broadcasting
     for start in range(0, n_rows, step):
         block = _words(table[start : start + step])
-        block += salts
-        _mix(block).sum(axis=1, out=hashes[start : start + step])
+        block += salts[: len(block)]
+        np.einsum("ij->i", _mix(block), out=hashes[start : start + step])
     return hashes
 
 
