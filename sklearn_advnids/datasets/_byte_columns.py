@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from sklearn_advnids.datasets._values import Mask, to_numbers
 
-_STEP = 1 << 17  # these characters and their temporaries stay in the cache
+_STEP = 1 << 18  # these characters and their temporaries stay in the cache
 _NOT_A_BYTE, _LINE_END = 8, 64  # in hundreds
 
 
-def _cell_values(lines: bytes, separator: bytes) -> NDArray[np.uint16]:
+def _cell_values(lines: list[bytes], separator: bytes) -> NDArray[np.uint16]:
     """Return each cell's number: over 255 if no byte, and more at a line's end."""
-    chars = np.frombuffer(b"\n\n\n\n" + lines, np.uint8)
+    chars = np.frombuffer(b"".join([b"\n\n\n\n", *lines]), np.uint8)
     line_end = chars == ord("\n")
     boundary = line_end | (chars == ord(separator))
     digits = chars - np.uint8(ord("0"))
@@ -42,7 +42,7 @@ def split_bytes(
     """
     mark, parts, others, stream = separator.encode(), [], [], io.BytesIO(text)
     while lines := stream.readlines(_STEP):
-        values = _cell_values(b"".join(lines), mark)
+        values = _cell_values(lines, mark)
         if len(values) != len(lines) * width:
             return None
         values = values.reshape(len(lines), width)

@@ -29,6 +29,8 @@ _SAMPLE_LINES = 200
 # Spreadsheet errors, such as #N/A, aren't comments.
 _COMMENT = re.compile(r'^"?#(?!N/A|[A-Z/0]+[!?]|#).*\n', re.MULTILINE)
 _ADDRESS = re.compile(r"\d+\.\d+\.\d+\.\d+")
+_WHOLE, _PLAIN = re.compile(r"-|\d*|0x\w+"), re.compile(r"-|[\d.]*")
+_FASTEST, _USUAL, _TEXT = range(3)
 _TOTALS = [
     spell(word)
     for word in ("total", "total:", "totals", "grand total", "sum", "average")
@@ -44,12 +46,12 @@ def _split(line: str, separator: str) -> list[str]:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     except csv.Error:
         return []
-    return [cell.strip() for cell in cells]
+    return list(map(str.strip, cells))
 
 
 def _width(cells: list[str]) -> int:
     """Count cells up to the last one that isn't empty."""
-    return max((count for count, cell in enumerate(cells, 1) if cell), default=0)
+    return next((count for count in range(len(cells), 0, -1) if cells[count - 1]), 0)
 
 
 def _is_raw_unsw(cells: list[str]) -> bool:
@@ -75,14 +77,18 @@ def _find_header(lines: list[str]) -> tuple[list[str], str, int]:
     raise unknown_table("\n".join(lines[:_MAX_TITLE_LINES]))
 
 
-def _arrow_type(kind: str, sample: set[str]) -> pa.DataType:
-    """Return the type that a column most likely parses as."""
+def _arrow_types(kind: str, sample: set[str]) -> tuple[pa.DataType, ...]:
+    """Return the types to try for a column: the fastest, the usual, and text."""
+    usual = pa.float64() if kind == "number" else pa.string()
     if kind in TEXT_KINDS:
-        return pa.dictionary(pa.int32(), pa.string())
-    if kind == "port" and all(re.fullmatch(r"-|\d*|0x\w+", cell) for cell in sample):
-        return pa.int64()  # which Arrow reads in hexadecimal too
-    plain = kind != "hex" and all(re.fullmatch(r"-|[\d.]*", cell) for cell in sample)
-    return pa.float64() if plain or kind == "number" else pa.string()
+        fastest = usual = pa.dictionary(pa.int32(), pa.string())
+    elif kind in ("number", "hex"):
+        fastest = usual
+    elif kind == "port" and all(map(_WHOLE.fullmatch, sample)):
+        fastest = pa.int64()  # which Arrow reads in hexadecimal too
+    else:
+        fastest = pa.float64() if all(map(_PLAIN.fullmatch, sample)) else usual
+    return fastest, usual, pa.string()
 
 
 class DelimitedTable(Table):
@@ -112,11 +118,12 @@ class DelimitedTable(Table):
         self.types, numbers = {}, set()
         for name, position in self.positions.items():
             kind, cells = self.layout.kind(name), set(columns[position])
-            self.types[position] = _arrow_type(kind, cells)
+            self.types[position] = _arrow_types(kind, cells)
             if kind not in TEXT_KINDS:
                 numbers |= cells
         self.decimal = decimal or find_decimal(numbers, self.separator)
 
+        self.first_attempt = _FASTEST
         self.n_leading_bytes = 0
         while self.layout is PAYLOAD_BYTE and (
             self.positions.get(byte_column(self.n_leading_bytes + 1))
@@ -124,11 +131,11 @@ class DelimitedTable(Table):
         ):
             self.n_leading_bytes += 1
 
-    def _read(self, text: bytes, first: int, lenient: bool) -> pa.Table:
+    def _read(self, text: bytes, first: int, attempt: int) -> pa.Table:
         """Parse lines that hold the columns from position ``first`` on."""
         types = {
-            str(position): pa.string() if lenient else likely
-            for position, likely in self.types.items()
+            str(position): choices[attempt]
+            for position, choices in self.types.items()
             if position >= first
         } | {str(first): pa.string()}
         return pyarrow.csv.read_csv(
@@ -140,7 +147,7 @@ class DelimitedTable(Table):
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=self.separator,
-                invalid_row_handler=(lambda _: "skip") if lenient else None,
+                invalid_row_handler=(lambda _: "skip") if attempt == _TEXT else None,
             ),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
@@ -153,18 +160,20 @@ class DelimitedTable(Table):
 
     def _read_lines(self, text: bytes, skipped: Counter[str], first: int) -> pa.Table:
         """Parse typed columns if all is well with the lines, and else plain text."""
-        with suppress(pa.ArrowInvalid):
-            table = self._read(text, first, lenient=False)
-            # A stray quote would have swallowed the lines after it.
-            if b'"' not in text or len(table) == text.count(b"\n"):
-                return table
+        for attempt in range(self.first_attempt, _TEXT):
+            with suppress(pa.ArrowInvalid):
+                table = self._read(text, first, attempt)
+                self.first_attempt = attempt
+                # A stray quote would have swallowed the lines after it.
+                if b'"' not in text or len(table) == text.count(b"\n"):
+                    return table
         mark = self.separator.encode()
         broken_cell = rb'(?<=[%b])"[^"\n%b]*\n[^"%b]*"' % (mark, mark, mark)
         text = re.sub(broken_cell, lambda cell: cell[0].replace(b"\n", b" "), text)
         blank = b' \t"\x1a' + mark
         lines = [line for line in text.split(b"\n") if line.strip(blank)]
         whole = [line + b"\n" for line in lines if line.count(b'"') % 2 == 0]
-        table = self._read(b"".join(whole), first, lenient=True)
+        table = self._read(b"".join(whole), first, _TEXT)
         skipped["unclosed quote"] += len(lines) - len(whole)
         skipped["wrong number of fields"] += len(whole) - len(table)
         return table
