@@ -118,9 +118,9 @@ def to_ticks(
         isinstance(x, int) and abs(x) < 2**63 for x in (origin, length, span)
     ):
         if length == 1:
-            return times, origin
-        ticks = times - origin
-        ticks //= length
+            return times, int(origin)
+        ticks = times - int(origin)
+        ticks //= int(length)
         return ticks, 0
     elapsed = np.subtract(times, origin, dtype=np.float64)
     elapsed /= length
