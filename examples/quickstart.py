@@ -53,7 +53,7 @@ def split(X, y):
 def classify_flows(flows):
     if flows.target is None or len(np.unique(flows.target)) < 2:
         print(
-            "\nNo classifier is trained: that needs flows labelled benign and malicious."
+            "\nNo classifier is trained: that needs benign and malicious labels."
         )
         return
     X_train, X_test, y_train, y_test = split(flows.data, flows.target)
@@ -88,7 +88,7 @@ def find_bursts(flows):
     complete = flows.edges.notna().all(axis=1).to_numpy()
     if not complete.all():
         print(
-            f"\nMIDASScorer leaves out {(~complete).sum():,} flows with no address or time."
+            f"\nMIDASScorer skips {(~complete).sum():,} flows with no address or time."
         )
     edges = flows.edges[complete]
     scores = make_pipeline(MIDASScorer()).fit_transform(edges)[:, 0]
@@ -130,17 +130,26 @@ def find_novel_packets(payloads):
     report.index = report.index.str.replace("_", " ")
     show(f"HMCBayesianClassifier on {len(y_test):,} held-out packets", report)
 
+    # A payload that repeats would be one verdict counted many times.
+    trained = {row.tobytes() for row in X_train}
+    fresh, novel = (
+        np.unique([row for row in rows if row.tobytes() not in trained], axis=0)
+        for rows in (X_test, X[is_unseen])
+    )
+    if not len(fresh) or not len(novel):
+        raise SystemExit("Too few distinct payloads to test the detector.")
     rates = {}
     for rule in ("calibrated", "paper"):
         detector = make_pipeline(MannWhitneyOODDetector(rule=rule, random_state=0))
         detector.fit(X_train, y_train)
         rates[f"rule={rule!r}"] = {
-            "detected": np.mean(detector.predict(X[is_unseen]) == -1),
-            "false alarms": np.mean(detector.predict(X_test) == -1),
+            "detected": np.mean(detector.predict(novel) == -1),
+            "false alarms": np.mean(detector.predict(fresh) == -1),
         }
     show(
-        f"MannWhitneyOODDetector at alpha=0.05, on {is_unseen.sum():,} packets of a "
-        f"kind left out of training: {', '.join(map(str, unseen))}",
+        f"MannWhitneyOODDetector at alpha=0.05, with class {', '.join(map(str, unseen))}"
+        f" left out of training\n(distinct new payloads: {len(novel):,} of that class,"
+        f" {len(fresh):,} of known ones)",
         pd.DataFrame(rates).T,
     )
 
