@@ -29,7 +29,7 @@ from sklearn_advnids.datasets import make_flows
 
 UNSW = ThreatModel.unsw_nb15()
 # max_iter, max_eval and init_size of HopSkipJump, from its least work upwards.
-HOP_SKIP_JUMP = [(0, 1, 100), (0, 1, 2000), (0, 1, 20_000), (2, 20, 2000)]
+HOP_SKIP_JUMP = [(0, 1, 10), (0, 1, 100), (2, 20, 100)]
 
 
 def partition():
@@ -76,6 +76,9 @@ def hop_skip_jump(X, y, attacks):
     victim = SklearnClassifier(tree, clip_values=(0, 1))
     mask = X.columns.isin([*UNSW.free, *UNSW.derived]).astype(np.float32)
     scaled = scaler.transform(attacks).clip(0, 1).astype(np.float32)
+    # Scaling merges some close values, so this tree misses a few rows from the start.
+    detected = tree.predict(scaled) == 1
+    attacks, scaled = attacks[detected], scaled[detected]
     rows = []
     for max_iter, max_eval, init_size in HOP_SKIP_JUMP:
         attack = HopSkipJump(

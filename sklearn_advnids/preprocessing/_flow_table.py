@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -54,6 +55,7 @@ def column_names(X: Any) -> list[Any] | None:
     return nw.from_native(X).columns if is_frame(X) else None
 
 
+@lru_cache(maxsize=1024)
 def plain_name(name: Any) -> str:
     """Spell a column name plainly: ``" Flow Bytes/s"`` as ``flow_bytes_s``."""
     return re.sub(r"[\W_]+", "_", str(name).lower()).strip("_")
