@@ -8,9 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+from sklearn import get_config
 from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import BaseCrossValidator
+from sklearn.pipeline import Pipeline
 from sklearn.utils import check_consistent_length, check_scalar, column_or_1d
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import has_fit_parameter
@@ -177,6 +179,15 @@ class LeaveOneAttackOut(BaseCrossValidator):
             yield known[train], np.union1d(known[test], novel)
 
 
+def _passing_groups(detector: Any, groups: NDArray[Any]) -> dict[str, Any]:
+    """Return the ``fit`` arguments that pass ``groups``, if the detector takes any."""
+    if isinstance(detector, Pipeline):
+        name, last = detector.steps[-1]
+        prefix = "" if get_config()["enable_metadata_routing"] else f"{name}__"
+        return {prefix + key: groups for key in _passing_groups(last, groups)}
+    return {"groups": groups} if has_fit_parameter(detector, "groups") else {}
+
+
 def _evaluate(
     detector: Any,
     X: Any,
@@ -190,9 +201,7 @@ def _evaluate(
     is_novel = is_hidden[test]
     if is_novel.all():
         raise ValueError("There are too few distinct known rows to test on any.")
-    options = {}
-    if groups is not None and has_fit_parameter(detector, "groups"):
-        options["groups"] = groups[train]
+    options = {} if groups is None else _passing_groups(detector, groups[train])
     detector.fit(take_rows(X, train), y[train], **options)
     rows = take_rows(X, test)
     predicted = detector.predict(rows)
@@ -302,12 +311,15 @@ def leave_one_attack_out(
     ['Bot', 'Brute Force', 'DoS', 'PortScan', 'Web Attack']
     """
     table, labels = check_table(X), column_or_1d(y)
-    seed = draw_seed(random_state)
     cv = LeaveOneAttackOut(
-        families, test_size=test_size, benign_label=benign_label, random_state=seed
+        families,
+        test_size=test_size,
+        benign_label=benign_label,
+        random_state=random_state,
     )
     hidden, units = cv._hidden_rows(labels), number_groups(groups)
-    seeded = configured_clone(detector, np.random.default_rng(seed), benign_label)
+    rng = np.random.default_rng(draw_seed(random_state))
+    seeded = configured_clone(detector, rng, benign_label)
     records = Parallel(n_jobs=n_jobs, return_as="generator")(
         delayed(_evaluate)(clone(seeded), table, labels, units, fold, rows, alpha)
         for fold, rows in zip(

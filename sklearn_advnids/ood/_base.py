@@ -109,20 +109,17 @@ class BaseDetector(BaseEstimator, ABC):
         self._fit_reference(table, labels, rows, rng.permutation(held))
         self.calibration_indices_ = held
         self._calibrate_in_fit(take_rows(table, held))
-        return self
-
-    def _calibrate_in_fit(self, X: Any) -> None:
-        if shortage := self._shortage(X.shape[0]):
+        if shortage := self._shortage(len(held)):
             warnings.warn(
                 f"{shortage} No row will be flagged. Fit on more distinct rows, raise "
                 "alpha or calibration_size, or call calibrate with more.",
                 UserWarning,
-                stacklevel=5,
+                stacklevel=4,
             )
-        self._set_threshold(self._held_out_scores(X))
+        return self
 
-    def _held_out_scores(self, X: Any) -> Array:
-        return self._scores(X)
+    def _calibrate_in_fit(self, X: Any) -> None:
+        self._set_threshold(self._scores(X))
 
     def _shortage(self, n_rows: int) -> str | None:
         if n_rows >= (needed := rows_needed(self.alpha)):

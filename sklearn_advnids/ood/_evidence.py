@@ -8,6 +8,7 @@ from sklearn.utils import gen_batches
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
+Points = NDArray[np.float32]
 
 # Points are whole numbers of so small a norm that float32 multiplies them exactly, in
 # any order. A row then has the same neighbours in every batch and on every machine.
@@ -20,7 +21,7 @@ _TAIL_POWER = 4  # how quickly the chance of a value falls beyond the largest kn
 _NEGLIGIBLE = 1e-4
 
 
-def to_points(views: list[NDArray[Any]]) -> NDArray[np.float32]:
+def to_points(views: list[NDArray[Any]]) -> Points:
     """Join descriptions of the rows, each of about unit norm, into whole numbers."""
     points = np.hstack(views, dtype=np.float64)
     norms = np.linalg.norm(points, axis=1, keepdims=True)
@@ -28,15 +29,15 @@ def to_points(views: list[NDArray[Any]]) -> NDArray[np.float32]:
     return points.round().astype(np.float32)
 
 
-def half_squares(points: NDArray[np.float32]) -> NDArray[np.float32]:
+def half_squares(points: Points) -> Points:
     """Return half the squared norm of each point."""
     return np.einsum("ij,ij->i", points, points) / 2
 
 
 def find_neighbors(
-    points: NDArray[np.float32],
-    reference: NDArray[np.float32],
-    halves: NDArray[np.float32],
+    points: Points,
+    reference: Points,
+    halves: Points,
     n_neighbors: int,
 ) -> tuple[Indices, Array]:
     """Return the nearest reference rows of each point, and its distances to them.
@@ -51,6 +52,12 @@ def find_neighbors(
         nearest(points[rows] @ reference.T, halves, found[rows], gaps[rows])
     squares = 2 * (gaps.astype(np.float64) + half_squares(points)[:, None])
     return found, np.sqrt(squares) / _UNIT
+
+
+def isolation(neighbors: Indices, distances: Array, spacings: Array) -> Array:
+    """Return each row's mean distance to its neighbours, over those rows' own."""
+    floor = spacings.mean() / 2 or 1.0  # near copies have next to no spacing
+    return (distances.mean(axis=1) + floor) / (spacings[neighbors].mean(axis=1) + floor)
 
 
 def count_strings(payloads: NDArray[np.uint8], codes: Indices) -> tuple[Any, Any]:

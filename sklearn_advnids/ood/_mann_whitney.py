@@ -134,6 +134,9 @@ class MannWhitneyOODDetector(BaseDetector):
         else:
             super()._calibrate_in_fit(X)
 
+    def _shortage(self, n_rows: int) -> str | None:
+        return None if self.rule == "paper" else super()._shortage(n_rows)
+
     def _set_threshold(self, scores: Array) -> None:
         if self.rule == "paper":
             raise ValueError("rule='paper' has no calibration; use rule='calibrated'.")

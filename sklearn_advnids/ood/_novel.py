@@ -1,5 +1,6 @@
 """Conformal detection of novel attacks, on several kinds of evidence."""
 
+import math
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -16,9 +17,11 @@ from sklearn_advnids.ood._base import BaseDetector
 from sklearn_advnids.ood._evidence import (
     Array,
     Indices,
+    Points,
     count_strings,
     find_neighbors,
     half_squares,
+    isolation,
     rare_strings,
     surprise,
     to_points,
@@ -29,6 +32,8 @@ from sklearn_advnids.preprocessing._flow_table import check_predict_input, take_
 from sklearn_advnids.preprocessing._payload import PayloadVectorizer
 
 _MIN_PAYLOAD_BYTES = 32
+_N_NEAREST = 10
+_MIN_BROAD = 2500  # with fewer known rows, broad isolation only adds noise
 _TEMPLATE_BYTES = 256
 _MAX_LEVELS = 20  # of the text columns that the classifier is given
 
@@ -53,6 +58,10 @@ def _dense(X: Any) -> Any:
     return X.toarray() if issparse(X) else X
 
 
+def _score(surprises: Array) -> Array:
+    return steady(np.exp(-surprises.mean(axis=1)))
+
+
 class NovelAttackDetector(BaseDetector):
     r"""Name a row's class or call it unknown, at a false-alarm rate that you choose.
 
@@ -75,20 +84,21 @@ class NovelAttackDetector(BaseDetector):
     evidence : "auto" or list of str, default="auto"
         Any of these:
 
-        - ``"distance"``: the mean distance to the nearest known rows.
-        - ``"isolation"``: that distance, over those rows' own.
-        - ``"template"``: the bytes that those rows share and this payload lacks.
+        - ``"distance"``: that to the nearest known row.
+        - ``"isolation"``: the mean distance to the nearest ten, over those rows' own.
+        - ``"broad_isolation"``: the same for the nearest ``sqrt(n)`` of ``n`` known
+          rows, in the hidden layer alone if there is one.
+        - ``"template"``: the bytes that the nearest ten share and this payload lacks.
         - ``"strings"``: text and fields that are new to the payload's predicted class.
         - ``"entropy"``: that of the class probabilities.
         - ``"disagreement"``: the mutual information across ``predict_proba_samples``.
 
-        ``"auto"`` takes the first four for payloads. For other tables it takes the
-        first two, the entropy and, if the classifier has draws, the disagreement.
+        ``"auto"`` takes the first five for payloads. For other tables it takes the
+        first three, the entropy and, if the classifier has draws, the disagreement.
+        It leaves out broad isolation below 2,500 known rows.
     payloads : "auto" or bool, default="auto"
         Whether the rows are payload bytes, padded with zeros. ``"auto"`` says so of 32
         or more columns of whole numbers from 0 to 255, the largest at least 32.
-    n_neighbors : int, default=10
-        How many known rows a row is compared with.
     max_reference : int, default=20_000
         The most distinct training rows that are kept to compare with, taken from each
         class in turn. It bounds the size of the model and the time to score a row.
@@ -110,10 +120,12 @@ class NovelAttackDetector(BaseDetector):
         Gives the byte frequencies, or the scaled columns, by which rows are compared.
     reference_ : ndarray of shape (n_reference, n_dimensions)
         The known rows, as points.
-    reference_halves_ : ndarray of shape (n_reference,)
-        Half their squared norms.
-    reference_spacing_ : ndarray of shape (n_reference,)
-        Their mean distances to their own neighbours.
+    n_learned_ : int
+        How many of the last dimensions broad isolation is measured in.
+    reference_halves_ : list of two ndarray of shape (n_reference,)
+        Half their squared norms, in all dimensions and in those.
+    reference_spacings_ : list of two ndarray of shape (n_reference,)
+        Their mean distances to their own neighbours, likewise.
     reference_bytes_ : ndarray of shape (n_reference, n_bytes) or None
         The first 256 bytes of the known payloads.
     strings_ : (ndarray, ndarray) or None
@@ -152,7 +164,6 @@ class NovelAttackDetector(BaseDetector):
         **BaseDetector._parameter_constraints,
         "evidence": [StrOptions({"auto"}), list, tuple],
         "payloads": [StrOptions({"auto"}), "boolean"],
-        "n_neighbors": [Interval(Integral, 2, None, closed="left")],
         "max_reference": [Interval(Integral, 2, None, closed="left")],
     }
 
@@ -164,7 +175,6 @@ class NovelAttackDetector(BaseDetector):
         *,
         evidence: str | list[str] = "auto",
         payloads: str | bool = "auto",
-        n_neighbors: int = 10,
         max_reference: int = 20_000,
         calibration_size: float | str = "auto",
     ) -> None:
@@ -173,18 +183,19 @@ class NovelAttackDetector(BaseDetector):
         self.random_state = random_state
         self.evidence = evidence
         self.payloads = payloads
-        self.n_neighbors = n_neighbors
         self.max_reference = max_reference
         self.calibration_size = calibration_size
 
-    def _chosen_evidence(self, classifier: Any) -> list[str]:
+    def _chosen_evidence(self, classifier: Any, n_reference: int) -> list[str]:
         of_payloads = ["template", "strings"] if self.payloads_ else []
         of_classifier = ["entropy"]
         if hasattr(classifier, "predict_proba_samples"):
             of_classifier.append("disagreement")
+        of_neighbors = ["distance", "isolation", "broad_isolation"]
         if self.evidence == "auto":
-            return ["distance", "isolation", *(of_payloads or of_classifier)]
-        offered = ["distance", "isolation", *of_payloads, *of_classifier]
+            n_useful = 3 if n_reference >= _MIN_BROAD else 2
+            return of_neighbors[:n_useful] + (of_payloads or of_classifier)
+        offered = of_neighbors + of_payloads + of_classifier
         if not self.evidence or any(name not in offered for name in self.evidence):
             raise ValueError(
                 f"evidence must name some of {offered}, not {self.evidence!r}. "
@@ -206,7 +217,7 @@ class NovelAttackDetector(BaseDetector):
         self.payloads_ = bool(
             _holds_payloads(known) if self.payloads == "auto" else self.payloads
         )
-        self.evidence_ = self._chosen_evidence(classifier)
+        self.evidence_ = self._chosen_evidence(classifier, len(kept))
 
         self.reference_bytes_ = self.strings_ = None
         if self.payloads_:
@@ -221,15 +232,19 @@ class NovelAttackDetector(BaseDetector):
                 FlowPreprocessor(n_levels=_MAX_LEVELS, max_correlation=None),
                 FunctionTransformer(np.arcsinh),
                 StandardScaler(),
-            ).fit(_dense(inputs))
+            ).set_output(transform="default")
+            self.encoder_.fit(_dense(inputs))
 
-        self.reference_ = self._points(known, classifier, inputs)
-        self.reference_halves_ = half_squares(self.reference_)
-        # Each is its own nearest.
-        spacing = self._neighbors(self.reference_, extra=1)[1][:, 1:].mean(axis=1)
-        self.reference_spacing_ = spacing
+        views = self._views(known, classifier, inputs)
+        self.reference_, self.n_learned_ = to_points(views), views[-1].shape[1]
+        self.reference_halves_ = [*map(half_squares, self._spaces(self.reference_))]
+        self.reference_spacings_ = [
+            distances[:, 1:].mean(axis=1)  # the nearest is the row itself
+            for _, distances in self._neighbors(self.reference_, n_extra=1)
+        ]
 
-    def _points(self, X: Any, classifier: Any, inputs: Any) -> NDArray[np.float32]:
+    def _views(self, X: Any, classifier: Any, inputs: Any) -> list[NDArray[Any]]:
+        """Describe rows by their input and, if there is one, the first hidden layer."""
         if self.payloads_:
             views = [np.asarray(self.encoder_.transform(X))[:, 1:]]  # less the length
         else:
@@ -237,27 +252,42 @@ class NovelAttackDetector(BaseDetector):
             views = [columns / np.sqrt(columns.shape[1])]
         if hasattr(classifier, "hidden_activations"):
             views += map(normalize, classifier.hidden_activations(inputs)[:1])
-        return to_points(views)
+        return views
+
+    def _spaces(self, points: Points) -> tuple[Points, Points]:
+        return points, points[:, -self.n_learned_ :]
 
     def _neighbors(
-        self, points: NDArray[np.float32], extra: int = 0
-    ) -> tuple[Indices, Array]:
-        return find_neighbors(
-            points, self.reference_, self.reference_halves_, self.n_neighbors + extra
-        )
+        self, points: Points, n_extra: int = 0
+    ) -> list[tuple[Indices, Array]]:
+        """Find a few nearest known rows by every view, and many by the last alone.
+
+        A handful of known rows that resemble a novel family can vouch for it among the
+        few, but not among the many.
+        """
+        counts = _N_NEAREST, max(math.isqrt(len(self.reference_)), _N_NEAREST)
+        return [
+            find_neighbors(new, known, halves, count + n_extra)
+            for new, known, halves, count in zip(
+                self._spaces(points),
+                self._spaces(self.reference_),
+                self.reference_halves_,
+                counts,
+                strict=True,
+            )
+        ]
 
     def _measure(self, X: Any) -> Array:
         """Return a column for each of ``evidence_``, higher for novel rows."""
         from sklearn_advnids.ood._kernels import template_breaks
 
         classifier, inputs = unwrap(self.estimator_, X)
-        neighbors, distances = self._neighbors(self._points(X, classifier, inputs))
-        distance = distances.mean(axis=1)
-        spacing = self.reference_spacing_[neighbors].mean(axis=1)
-        floor = self.reference_spacing_.mean() / 2 or 1.0  # near copies have no spacing
+        few, many = self._neighbors(to_points(self._views(X, classifier, inputs)))
+        nearest, distances = few
         found = {
-            "distance": distance,
-            "isolation": (distance + floor) / (spacing + floor),
+            "distance": distances[:, 0],
+            "isolation": isolation(*few, self.reference_spacings_[0]),
+            "broad_isolation": isolation(*many, self.reference_spacings_[1]),
         }
         draws = probability_draws(classifier, inputs)
         proba = draws.mean(axis=0)
@@ -269,24 +299,24 @@ class NovelAttackDetector(BaseDetector):
         if self.strings_ is not None:
             payloads, codes = _as_bytes(X), proba.argmax(axis=1)
             heads = self.reference_bytes_
-            found["template"] = template_breaks(payloads, heads, neighbors)
+            found["template"] = template_breaks(payloads, heads, nearest)
             found["strings"] = rare_strings(payloads, codes, *self.strings_)
         return steady(np.column_stack([found[name] for name in self.evidence_]))
 
-    def _held_out_scores(self, X: Any) -> Array:
+    def _calibrate_in_fit(self, X: Any) -> None:
         none = np.empty((0, len(self.evidence_)))
         measured = np.vstack([none, *map(self._measure, batches(X))])
         self.known_evidence_ = np.sort(measured, axis=0)
         # The ranks are among these same rows. Ranking each among the others keeps the
         # p-values valid without a second set of held-out rows.
         surprises = surprise(measured, self.known_evidence_, leave_one_out=True)
-        return steady(np.exp(-surprises.mean(axis=1)))
+        self._set_threshold(_score(surprises))
 
     def _surprises(self, X: Any) -> Array:
         return surprise(self._measure(X), self.known_evidence_)
 
     def _score_batch(self, X: Any) -> Array:
-        return steady(np.exp(-self._surprises(X).mean(axis=1)))
+        return _score(self._surprises(X))
 
     def explain(self, X: ArrayLike) -> pd.DataFrame:
         """Return how unusual each row is by each kind of evidence.

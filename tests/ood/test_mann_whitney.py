@@ -118,10 +118,10 @@ def test_a_classifier_that_is_never_right():
 
 def test_grid_search_in_parallel_over_a_pipeline():
     X, y = blobs(300, 0)
-    net = HMCBayesianClassifier(hidden_size=16, max_epochs=30, n_samples=20)
+    trees = RandomForestClassifier(10)
     detector = MannWhitneyOODDetector(
-        make_pipeline(StandardScaler(), net), random_state=0
+        make_pipeline(StandardScaler(), trees), random_state=0
     )
-    grid = {"rule": ["paper", "calibrated"]}
+    grid = {"estimator__randomforestclassifier__min_samples_leaf": [100, 5]}
     search = GridSearchCV(detector, grid, cv=2, n_jobs=2, error_score="raise")
-    assert search.fit(X, y).best_params_ == {"rule": "calibrated"}
+    assert search.fit(X, y).best_index_ == 1

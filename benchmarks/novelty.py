@@ -1,0 +1,215 @@
+"""Detection of held-out families, beside simpler scores on the same network and rows.
+
+python -m benchmarks.novelty {dos,cicids,iscx,unsw} [--cache DIR]
+
+With --cache, each fit's results are kept, and a run that was stopped carries on.
+"""
+
+import argparse
+from importlib.util import find_spec
+
+import numpy as np
+import pandas as pd
+from joblib import Memory
+from scipy.special import logsumexp
+from sklearn.covariance import LedoitWolf
+from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import train_test_split
+from sklearn.neighbors import NearestNeighbors
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, normalize
+
+from benchmarks._flows import SEEDS, load
+from benchmarks._harness import data_dir, show
+from benchmarks._payloads import FILES
+from sklearn_advnids import (
+    FlowPreprocessor,
+    HMCBayesianClassifier,
+    MannWhitneyOODDetector,
+    NovelAttackDetector,
+)
+from sklearn_advnids._rows import duplicate_groups
+from sklearn_advnids.model_selection import LeaveOneAttackOut
+from sklearn_advnids.ood._wrapped import unwrap
+
+# The method was chosen on these families.
+DEVELOPMENT = {
+    *("Bot", "FTP-Patator", "Heartbleed", "Infiltration", "SSH-Patator", "Web Attack"),
+    *("DoS (payloads)", "Chat", "Email", "File", "Streaming"),
+    *("Exploits", "Fuzzers", "Reconnaissance", "Shellcode"),
+}
+SAMPLE = {"iscx": 16_000, "unsw": 20_000}
+OURS = "NovelAttackDetector"
+
+
+def traffic(name):
+    """Return rows, their labels, and the labels of each family."""
+    if name == "unsw":
+        flows = load("UNSW partition")
+        X, y = flows.data, np.asarray(flows.attack, dtype=str)
+    else:
+        file = FILES["ISCX" if name == "iscx" else "CICIDS2017"]
+        with np.load(data_dir() / "payloads" / f"{file}.npz") as data:
+            X, y = data["X"][:, : 784 if name == "iscx" else None], data["y"]
+    if name in SAMPLE:
+        rows = np.random.default_rng(1).permutation(len(y))[: SAMPLE[name]]
+        X, y = X.take(rows, axis=0), y[rows]
+    families = {}
+    for label in np.unique(y).tolist():
+        family = label.removeprefix("Vpn_").split(" \N{EN DASH}")[0]
+        if label.lower() not in ("benign", "normal"):
+            is_dos = "DoS" in label and name != "unsw"
+            families.setdefault("DoS (payloads)" if is_dos else family, []).append(
+                label
+            )
+    return X, y, families
+
+
+def mahalanobis(known, labels, rows):
+    """The distance to the nearest class mean, under their shared covariance."""
+    means = pd.DataFrame(known).groupby(labels).mean()
+    fitted = LedoitWolf(assume_centered=True).fit(known - means.loc[labels].to_numpy())
+    offsets = (rows - mean for mean in means.to_numpy())
+    return np.min([((z @ fitted.precision_) * z).sum(axis=1) for z in offsets], axis=0)
+
+
+def baselines(model, X_train, y_train, X_test):
+    """Yield each baseline's name and scores, higher for novel rows."""
+    (net, known), (_, rows) = unwrap(model, X_train), unwrap(model, X_test)
+    known_layers, layers = net.hidden_activations(known), net.hidden_activations(rows)
+    *_, weight, bias = net.state_dict_.values()
+    yield "max softmax", -net.predict_proba(rows).max(axis=1)
+    yield "energy", -logsumexp(layers[-1] @ weight.T + bias, axis=1)
+    for layer, name in ((0, "first"), (-1, "last")):
+        old, new = normalize(known_layers[layer]), normalize(layers[layer])
+        yield f"Mahalanobis, {name} layer", mahalanobis(old, y_train, new)
+        nearest = NearestNeighbors(n_neighbors=1).fit(old).kneighbors(new)[0]
+        yield f"nearest neighbour, {name} layer", nearest[:, 0]
+    if not find_spec("pyod"):
+        print("PyOD is not installed, so its detectors are left out.")
+        return
+    from pyod.models.ecod import ECOD
+    from pyod.models.iforest import IForest
+    from pyod.models.knn import KNN
+
+    if np.asarray(known).dtype == np.uint8:
+        known, rows = known / 255, rows / 255
+    else:
+        scaler = StandardScaler().fit(np.arcsinh(known))
+        known, rows = (scaler.transform(np.arcsinh(part)) for part in (known, rows))
+    for peer in (IForest(random_state=0), KNN(), ECOD()):
+        yield f"PyOD {type(peer).__name__}", peer.fit(known).decision_function(rows)
+
+
+def trial(name, family, seed):
+    """Hide one family. Return a record for each score, and the detector's own rates."""
+    X, y, families = traffic(name)
+    cv = LeaveOneAttackOut({family: families[family]}, random_state=seed)
+    train, test = next(cv.split(X, y))
+    X_train, X_test = X.take(train, axis=0), X.take(test, axis=0)
+    is_novel = np.isin(y[test], families[family])
+    flow_net = make_pipeline(FlowPreprocessor(), HMCBayesianClassifier())
+    detector = NovelAttackDetector(flow_net if name == "unsw" else None, 0.05, seed)
+    model = detector.fit(X_train, y[train]).estimator_
+    u_test = MannWhitneyOODDetector(FrozenEstimator(model), random_state=seed)
+    seen = np.delete(train, detector.calibration_indices_)
+    shares = detector.explain(X_test)
+    scores = {
+        OURS: -detector.score_samples(X_test),
+        **{f"{kind} alone": -shares[kind].to_numpy() for kind in shares},
+        "Mann-Whitney U": -u_test.fit(X_train, y[train]).score_samples(X_test),
+        **dict(baselines(model, X.take(seen, axis=0), y[seen], X_test)),
+    }
+    records = []
+    for score, values in scores.items():
+        limit = np.quantile(values[~is_novel], 0.95, method="higher")
+        detected = np.mean(values[is_novel] > limit)
+        auroc = roc_auc_score(is_novel, values)
+        records.append((family, score, detected, auroc))
+    p_values = detector.p_values(X_test)
+    own = {"family": family, "novel rows": is_novel.sum(), "known": (~is_novel).sum()}
+    for alpha in (0.05, 0.01, 0.001):
+        if alpha * (len(detector.calibration_scores_) + 1) >= 1:
+            own[f"detected, {alpha:.1%}"] = np.mean(p_values[is_novel] <= alpha)
+            own[f"false alarms, {alpha:.1%}"] = np.mean(p_values[~is_novel] <= alpha)
+    return records, own
+
+
+def compare(name, run):
+    families = sorted(traffic(name)[2], key=lambda family: family not in DEVELOPMENT)
+    trials = [run(name, family, seed) for family in families for seed in SEEDS]
+    own = pd.DataFrame([own for _, own in trials]).groupby("family", sort=False).mean()
+    own.loc["mean"] = own.mean()
+    show(f"{name}: {OURS} at its own thresholds", own.round(4))
+
+    records = pd.DataFrame(
+        [record for some, _ in trials for record in some],
+        columns=["family", "score", "detected", "auroc"],
+    )
+    table = records.pivot_table("detected", "score", "family", sort=False)
+    is_development = table.columns.isin(DEVELOPMENT)
+    table = table.assign(
+        development=table.loc[:, is_development].mean(axis=1),
+        others=table.loc[:, ~is_development].mean(axis=1),
+        mean=table.mean(axis=1),
+        AUROC=records.groupby("score")["auroc"].mean(),
+    )
+    peers = table[~table.index.str.endswith((OURS, " alone"))]
+    table.loc["ours over the best peer"] = table.loc[OURS] / peers.max()
+    show(
+        f"{name}: detection where 5% of the known test rows are flagged", table.round(2)
+    )
+
+
+def dos():
+    """The paper's experiment, on a plain split that leaves copies on both sides."""
+    X, y, families = traffic("cicids")
+    is_dos, copies = np.isin(y, families["DoS (payloads)"]), duplicate_groups(X)
+    records = []
+    for seed in SEEDS:
+        train, test = train_test_split(
+            np.flatnonzero(~is_dos),
+            test_size=0.3,
+            stratify=y[~is_dos],
+            random_state=seed,
+        )
+        is_new = ~np.isin(copies, copies[train])
+        parts = {
+            "new DoS": is_dos & is_new,
+            "all DoS": is_dos,
+            "new known": test[is_new[test]],
+            "all known": test,
+            **{label: (y == label) & is_new for label in families["DoS (payloads)"]},
+        }
+        detectors = {
+            OURS: NovelAttackDetector(random_state=seed),
+            "Mann-Whitney, calibrated": MannWhitneyOODDetector(random_state=seed),
+            "Mann-Whitney, paper": MannWhitneyOODDetector(None, 0.05, "paper", seed),
+        }
+        for name, detector in detectors.items():
+            flagged = detector.fit(X[train], y[train]).predict(X) == -1
+            records += [
+                (part, name, flagged[rows].mean(), n_rows)
+                for part, rows in parts.items()
+                if (n_rows := len(flagged[rows]))
+            ]
+    results = pd.DataFrame(records, columns=["packets", "detector", "flagged", "n"])
+    table = results.pivot_table("flagged", "packets", "detector", sort=False)
+    table.insert(0, "rows", results.groupby("packets")["n"].mean().round())
+    show(
+        "CICIDS2017 with DoS held out: the share flagged at alpha=0.05", table.round(3)
+    )
+    by_seed = results.query("packets == 'new DoS' and detector == @OURS")["flagged"]
+    print("\nNew DoS by seed:", by_seed.round(3).tolist())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", choices=["dos", "cicids", "iscx", "unsw"])
+    parser.add_argument("--cache")
+    arguments = parser.parse_args()
+    if arguments.data == "dos":
+        dos()
+    else:
+        compare(arguments.data, Memory(arguments.cache, verbose=0).cache(trial))

@@ -1,0 +1,87 @@
+"""The U test against scipy, and the time to score as training grows.
+
+python -m benchmarks.novelty_speed {u-test,growth,interfaces}
+"""
+
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+from scipy.stats import mannwhitneyu
+from sklearn.naive_bayes import GaussianNB
+
+from benchmarks._harness import best_seconds, show
+from benchmarks._payloads import load_payloads
+from sklearn_advnids import MannWhitneyOODDetector, NovelAttackDetector
+from sklearn_advnids.ood._u_test import u_test
+from sklearn_advnids.ood._wrapped import certainty_draws
+
+DETECTORS = MannWhitneyOODDetector, NovelAttackDetector
+
+
+def against_scipy():
+    X, y = load_payloads("CICIDS2017")
+    detector = MannWhitneyOODDetector(rule="paper", random_state=0).fit(X, y)
+    draws, pool = certainty_draws(detector.estimator_, X[::3])[0], detector.pool_
+    ways = {
+        "scipy, in a loop": lambda: [mannwhitneyu(row, pool).pvalue for row in draws],
+        "the U test": lambda: u_test(draws, pool, detector.pool_ties_)[1],
+        "p_values, with the network": lambda: detector.p_values(X[::3]),
+    }
+    expected = ways["scipy, in a loop"]()
+    seconds = {name: best_seconds(call) for name, call in ways.items()}
+    rows = [
+        {
+            "way": name,
+            "microseconds a row": seconds[name] / len(draws) * 1e6,
+            "times as fast": seconds["scipy, in a loop"] / seconds[name],
+            "largest difference in p": np.abs(np.subtract(call(), expected)).max(),
+        }
+        for name, call in ways.items()
+    ]
+    show(f"{draws.shape} certainties against a pool of {len(pool):,}", rows)
+
+
+def growth():
+    rng = np.random.default_rng(0)
+    y = rng.integers(5, size=1_010_000)
+    X = rng.normal(size=(len(y), 20)) + rng.normal(size=(5, 20))[y]
+    rows = []
+    for kind in DETECTORS:
+        kind(GaussianNB()).fit(X[:1000], y[:1000])  # loads the compiled loops
+        for n_rows in (100_000, 1_000_000):
+            start = time.perf_counter()
+            detector = kind(GaussianNB(), random_state=0).fit(X[:n_rows], y[:n_rows])
+            fit = {"training rows": n_rows, "fit, s": time.perf_counter() - start}
+            rows.append(
+                {"detector": kind.__name__} | fit | timings(detector, X[-10_000:])
+            )
+    show("Synthetic rows of 20 columns, around naive Bayes", rows)
+
+
+def timings(detector, X):
+    batch = best_seconds(lambda: detector.p_values(X))
+    return {
+        "microseconds a row in a batch": batch / len(X) * 1e6,
+        "one row, ms": best_seconds(lambda: detector.p_values(X[:1]), 20) * 1e3,
+    }
+
+
+def interfaces():
+    X, y = load_payloads("ISCX", 8000)
+    rows = []
+    for kind in DETECTORS:
+        detector = kind(random_state=0).fit(X[:5000], y[:5000])
+        for name, table in (
+            ("numpy", X[5000:]),
+            ("pandas", pd.DataFrame(X[5000:])),
+        ):
+            rows.append(
+                {"detector": kind.__name__, "input": name} | timings(detector, table)
+            )
+    show("ISCX payloads of 1,500 bytes, with the default network on 5,000", rows)
+
+
+if __name__ == "__main__":
+    {"u-test": against_scipy, "growth": growth, "interfaces": interfaces}[sys.argv[1]]()

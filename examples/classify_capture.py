@@ -1,0 +1,68 @@
+"""Give each packet of a capture its class, or call it unknown.
+
+python examples/classify_capture.py [--train FILE ... [--capture FILE ...]]
+
+With no files, it trains on synthetic payloads without their DoS class, and classifies
+other synthetic packets that include it.
+"""
+
+import argparse
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import train_test_split
+
+from sklearn_advnids import NovelAttackDetector
+from sklearn_advnids.datasets import make_payloads, read_payloads
+
+parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+parser.add_argument("--train", nargs="+", metavar="FILE", help="Payload-Byte CSVs")
+parser.add_argument("--capture", nargs="+", metavar="FILE", help="pcap or pcapng files")
+parser.add_argument("--alpha", type=float, default=0.05, help="the false-alarm rate")
+arguments = parser.parse_args()
+
+if arguments.train:
+    labelled = read_payloads(arguments.train)
+    if labelled.target is None:
+        parser.error("--train needs labels, which a capture lacks: see label_payloads")
+    X, y = labelled.data, labelled.target
+    print(f"Training on {len(X):,} payloads; left out: {labelled.skipped or 'none'}")
+else:
+    labelled = make_payloads(3000, random_state=0)
+    X, y = (part[labelled.target != "DoS"] for part in (labelled.data, labelled.target))
+    print(f"Training on {len(X):,} synthetic payloads, none of them DoS")
+
+if arguments.capture:
+    traffic = read_payloads(arguments.capture)
+    rows, truth, packets = traffic.data, traffic.target, traffic.packets
+    print(
+        f"The capture has {len(rows):,} payloads; left out: {traffic.skipped or 'none'}"
+    )
+    if not len(rows):
+        parser.exit()
+elif arguments.train:
+    print("There is no capture, so a fifth of them are kept back to classify")
+    X, rows, y, truth, _, packets = train_test_split(
+        X, y, labelled.packets, test_size=0.2, random_state=0
+    )
+else:
+    traffic = make_payloads(1000, random_state=1)
+    rows, truth, packets = traffic.data, traffic.target, traffic.packets
+
+detector = NovelAttackDetector(alpha=arguments.alpha, random_state=0).fit(X, y)
+verdicts = pd.Series(detector.classify(rows, "unknown"), name="verdict").astype(str)
+print(f"\nAbout {arguments.alpha:.1%} of new known payloads are called unknown.\n")
+if truth is None:
+    print(verdicts.value_counts().to_string())
+else:
+    print(pd.crosstab(pd.Series(truth, name="class"), verdicts).to_string())
+
+strangest = np.argsort(detector.score_samples(rows), kind="stable")[:5]
+report = packets.iloc[strangest].filter(regex="^(frame|source|destination|protocol)$")
+report = report.assign(
+    verdict=verdicts[strangest].to_numpy(),
+    p_value=detector.p_values(rows[strangest]).round(4),
+    evidence=detector.explain(rows[strangest]).idxmin(axis=1).to_numpy(),
+    payload=[f"{row.tobytes()!r:.40}" for row in rows[strangest]],
+)
+print(f"\nThe strangest packets:\n\n{report.to_string(index=False)}")
