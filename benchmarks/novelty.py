@@ -39,7 +39,7 @@ DEVELOPMENT = {
     *("DoS (payloads)", "Chat", "Email", "File", "Streaming"),
     *("Exploits", "Fuzzers", "Reconnaissance", "Shellcode"),
 }
-SAMPLE = {"iscx": 16_000, "unsw": 20_000}
+SAMPLE = {"iscx": 16_000, "unsw": 12_000}
 OURS = "NovelAttackDetector"
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
+from sklearn.pipeline import make_pipeline
 from sklearn.utils import (
     Tags,
     check_array,
@@ -26,6 +27,7 @@ from sklearn_advnids.neural import HMCBayesianClassifier
 from sklearn_advnids.ood._calibration import (
     automatic_share,
     conformal_p_values,
+    even_out,
     first_copies,
     hold_out,
     number_groups,
@@ -33,15 +35,28 @@ from sklearn_advnids.ood._calibration import (
     threshold,
 )
 from sklearn_advnids.ood._wrapped import batches
+from sklearn_advnids.preprocessing._flow import FlowPreprocessor
 from sklearn_advnids.preprocessing._flow_table import (
     check_fit_input,
     check_predict_input,
+    is_frame,
     take_rows,
 )
 
 Array = NDArray[np.float64]
 
 _FRACTION = Interval(Real, 0, 1, closed="neither")
+
+
+def _default_classifier(X: Any) -> Any:
+    """Return the Bayesian network, after what a frame of raw flows needs."""
+    try:
+        check_array(X, input_name="X")
+    except (TypeError, ValueError):  # text, missing values or infinity
+        if not is_frame(X):
+            raise
+        return make_pipeline(FlowPreprocessor(), HMCBayesianClassifier())
+    return HMCBayesianClassifier()
 
 
 class BaseDetector(BaseEstimator, ABC):
@@ -80,7 +95,8 @@ class BaseDetector(BaseEstimator, ABC):
         y : array-like of shape (n_samples,)
             Its classes, benign included.
         groups : array-like of shape (n_samples,), default=None
-            The flow, session or host of each row. A group stays on one side.
+            The flow, session or host of each row. A group stays on one side, and one
+            that is held out gives at most ten rows, or as many as the median group.
 
         Returns
         -------
@@ -88,8 +104,7 @@ class BaseDetector(BaseEstimator, ABC):
             The fitted detector.
         """
         table, labels = check_fit_input(self, X, y)
-        if self.estimator is None:
-            check_array(table, estimator=self, input_name="X")
+        given = _default_classifier(table) if self.estimator is None else self.estimator
         check_consistent_length(labels, groups)
         _, codes = encode_labels(labels)
 
@@ -98,9 +113,11 @@ class BaseDetector(BaseEstimator, ABC):
         share = self.calibration_size
         if share == "auto":
             share = automatic_share(copies.max() + 1, self.alpha)
-        train, held = hold_out(copies, codes, number_groups(groups), share, rng)
+        units = number_groups(groups)
+        train, held = hold_out(copies, codes, units, share, rng)
+        if units is not None:
+            held = even_out(held, units, rng)
 
-        given = HMCBayesianClassifier() if self.estimator is None else self.estimator
         self.estimator_ = configured_clone(given, rng, None)
         self.estimator_.fit(take_rows(table, train), labels[train])
         self.classes_ = self.estimator_.classes_

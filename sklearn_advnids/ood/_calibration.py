@@ -12,6 +12,7 @@ Indices = NDArray[np.intp]
 
 _SHARE = 0.25  # of the distinct rows, or of the groups
 _MAX_SHARE = 0.5  # to which it rises if alpha needs more rows
+_GROUP_ROWS = 10  # a group may give so many rows, or as many as the median group
 _ENOUGH_ALARMS = 400  # so many in calibration fix the rate to within 5% of itself
 
 
@@ -74,6 +75,14 @@ def hold_out(
     is_held = np.isin(units, chosen[np.isfinite(place[chosen])])
     is_new = ~np.isin(copies, copies[~is_held])
     return np.flatnonzero(~is_held), first_copies(np.flatnonzero(is_new), copies)
+
+
+def even_out(rows: Indices, groups: Indices, rng: np.random.Generator) -> Indices:
+    """Thin the larger groups among ``rows``, lest one long flow set the threshold."""
+    shuffled = rng.permutation(rows)
+    by_group = pd.Series(shuffled).groupby(groups[shuffled])
+    most = max(_GROUP_ROWS, by_group.size().median())
+    return np.sort(shuffled[by_group.cumcount().to_numpy() < most])
 
 
 def conformal_p_values(

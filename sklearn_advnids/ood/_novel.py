@@ -74,9 +74,9 @@ class NovelAttackDetector(BaseDetector):
     ----------
     estimator : classifier, default=None
         Any with ``predict_proba``, or a Pipeline that ends in one. None means
-        :class:`HMCBayesianClassifier`, which takes numbers only: put
-        :class:`FlowPreprocessor` before it for flows with text columns. Wrap a fitted
-        one in ``FrozenEstimator``, and give :meth:`fit` rows it was not trained on.
+        :class:`HMCBayesianClassifier`, after :class:`FlowPreprocessor` if ``X`` is a
+        DataFrame with text or values that are not finite. Wrap a fitted one in
+        ``FrozenEstimator``, and give :meth:`fit` rows that it was not trained on.
     alpha : float, default=0.05
         The false-alarm rate on known rows that training lacks.
     random_state : int, RandomState instance or None, default=None

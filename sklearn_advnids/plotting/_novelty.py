@@ -98,8 +98,8 @@ class NoveltyDisplay:
         places = np.arange(len(results))
         handles = []
         for offset, column, label in (
-            (-0.2, "detection_rate", "Hidden family flagged"),
-            (0.2, "false_alarm_rate", "Known rows flagged"),
+            (-0.2, "detection_rate", "Detected"),
+            (0.2, "false_alarm_rate", "False alarms"),
         ):
             bars = ax.barh(places + offset, results[column], height=0.4, label=label)
             ax.bar_label(bars, fmt="{:.1%}", padding=3, fontsize="small")

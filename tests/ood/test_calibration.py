@@ -91,6 +91,13 @@ def test_fit_keeps_copies_and_groups_on_one_side(detector):
         assert not set(held // size) & set(trained // size)
 
 
+def test_a_long_flow_does_not_fill_the_calibration(detector):
+    X, y = blobs(1000, 0)
+    groups = np.where(np.arange(1000) < 800, np.arange(1000) // 20 - 40, range(1000))
+    held = detector.fit(X, y, groups).calibration_indices_
+    assert np.unique(groups[held], return_counts=True)[1].max() == 10
+
+
 def test_a_row_that_repeats_often_is_trained_on(detector):
     X, y = blobs(400, 0)
     X[:100], y[:100] = 9, 0

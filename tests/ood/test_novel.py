@@ -16,7 +16,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
-from sklearn_advnids import FlowPreprocessor, HMCBayesianClassifier, NovelAttackDetector
+from sklearn_advnids import HMCBayesianClassifier, NovelAttackDetector
 from sklearn_advnids.datasets import make_flows, make_payloads
 from sklearn_advnids.ood._evidence import (
     count_strings,
@@ -129,10 +129,9 @@ def test_loads_in_a_new_process(fitted, packets, tmp_path):
     subprocess.run([sys.executable, "-c", code, tmp_path / "model"], check=True)
 
 
-def test_flows_with_text_through_a_pipeline():
+def test_the_default_takes_flows_with_text():
     flows = make_flows(2500, random_state=0)
-    model = make_pipeline(FlowPreprocessor(), small_net())
-    detector = NovelAttackDetector(model, random_state=0)
+    detector = NovelAttackDetector(random_state=0)
     detector.fit(flows.data[:1500], flows.attack[:1500])
     assert detector.evidence_ == ["distance", "isolation", "entropy", "disagreement"]
     assert 0.01 < np.mean(detector.predict(flows.data[1500:]) == -1) < 0.09
