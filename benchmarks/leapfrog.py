@@ -1,7 +1,8 @@
 """Time per leapfrog step over all weights, beside hamiltorch and BlackJAX.
 
-Each peer gets the same network, written plainly, on the dense float32 rows, and is
-timed after a first call. Ours is timed through the estimator, its set-up included.
+Each peer gets the same network, written plainly, on the dense float32 rows.
+BlackJAX is compiled first. Ours is timed through the estimator, its set-up included.
+Each time is the best of three runs.
 """
 
 import argparse
@@ -49,7 +50,7 @@ def layer_sizes(model):
 
 def our_step(X, y, n_steps, n_samples, **params):
     times = []
-    for _ in range(2):
+    for _ in range(3):
         model = HMCBayesianClassifier(
             weights="all",
             sampler="hmc",
@@ -89,10 +90,10 @@ def hamiltorch_step(module, X, y, n_steps, device):
                 verbose=False,
             )
 
-    return best_seconds(run, 2) / n_steps
+    return best_seconds(run, 3) / n_steps
 
 
-def blackjax_step(sizes, X, y, n_steps):
+def blackjax_step(sizes, X, y, n_steps, n_samples):
     if not find_spec("blackjax"):
         return np.nan
     import blackjax
@@ -119,8 +120,13 @@ def blackjax_step(sizes, X, y, n_steps):
         return kernel.step(jax.random.key(0), state)[0]
 
     state = jax.block_until_ready(transition(parameters, *data))
-    run = lambda: jax.block_until_ready(transition(state, *data))  # noqa: E731
-    return best_seconds(run, 3) / n_steps
+    jax.block_until_ready(transition(state, *data))  # compiles
+
+    def run():
+        for _ in range(n_samples):
+            jax.block_until_ready(transition(state, *data))
+
+    return best_seconds(run, 3) / (n_steps * n_samples)
 
 
 def needed_flops(X, sizes):
@@ -136,13 +142,13 @@ def fcnn(sets, device):
     rows = []
     for name, (X, y) in sets.items():
         for width in (64, 256):
-            n_samples = 20 if len(X) < 5000 else 5
+            n_samples = 6 if len(X) < 5000 else 3
             ours, model = our_step(
                 X, y, 16, n_samples, hidden_size=width, device=device
             )
             sizes = layer_sizes(model)
             hamiltorch = hamiltorch_step(plain_fcnn(sizes), X, y, 16, device)
-            blackjax = blackjax_step(sizes, X, y, 16)
+            blackjax = blackjax_step(sizes, X, y, 16, n_samples)
             rows.append(
                 {
                     "data": name,
@@ -161,8 +167,8 @@ def fcnn(sets, device):
 
 
 def cnn(X, y, device):
-    ours, _ = our_step(X, y, 8, 1, architecture="cnn1d", device=device)
-    theirs = hamiltorch_step(plain_cnn(X.shape[1], y.max() + 1), X, y, 8, device)
+    ours, _ = our_step(X, y, 4, 2, architecture="cnn1d", device=device)
+    theirs = hamiltorch_step(plain_cnn(X.shape[1], y.max() + 1), X, y, 4, device)
     row = {"ours, ms": 1e3 * ours, "hamiltorch, ms": 1e3 * theirs, "x": theirs / ours}
     show("1dCNN on CICIDS2017", [row])
 

@@ -20,9 +20,9 @@ from sklearn_advnids import (
     FlowPreprocessor,
     HMCBayesianClassifier,
     NeuralClassifier,
+    PayloadVectorizer,
 )
 from sklearn_advnids.datasets import read_flows
-from sklearn_advnids.preprocessing._payload import PayloadVectorizer
 
 MODELS = {
     "trees": lambda seed: ExtraTreesClassifier(100, random_state=seed),

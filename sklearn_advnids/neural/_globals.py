@@ -24,8 +24,11 @@ def seeded_global_generator(seed: int) -> Iterator[None]:
 def using_threads(n_threads: int) -> Iterator[None]:
     """Fix torch's thread count, on which the rounding of sums depends."""
     before = torch.get_num_threads()
-    torch.set_num_threads(n_threads)
+    # Setting it at all stops MKL from choosing fewer threads for small products.
+    if n_threads != before:
+        torch.set_num_threads(n_threads)
     try:
         yield
     finally:
-        torch.set_num_threads(before)
+        if n_threads != before:
+            torch.set_num_threads(before)

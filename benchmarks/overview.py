@@ -1,0 +1,179 @@
+"""Time every public estimator, metric and reader, with peak memory (Linux only).
+
+Estimators and metrics get synthetic traffic as numpy, pandas and polars: one row, a
+usual number and ten times that. Where scikit-learn does the same job, it is timed too.
+The comparisons with other libraries have their own commands.
+"""
+
+import argparse
+import ctypes
+import tempfile
+import time
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+from sklearn import metrics as sklearn_metrics
+from sklearn.base import clone
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    IsolationForest,
+    StackingClassifier,
+)
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neural_network import MLPClassifier
+
+import sklearn_advnids as nids
+from benchmarks import readers
+from benchmarks._harness import best_seconds, show
+from sklearn_advnids import metrics
+from sklearn_advnids.datasets import make_flows, make_payloads
+
+USUAL_ROWS = {"flows": 20_000, "numbers": 20_000, "edges": 200_000, "bytes": 2_000}
+CONTAINERS = {
+    "numpy": lambda frame: np.ascontiguousarray(frame.to_numpy()),
+    "pandas": lambda frame: frame,
+    "polars": pl.from_pandas,
+}
+
+
+def paper_stack():
+    parameters = nids.SoftStackingClassifier().get_params()
+    members = [(name, parameters[name]) for name in ("logistic", "tree", "lda")]
+    return StackingClassifier(members, GaussianNB())
+
+
+# The input that each takes, and scikit-learn's counterpart.
+ESTIMATORS = {
+    "FlowPreprocessor": ("flows", None),
+    "LDAFGSMPerturber": ("numbers", LinearDiscriminantAnalysis),
+    "FeatureMeanPerturber": ("numbers", None),
+    "SoftStackingClassifier": ("numbers", paper_stack),
+    "RobustFlowClassifier": ("numbers", HistGradientBoostingClassifier),
+    "AdversarialTrainingClassifier": ("numbers", None),
+    "MIDASScorer": ("edges", None),
+    "PayloadVectorizer": ("bytes", None),
+    "NeuralClassifier": ("bytes", partial(MLPClassifier, (128, 64, 32))),
+    "HMCBayesianClassifier": ("bytes", None),
+    "MannWhitneyOODDetector": ("bytes", None),
+    "NovelAttackDetector": ("bytes", IsolationForest),
+}
+
+
+def traffic(kind, n_rows):
+    if kind == "bytes":
+        packets = make_payloads(n_rows, random_state=0)
+        return pd.DataFrame(packets.data).add_prefix("b"), packets.target
+    flows = make_flows(n_rows, random_state=0)
+    tables = {"flows": flows.data, "edges": flows.edges}
+    if kind == "numbers":
+        return nids.FlowPreprocessor().fit_transform(flows.data), flows.target
+    return tables[kind], flows.target
+
+
+def measure(call):
+    """Return one call's seconds, and the MiB by which it raises resident memory."""
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before, start = readers.memory("VmRSS"), time.perf_counter()
+    call()
+    return time.perf_counter() - start, readers.memory("VmHWM") - before
+
+
+def time_model(model, inputs, container):
+    """Return one row of figures: for the usual size, ten times it, and one row."""
+    row = {}
+    for size, (frame, y) in zip(("", "10x "), inputs, strict=True):
+        X, model = container(frame), clone(model)
+        use = getattr(model, "predict", None) or getattr(model, "perturb", None)
+        if use is None:
+            use = model.transform
+        elif hasattr(model, "perturb"):
+            use = lambda X, model=model, y=y: model.perturb(X, y[: len(X)])  # noqa: E731
+        row[f"{size}fit, s"], fit_peak = measure(partial(model.fit, X, y))
+        row[f"{size}use, s"], use_peak = measure(partial(use, X))
+        row[f"{size}peak, MiB"] = round(max(fit_peak, use_peak))
+    row["one row, ms"] = 1e3 * best_seconds(partial(use, X[:1]), 10)
+    return row
+
+
+def estimator(name):
+    kind, peer = ESTIMATORS[name]
+    inputs = [traffic(kind, USUAL_ROWS[kind] * factor) for factor in (1, 10)]
+    model, rows = getattr(nids, name)(), []
+    if name == "RobustFlowClassifier":
+        # Without names, columns are given by number, so arrays get the same model.
+        free = [inputs[0][0].columns.get_loc(c) for c in ("sttl", "dur")]
+        model.set_params(threat_model=nids.ThreatModel(free=free))
+    first = time_model(model, [traffic(kind, 500)] * 2, CONTAINERS["pandas"])
+    for label, container in CONTAINERS.items():
+        rows.append({"input": label, **time_model(model, inputs, container)})
+    if peer is not None:
+        if kind == "bytes":
+            inputs = [((X / 255).astype(np.float32), y) for X, y in inputs]
+        figures = time_model(peer(), inputs, CONTAINERS["numpy"])
+        rows.append({"input": f"numpy, {type(peer()).__name__}", **figures})
+    warm_up = first["fit, s"] + first["use, s"]
+    title = (
+        f"{name}, {USUAL_ROWS[kind]:,} rows; a first call on 500 took {warm_up:.1f} s"
+    )
+    show(title, rows)
+
+
+def all_metrics():
+    rng, rows = np.random.default_rng(0), []
+    names = np.array(["benign", "bot", "dos", "scan"], dtype=object)
+    peers = {
+        "binary_accuracy": sklearn_metrics.accuracy_score,
+        "binary_f1": partial(sklearn_metrics.f1_score, average="macro"),
+        "nids_report": sklearn_metrics.classification_report,
+    }
+    proba = rng.dirichlet(np.ones(4), size=1_000_000)
+    true, predicted = names[rng.integers(4, size=len(proba))], names[proba.argmax(1)]
+    series = {"numpy": np.asarray, "pandas": pd.Series, "polars": pl.Series}
+    for name in sorted(set(metrics.__all__) - {"nids_scorers"}):
+        metric, row = getattr(metrics, name), {"metric": name}
+        for label, wrap in series.items():
+            for n_rows in (1, 100_000, 1_000_000):
+                labels = [wrap(y[:n_rows].tolist()) for y in (true, predicted)]
+                table = CONTAINERS[label](pd.DataFrame(proba[:n_rows], columns=names))
+                call = {
+                    "certainty_score": partial(metric, table),
+                    "competence_score": partial(metric, labels[0], table, labels=names),
+                }.get(name, partial(metric, *labels))
+                seconds, peak = measure(call)
+                row[f"{label} {n_rows:.0e}, ms"] = 1e3 * seconds
+        row["peak, MiB"] = round(peak)
+        if name in peers:
+            call = partial(peers[name], true[:100_000], predicted[:100_000])
+            row["scikit-learn 1e+05, ms"] = 1e3 * measure(call)[0]
+        rows.append(row)
+    show("Metrics on text labels, by container and number of rows", rows)
+
+
+def all_readers():
+    for scale in (0.01, 0.1):
+        with tempfile.TemporaryDirectory() as folder:
+            for topic in readers.TOPICS:
+                readers.run(topic, scale, Path(folder))
+
+
+def main():
+    public = {n for n in nids.__all__ if hasattr(getattr(nids, n), "fit")}
+    if missing := public - set(ESTIMATORS):
+        raise SystemExit(f"Add {sorted(missing)} to ESTIMATORS.")
+    parts = {name: partial(estimator, name) for name in ESTIMATORS}
+    parts |= {"metrics": all_metrics, "readers": all_readers}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"default: all of {', '.join(parts)}")
+    warnings.simplefilter("ignore")  # such as a rate that one row leaves undefined
+    for name in parser.parse_args().parts or parts:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()
