@@ -13,6 +13,9 @@ from sklearn_advnids.adversarial._threat_model import ThreatModel
 from sklearn_advnids.preprocessing._flow_relevance import binned_information
 from sklearn_advnids.preprocessing._flow_table import Indices, Matrix, Table
 
+# Where attacks are rare, moving them all would leave none to learn from as they are.
+_MOST_OF_MALICIOUS = 0.5
+
 
 class FeatureMeanPerturber(BasePerturber):
     """Move malicious rows so that their mean in some columns is the benign mean.
@@ -31,7 +34,8 @@ class FeatureMeanPerturber(BasePerturber):
         paper's prose describes.
     fraction : float, default=0.2
         About the largest share of all rows that change. Only malicious rows do, and
-        all of them if they are fewer than this. 1 gives the algorithm as printed.
+        at most half of those, or ``fraction`` of them if that is more. 1 gives the
+        algorithm as printed.
     threat_model : ThreatModel, default=None
         What the attacker may change; rows are repaired to fit it. The perturber must
         then come before any scaler. None lets every numeric column take any value.
@@ -133,7 +137,8 @@ class FeatureMeanPerturber(BasePerturber):
         if malicious is None:
             malicious = self._looks_malicious(table.values)
         share = self.class_counts_[1] / self.class_counts_.sum()
-        return malicious & (lots * share < self.fraction)
+        most = max(self.fraction, _MOST_OF_MALICIOUS)
+        return malicious & (lots < min(self.fraction / share, most))
 
     def _move(self, rows: Matrix, all_malicious: bool) -> Matrix:
         n_benign, n_malicious = self.class_counts_

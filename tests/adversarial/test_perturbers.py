@@ -131,6 +131,13 @@ def test_fraction_is_a_share_of_all_rows(Perturber):
     assert changed.mean() == pytest.approx(0.2, abs=0.01)
 
 
+@pytest.mark.parametrize(("fraction", "moved"), [(0.02, 0.2), (0.2, 0.5), (0.8, 0.8)])
+def test_rare_attacks_are_not_all_moved(fraction, moved):
+    X, y = blobs(n_rows=20_000, share=0.1)
+    X_adv = FeatureMeanPerturber(fraction=fraction, random_state=0).fit_transform(X, y)
+    assert (X_adv != X).any(axis=1)[y == 1].mean() == pytest.approx(moved, abs=0.04)
+
+
 @both
 def test_a_rows_fate_does_not_depend_on_its_batch(Perturber, flows):
     X, y = flows
@@ -198,7 +205,8 @@ def test_threat_model_survives_preprocessing_and_a_grid_search(Perturber, flows)
         LogisticRegression(),
     )
     grid = {f"{Perturber.__name__.lower()}__fraction": [0.0, 1.0]}
-    search = GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(*flows)
+    search = GridSearchCV(pipeline, grid, cv=2, n_jobs=2, error_score="raise")
+    search.fit(*flows)
     assert len(set(search.cv_results_["mean_test_score"])) == 2
     assert search.best_estimator_[1].threat_model == ThreatModel.unsw_nb15()
 
