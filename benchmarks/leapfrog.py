@@ -2,7 +2,7 @@
 
 Each peer gets the same network, written plainly, on the dense float32 rows.
 BlackJAX is compiled first. Ours is timed through the estimator, its set-up included.
-Each time is the best of three runs.
+Each time is the best of several runs, taken in turn.
 """
 
 import argparse
@@ -48,28 +48,38 @@ def layer_sizes(model):
     return [shapes[0][1], *(shape[0] for shape in shapes)]
 
 
-def our_step(X, y, n_steps, n_samples, **params):
-    times = []
-    for _ in range(3):
-        model = HMCBayesianClassifier(
-            weights="all",
-            sampler="hmc",
-            n_samples=n_samples,
-            n_warmup=0,
-            n_steps=n_steps,
-            step_size=STEP_SIZE,
-            max_epochs=1,
-            random_state=0,
-            **params,
-        ).fit(X, y)
-        found = model.diagnostics_
-        times.append(found.sampling_seconds / found.n_leapfrog_steps)
-    return min(times), model
+def bayesian(n_steps, n_samples, **params):
+    return HMCBayesianClassifier(
+        weights="all",
+        sampler="hmc",
+        n_samples=n_samples,
+        n_warmup=0,
+        n_steps=n_steps,
+        step_size=STEP_SIZE,
+        max_epochs=1,
+        random_state=0,
+        **params,
+    )
 
 
-def hamiltorch_step(module, X, y, n_steps, device):
+def our_timer(model, X, y):
+    """Each timer, when called, runs its sampler and returns the seconds a step."""
+
+    def timer():
+        found = model.fit(X, y).diagnostics_
+        return found.sampling_seconds / found.n_leapfrog_steps
+
+    return timer
+
+
+def take_turns(timers, n_rounds):
+    """Alternate between the timers, so that a slow spell falls on all alike."""
+    return np.min([[timer() for timer in timers] for _ in range(n_rounds)], axis=0)
+
+
+def hamiltorch_timer(module, X, y, n_steps, device):
     if not find_spec("hamiltorch"):
-        return np.nan
+        return lambda: np.nan
     import hamiltorch
 
     module = module.to(device)
@@ -90,12 +100,12 @@ def hamiltorch_step(module, X, y, n_steps, device):
                 verbose=False,
             )
 
-    return best_seconds(run, 3) / n_steps
+    return lambda: best_seconds(run, 1) / n_steps
 
 
-def blackjax_step(sizes, X, y, n_steps, n_samples):
+def blackjax_timer(sizes, X, y, n_steps, n_samples):
     if not find_spec("blackjax"):
-        return np.nan
+        return lambda: np.nan
     import blackjax
     import jax
     import jax.numpy as jnp
@@ -126,7 +136,7 @@ def blackjax_step(sizes, X, y, n_steps, n_samples):
         for _ in range(n_samples):
             jax.block_until_ready(transition(state, *data))
 
-    return best_seconds(run, 3) / (n_steps * n_samples)
+    return lambda: best_seconds(run, 1) / (n_steps * n_samples)
 
 
 def needed_flops(X, sizes):
@@ -143,12 +153,14 @@ def fcnn(sets, device):
     for name, (X, y) in sets.items():
         for width in (64, 256):
             n_samples = 6 if len(X) < 5000 else 3
-            ours, model = our_step(
-                X, y, 16, n_samples, hidden_size=width, device=device
+            model = bayesian(16, n_samples, hidden_size=width, device=device)
+            sizes = layer_sizes(model.fit(X, y))
+            timers = (
+                our_timer(model, X, y),
+                hamiltorch_timer(plain_fcnn(sizes), X, y, 16, device),
+                blackjax_timer(sizes, X, y, 16, n_samples),
             )
-            sizes = layer_sizes(model)
-            hamiltorch = hamiltorch_step(plain_fcnn(sizes), X, y, 16, device)
-            blackjax = blackjax_step(sizes, X, y, 16, n_samples)
+            ours, hamiltorch, blackjax = take_turns(timers, 5)
             rows.append(
                 {
                     "data": name,
@@ -167,8 +179,11 @@ def fcnn(sets, device):
 
 
 def cnn(X, y, device):
-    ours, _ = our_step(X, y, 4, 2, architecture="cnn1d", device=device)
-    theirs = hamiltorch_step(plain_cnn(X.shape[1], y.max() + 1), X, y, 4, device)
+    timers = (
+        our_timer(bayesian(8, 1, architecture="cnn1d", device=device), X, y),
+        hamiltorch_timer(plain_cnn(X.shape[1], y.max() + 1), X, y, 8, device),
+    )
+    ours, theirs = take_turns(timers, 2)
     row = {"ours, ms": 1e3 * ours, "hamiltorch, ms": 1e3 * theirs, "x": theirs / ours}
     show("1dCNN on CICIDS2017", [row])
 

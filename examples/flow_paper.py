@@ -251,8 +251,8 @@ def main():
     )
     args = parser.parse_args()
     files = args.files
-    if not 0 <= args.t3_share <= 1:
-        parser.error("--t3-share must be from 0 to 1")
+    if not (0 <= args.t3_share <= 0.5 or args.t3_share == 1):
+        parser.error("--t3-share must be from 0 to 0.5, or 1")
     try:
         flows = read_flows(files) if files else make_flows(3000, random_state=0)
     except (OSError, ValueError) as error:
@@ -273,7 +273,8 @@ def main():
     X, X_test = preprocessor.transform(X), preprocessor.transform(X_test)
     t3 = TRAINING_SETS["T3"].set_params(
         features=[name for name in T3_COLUMNS if name in X] or None,
-        fraction=args.t3_share * y.mean(),  # fraction is a share of all rows
+        # fraction is a share of all rows, and 1 is the algorithm as printed.
+        fraction=1 if args.t3_share == 1 else args.t3_share * y.mean(),
     )
     changed = ", ".join(X.columns[clone(t3).fit(X, y).features_])
     print(f"{len(X):,} for training and {len(X_test):,} for testing.")
