@@ -1,4 +1,4 @@
-"""Compiled loops over neighbours and payload bytes."""
+"""Compiled loops over ranks, neighbours and payload bytes."""
 
 from typing import Any
 
@@ -11,6 +11,35 @@ Array = NDArray[Any]
 
 _RUN = 7  # random bytes are plain so many times in a row at 1 place in 300
 _STEADY_BYTES = 3  # added to a template, so that a short one counts for less
+
+
+@kernel
+def rank_sums(samples: Array, pool: Array) -> Array:
+    """Return each sample's size, its U against ``pool``, and what it adds to the ties.
+
+    The pool and each sample are sorted, and NaN ends a sample.
+    """
+    sums = np.zeros((3, len(samples)))
+    for row, sample in enumerate(samples):
+        below = above = n_tied = 0
+        for place, value in enumerate(sample):
+            if np.isnan(value):
+                break
+            if not place or value != sample[place - 1]:
+                reach = 1  # a row's draws lie close together, so look nearby first
+                while above + reach < len(pool) and pool[above + reach] < value:
+                    reach *= 4
+                below = above = above + np.searchsorted(
+                    pool[above : above + reach], value
+                )
+                if below < len(pool) and pool[below] == value:
+                    above += np.searchsorted(pool[below:], value, "right")
+                n_tied = above - below
+            sums[0, row] += 1
+            sums[1, row] += (below + above) / 2
+            sums[2, row] += 3.0 * n_tied * (n_tied + 1)  # the growth of t**3 - t
+            n_tied += 1
+    return sums
 
 
 @kernel
