@@ -51,7 +51,7 @@ _FRACTION = Interval(Real, 0, 1, closed="neither")
 def _default_classifier(X: Any) -> Any:
     """Return the Bayesian network, after what a frame of raw flows needs."""
     try:
-        check_array(X, input_name="X")
+        check_array(X, dtype=[np.float64, np.float32, np.uint8], input_name="X")
     except (TypeError, ValueError):  # text, missing values or infinity
         if not is_frame(X):
             raise
