@@ -52,9 +52,7 @@ def split(X, y):
 
 def classify_flows(flows):
     if flows.target is None or len(np.unique(flows.target)) < 2:
-        print(
-            "\nNo classifier is trained: that needs benign and malicious labels."
-        )
+        print("\nNo classifier is trained: that needs benign and malicious labels.")
         return
     X_train, X_test, y_train, y_test = split(flows.data, flows.target)
     # A perturber changes the rows that its Pipeline is fitted on, and no others.
@@ -147,9 +145,9 @@ def find_novel_packets(payloads):
             "false alarms": np.mean(detector.predict(fresh) == -1),
         }
     show(
-        f"MannWhitneyOODDetector at alpha=0.05, with class {', '.join(map(str, unseen))}"
-        f" left out of training\n(distinct new payloads: {len(novel):,} of that class,"
-        f" {len(fresh):,} of known ones)",
+        "MannWhitneyOODDetector at alpha=0.05, trained without class "
+        f"{', '.join(map(str, unseen))}\n(distinct new payloads: {len(novel):,} "
+        f"of the unseen attack, {len(fresh):,} of known classes)",
         pd.DataFrame(rates).T,
     )
 

@@ -5,6 +5,7 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.utils import check_random_state
 
 from sklearn_advnids._sklearn import _fit_context
@@ -38,3 +39,16 @@ def draw_seed(random_state: Any) -> int:
     if random_state is None:
         return int(np.random.default_rng().integers(2**31 - 1))
     return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+def configured_clone(estimator: Any, rng: np.random.Generator, benign: Any) -> Any:
+    """Clone an estimator, filling in each unset ``random_state`` and benign label."""
+    estimator = clone(estimator)
+    updates = {}
+    for key, value in sorted(estimator.get_params().items()):
+        name = key.rpartition("__")[2]
+        if value is None and name == "random_state":
+            updates[key] = int(rng.integers(2**31))
+        elif value is None and name == "benign_label" and benign is not None:
+            updates[key] = benign
+    return estimator.set_params(**updates) if updates else estimator

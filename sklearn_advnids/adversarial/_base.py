@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_consistent_length, column_or_1d
 
@@ -19,10 +19,7 @@ from sklearn_advnids._labels import (
 )
 from sklearn_advnids._rows import hash_rows
 from sklearn_advnids._sklearn import Interval, StrOptions
-from sklearn_advnids.adversarial._discriminant import fit_discriminant, log_odds
-from sklearn_advnids.adversarial._rules import Rules
-from sklearn_advnids.adversarial._threat_model import ThreatModel
-from sklearn_advnids.preprocessing._flow_table import (
+from sklearn_advnids._tables import (
     Indices,
     Matrix,
     Table,
@@ -31,23 +28,13 @@ from sklearn_advnids.preprocessing._flow_table import (
     check_predict_input,
     is_frame,
 )
+from sklearn_advnids.adversarial._discriminant import fit_discriminant, log_odds
+from sklearn_advnids.adversarial._rules import Rules
+from sklearn_advnids.adversarial._threat_model import ThreatModel
 
 Mask = NDArray[np.bool_]
 
 _BLOCK_ROWS = 4096
-
-
-def configured_clone(estimator: Any, rng: np.random.Generator, benign: Any) -> Any:
-    """Clone an estimator, filling in each unset ``random_state`` and benign label."""
-    estimator = clone(estimator)
-    updates = {}
-    for key, value in sorted(estimator.get_params().items()):
-        name = key.rpartition("__")[2]
-        if value is None and name == "random_state":
-            updates[key] = int(rng.integers(2**31))
-        elif value is None and name == "benign_label" and benign is not None:
-            updates[key] = benign
-    return estimator.set_params(**updates) if updates else estimator
 
 
 def malicious_rows(X: Any, y: Any, benign: Any, classes: NDArray[Any]) -> Mask:

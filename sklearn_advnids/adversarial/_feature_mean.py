@@ -8,10 +8,10 @@ import numpy as np
 
 from sklearn_advnids._columns import column_index
 from sklearn_advnids._sklearn import Interval, StrOptions
+from sklearn_advnids._tables import Indices, Matrix, Table
 from sklearn_advnids.adversarial._base import BasePerturber, Mask
 from sklearn_advnids.adversarial._threat_model import ThreatModel
 from sklearn_advnids.preprocessing._flow_relevance import binned_information
-from sklearn_advnids.preprocessing._flow_table import Indices, Matrix, Table
 
 # Where attacks are rare, moving them all would leave none to learn from as they are.
 _MOST_OF_MALICIOUS = 0.5

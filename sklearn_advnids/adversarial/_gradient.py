@@ -9,7 +9,7 @@ from scipy.special import softmax
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from sklearn_advnids.preprocessing._flow_table import Matrix
+from sklearn_advnids._tables import Matrix
 
 
 def unwrap(model: Any) -> Any:

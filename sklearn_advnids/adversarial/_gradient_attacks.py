@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from sklearn_advnids._tables import Matrix
 from sklearn_advnids.adversarial._target import LOOK_QUERIES, Target
-from sklearn_advnids.preprocessing._flow_table import Matrix
 
 _FIRST_STEP = 0.1  # in standard deviations
 _STEPS_PER_START = 30

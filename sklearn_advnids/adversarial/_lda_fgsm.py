@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sklearn_advnids._sklearn import Interval
+from sklearn_advnids._tables import Indices, Matrix, Table
 from sklearn_advnids.adversarial._base import BasePerturber, Mask
 from sklearn_advnids.adversarial._threat_model import ThreatModel
-from sklearn_advnids.preprocessing._flow_table import Indices, Matrix, Table
 
 
 class LDAFGSMPerturber(BasePerturber):

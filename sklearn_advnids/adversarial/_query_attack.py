@@ -6,8 +6,8 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.neighbors import NearestNeighbors
 
+from sklearn_advnids._tables import Indices, Matrix
 from sklearn_advnids.adversarial._target import LOOK_QUERIES, Target
-from sklearn_advnids.preprocessing._flow_table import Indices, Matrix
 
 _N_INVENTED = 4096
 _N_NEIGHBOURS = 64

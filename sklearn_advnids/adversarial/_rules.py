@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sklearn_advnids.adversarial._formula import evaluate
-from sklearn_advnids.preprocessing._flow_relevance import sample_rows
-from sklearn_advnids.preprocessing._flow_table import (
+from sklearn_advnids._tables import (
     Indices,
     Matrix,
     Table,
     column_names,
 )
+from sklearn_advnids.adversarial._formula import evaluate
+from sklearn_advnids.preprocessing._flow_relevance import sample_rows
 
 # Sensors round what they derive, and files are often stored in single precision.
 _DERIVED_TOLERANCE = 1e-4

@@ -14,6 +14,13 @@ from sklearn_advnids._fitting import draw_seed
 from sklearn_advnids._labels import BENIGN_LABEL_CONSTRAINT, benign_index
 from sklearn_advnids._rows import duplicate_groups
 from sklearn_advnids._sklearn import HasMethods, Interval, StrOptions, validate_params
+from sklearn_advnids._tables import (
+    UNSEEN,
+    Indices,
+    Matrix,
+    Table,
+    check_table,
+)
 from sklearn_advnids.adversarial._base import malicious_rows
 from sklearn_advnids.adversarial._gradient import unwrap
 from sklearn_advnids.adversarial._gradient_attacks import (
@@ -24,13 +31,6 @@ from sklearn_advnids.adversarial._gradient_attacks import (
 from sklearn_advnids.adversarial._query_attack import invent_values, query_attack
 from sklearn_advnids.adversarial._target import Target
 from sklearn_advnids.adversarial._threat_model import ThreatModel
-from sklearn_advnids.preprocessing._flow_table import (
-    UNSEEN,
-    Indices,
-    Matrix,
-    Table,
-    check_table,
-)
 
 _MAX_DONORS = 5000
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sklearn_advnids._tables import Indices, Matrix, Table
 from sklearn_advnids.adversarial._gradient import dense, split_model
 from sklearn_advnids.adversarial._rules import Rules
-from sklearn_advnids.preprocessing._flow_table import Indices, Matrix, Table
 
 LOOK_QUERIES = 2
 _BATCH_CELLS = 1 << 20

@@ -15,22 +15,21 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import has_fit_parameter
 from tqdm.auto import trange
 
-from sklearn_advnids._fitting import draw_seed, fit_method
+from sklearn_advnids._fitting import configured_clone, draw_seed, fit_method
 from sklearn_advnids._labels import BENIGN_LABEL_CONSTRAINT, benign_index, encode_labels
 from sklearn_advnids._rows import hash_rows
 from sklearn_advnids._sklearn import HasMethods, Interval
-from sklearn_advnids.adversarial._base import configured_clone
-from sklearn_advnids.adversarial._lda_fgsm import LDAFGSMPerturber
-from sklearn_advnids.adversarial._search import EvasionSearch
-from sklearn_advnids.adversarial._threat_model import ThreatModel
-from sklearn_advnids.preprocessing._flow import FlowPreprocessor
-from sklearn_advnids.preprocessing._flow_table import (
+from sklearn_advnids._tables import (
     Matrix,
     check_fit_input,
     check_predict_input,
     stack_rows,
     take_rows,
 )
+from sklearn_advnids.adversarial._lda_fgsm import LDAFGSMPerturber
+from sklearn_advnids.adversarial._search import EvasionSearch
+from sklearn_advnids.adversarial._threat_model import ThreatModel
+from sklearn_advnids.preprocessing._flow import FlowPreprocessor
 
 
 def _weight_parameter(model: Any) -> str | None:

@@ -4,16 +4,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import check_random_state
+
+from sklearn_advnids._fitting import draw_seed
 
 START = np.datetime64("2024-01-01T09:00:00", "ns")
 
 
 def make_generator(random_state: Any) -> np.random.Generator:
     """Return a generator of its own; ``None`` leaves numpy's global one alone."""
-    if random_state is None:
-        return np.random.default_rng()
-    return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
+    return np.random.default_rng(draw_seed(random_state))
 
 
 def draw_in_shares(

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 
 from sklearn_advnids._rows import duplicate_groups
 from sklearn_advnids._sklearn import _openmp_effective_n_threads
-from sklearn_advnids.preprocessing._flow_table import Indices, Matrix
+from sklearn_advnids._tables import Indices, Matrix
 
 _PARAMETERS = {
     "learning_rate": 0.2,

@@ -12,14 +12,10 @@ from scipy.special import expit, logit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 
-from sklearn_advnids._fitting import draw_seed, fit_method
+from sklearn_advnids._fitting import configured_clone, draw_seed, fit_method
 from sklearn_advnids._labels import BENIGN_LABEL_CONSTRAINT, benign_index, encode_labels
 from sklearn_advnids._sklearn import HasMethods, Interval
-from sklearn_advnids.adversarial._base import configured_clone
-from sklearn_advnids.adversarial._threat_model import ThreatModel
-from sklearn_advnids.ensemble._booster import Booster
-from sklearn_advnids.ensemble._encoding import encode, learn_encoding
-from sklearn_advnids.preprocessing._flow_table import (
+from sklearn_advnids._tables import (
     Indices,
     Matrix,
     Table,
@@ -27,6 +23,9 @@ from sklearn_advnids.preprocessing._flow_table import (
     check_fit_input,
     check_predict_input,
 )
+from sklearn_advnids.adversarial._threat_model import ThreatModel
+from sklearn_advnids.ensemble._booster import Booster
+from sklearn_advnids.ensemble._encoding import encode, learn_encoding
 
 # A threshold lies this far above a tied score, so rounding cannot split the tie.
 _CLEARANCE = 1e-6

@@ -19,14 +19,11 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_advnids._fitting import draw_seed, fit_method
+from sklearn_advnids._fitting import configured_clone, draw_seed, fit_method
 from sklearn_advnids._labels import BENIGN_LABEL_CONSTRAINT, encode_labels
 from sklearn_advnids._rows import hash_rows
 from sklearn_advnids._sklearn import HasMethods, StrOptions, _check_feature_names_in
-from sklearn_advnids.adversarial._base import configured_clone
-from sklearn_advnids.adversarial._feature_mean import FeatureMeanPerturber
-from sklearn_advnids.adversarial._lda_fgsm import LDAFGSMPerturber
-from sklearn_advnids.preprocessing._flow_table import (
+from sklearn_advnids._tables import (
     Indices,
     Matrix,
     Table,
@@ -34,6 +31,8 @@ from sklearn_advnids.preprocessing._flow_table import (
     check_predict_input,
     take_rows,
 )
+from sklearn_advnids.adversarial._feature_mean import FeatureMeanPerturber
+from sklearn_advnids.adversarial._lda_fgsm import LDAFGSMPerturber
 
 
 def _paper_members() -> list[tuple[str, Any]]:

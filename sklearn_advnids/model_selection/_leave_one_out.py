@@ -18,7 +18,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import has_fit_parameter
 from tqdm.auto import tqdm
 
-from sklearn_advnids._fitting import draw_seed
+from sklearn_advnids._fitting import configured_clone, draw_seed
 from sklearn_advnids._labels import (
     BENIGN_LABEL_CONSTRAINT,
     benign_index,
@@ -27,9 +27,8 @@ from sklearn_advnids._labels import (
 )
 from sklearn_advnids._rows import duplicate_groups
 from sklearn_advnids._sklearn import HasMethods, Interval, validate_params
-from sklearn_advnids.adversarial._base import configured_clone
+from sklearn_advnids._tables import check_table, take_rows
 from sklearn_advnids.ood._calibration import hold_out, number_groups
-from sklearn_advnids.preprocessing._flow_table import check_table, take_rows
 
 Indices = NDArray[np.intp]
 Families = Mapping[Any, Sequence[Any]] | Sequence[Any] | None

@@ -13,11 +13,11 @@ from sklearn.utils.validation import check_consistent_length, column_or_1d
 
 from sklearn_advnids._labels import BENIGN_LABEL_CONSTRAINT
 from sklearn_advnids._sklearn import HasMethods, validate_params
+from sklearn_advnids._tables import check_table
 from sklearn_advnids.adversarial._base import malicious_rows
 from sklearn_advnids.adversarial._gradient import split_model, unwrap
 from sklearn_advnids.adversarial._search import EvasionSearch, benign_class
 from sklearn_advnids.adversarial._threat_model import ThreatModel
-from sklearn_advnids.preprocessing._flow_table import check_table
 
 
 @validate_params(

@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_advnids._labels import encode_labels
 from sklearn_advnids._sklearn import Interval, StrOptions, _check_sample_weight
+from sklearn_advnids._tables import NUMBER_DTYPES
 from sklearn_advnids.metrics import certainty_score
 from sklearn_advnids.neural._inputs import Inputs, fit_scaling, merge_duplicates
 
@@ -59,7 +60,7 @@ class BaseNetworkClassifier(ClassifierMixin, BaseEstimator):
             )
         if available_device(self.device) != self.device:
             raise ValueError(f"device={self.device!r}, but torch finds no such GPU.")
-        rows, labels = validate_data(self, X, y, order="C")
+        rows, labels = validate_data(self, X, y, dtype=NUMBER_DTYPES, order="C")
         self.classes_, codes = encode_labels(labels)
         weights = _check_sample_weight(
             sample_weight, rows, dtype=np.float64, ensure_non_negative=True
@@ -112,7 +113,9 @@ class BaseNetworkClassifier(ClassifierMixin, BaseEstimator):
 
     def _validated(self, X: ArrayLike, trim: bool = True) -> Inputs:
         check_is_fitted(self)
-        return self._inputs(validate_data(self, X, reset=False), trim)
+        return self._inputs(
+            validate_data(self, X, dtype=NUMBER_DTYPES, reset=False), trim
+        )
 
     def _network(self, **options: Any) -> "Network":
         from sklearn_advnids.neural._network import Network

@@ -50,7 +50,7 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
     hidden_size : int, default=128
         The FcNN's first width.
     weights : {"last_layer", "all"}, default="last_layer"
-        Which weights are sampled. The paper samples all, which takes ten times as long.
+        Which weights are sampled. The paper samples all, which takes far longer.
     sampler : {"auto", "nuts", "hmc", "split", "hamiltorch"}, default="auto"
         The No-U-Turn sampler; HMC with ``n_steps`` steps; the symmetric split HMC of
         [2]_; or hamiltorch's HMC, which must be installed separately. ``"auto"`` is

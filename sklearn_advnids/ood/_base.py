@@ -18,11 +18,16 @@ from sklearn.utils import (
     get_tags,
 )
 
-from sklearn_advnids._fitting import draw_seed, fit_method
+from sklearn_advnids._fitting import configured_clone, draw_seed, fit_method
 from sklearn_advnids._labels import encode_labels
 from sklearn_advnids._rows import duplicate_groups
 from sklearn_advnids._sklearn import HasMethods, Interval, StrOptions
-from sklearn_advnids.adversarial._base import configured_clone
+from sklearn_advnids._tables import (
+    check_fit_input,
+    check_predict_input,
+    is_frame,
+    take_rows,
+)
 from sklearn_advnids.neural import HMCBayesianClassifier
 from sklearn_advnids.ood._calibration import (
     automatic_share,
@@ -36,12 +41,6 @@ from sklearn_advnids.ood._calibration import (
 )
 from sklearn_advnids.ood._wrapped import batches
 from sklearn_advnids.preprocessing._flow import FlowPreprocessor
-from sklearn_advnids.preprocessing._flow_table import (
-    check_fit_input,
-    check_predict_input,
-    is_frame,
-    take_rows,
-)
 
 Array = NDArray[np.float64]
 

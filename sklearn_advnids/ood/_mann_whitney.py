@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sklearn_advnids._sklearn import StrOptions
+from sklearn_advnids._tables import check_predict_input, take_rows
 from sklearn_advnids.ood._base import Array, BaseDetector
 from sklearn_advnids.ood._u_test import tie_term, u_test
 from sklearn_advnids.ood._wrapped import batches, certainty_draws
-from sklearn_advnids.preprocessing._flow_table import check_predict_input, take_rows
 
 _POOL_ROWS = 2000  # a larger pool changes U little, and slows every test
 

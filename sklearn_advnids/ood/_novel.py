@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler, normalize
 
 from sklearn_advnids._sklearn import Interval, StrOptions
+from sklearn_advnids._tables import check_predict_input, take_rows
 from sklearn_advnids.ood._base import BaseDetector
 from sklearn_advnids.ood._evidence import (
     Array,
@@ -28,7 +29,6 @@ from sklearn_advnids.ood._evidence import (
 )
 from sklearn_advnids.ood._wrapped import batches, probability_draws, steady, unwrap
 from sklearn_advnids.preprocessing._flow import FlowPreprocessor
-from sklearn_advnids.preprocessing._flow_table import check_predict_input, take_rows
 from sklearn_advnids.preprocessing._payload import PayloadVectorizer
 
 _MIN_PAYLOAD_BYTES = 32

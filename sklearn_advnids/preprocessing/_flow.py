@@ -16,13 +16,7 @@ from sklearn_advnids._columns import column_index
 from sklearn_advnids._fitting import fit_method
 from sklearn_advnids._labels import encode_labels
 from sklearn_advnids._sklearn import Interval, StrOptions, _check_feature_names_in
-from sklearn_advnids.preprocessing._flow_relevance import (
-    binned_information,
-    contingency,
-    mutual_information,
-    sample_rows,
-)
-from sklearn_advnids.preprocessing._flow_table import (
+from sklearn_advnids._tables import (
     Indices,
     Matrix,
     Table,
@@ -31,6 +25,12 @@ from sklearn_advnids.preprocessing._flow_table import (
     check_predict_input,
     is_frame,
     plain_name,
+)
+from sklearn_advnids.preprocessing._flow_relevance import (
+    binned_information,
+    contingency,
+    mutual_information,
+    sample_rows,
 )
 
 _DROPPED_BY_NAME = {

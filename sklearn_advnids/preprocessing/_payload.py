@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted, check_non_negative, valida
 
 from sklearn_advnids._fitting import fit_method
 from sklearn_advnids._sklearn import Interval, _check_feature_names_in
+from sklearn_advnids._tables import NUMBER_DTYPES
 
 
 class PayloadVectorizer(TransformerMixin, BaseEstimator):
@@ -78,7 +79,7 @@ class PayloadVectorizer(TransformerMixin, BaseEstimator):
         self.n_raw_bytes = n_raw_bytes
 
     def _validate_bytes(self, X: ArrayLike, reset: bool) -> NDArray[np.uint8]:
-        values = validate_data(self, X, reset=reset)
+        values = validate_data(self, X, dtype=NUMBER_DTYPES, reset=reset)
         if values.dtype == np.uint8:
             return values
         check_non_negative(values, type(self).__name__)

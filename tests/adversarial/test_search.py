@@ -24,9 +24,9 @@ from sklearn_advnids import (
     NeuralClassifier,
     ThreatModel,
 )
+from sklearn_advnids._tables import Table
 from sklearn_advnids.adversarial._target import Target
 from sklearn_advnids.datasets import make_flows, read_flows
-from sklearn_advnids.preprocessing._flow_table import Table
 
 UNSW = ThreatModel.unsw_nb15()
 METHODS = ["query", "pgd", "cw"]

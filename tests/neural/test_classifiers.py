@@ -190,3 +190,9 @@ def test_gpu_agrees_with_cpu(make, architecture, packets):
     if isinstance(architecture, str):  # dropout draws differently on each device
         on_cpu = make(architecture).fit(X, y)
         np.testing.assert_allclose(on_cpu.predict_proba(X), proba, atol=0.05)
+
+
+def test_text_columns_are_refused(make):
+    X = pd.DataFrame({"proto": ["tcp", "udp"], "dur": [0.1, 0.2]})
+    with pytest.raises(ValueError, match="could not convert string to float: 'tcp'"):
+        make().fit(X, [0, 1])

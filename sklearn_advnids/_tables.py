@@ -1,4 +1,4 @@
-"""Flow tables of any kind, as one matrix of numbers and back."""
+"""Tables of any kind: checking them, and as one matrix of numbers and back."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -25,6 +25,11 @@ Indices = NDArray[np.intp]
 Levels = dict[int, dict[str, Any]]
 
 UNSEEN = -1
+# For validate_data: keeps arrays of numbers uncopied and, unlike "numeric", refuses
+# pandas' text columns.
+NUMBER_DTYPES = [
+    np.dtype(code) for code in ["f8", "f4", "u1", "u2", "u4", "i1", "i2", "i4", "i8"]
+]
 _FEW_ROWS = 16  # up to here, reading a frame by rows beats reading it by columns
 
 

@@ -1,4 +1,4 @@
-"""How the stream kernels are compiled."""
+"""How numba kernels are compiled."""
 
 from collections.abc import Callable
 from typing import Any
