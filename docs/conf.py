@@ -14,6 +14,3 @@ myst_heading_anchors = 3
 autodoc_typehints = "none"
 autosummary_ignore_module_all = False
 numpydoc_show_class_members = False
-
-# The docstrings link to scikit-learn's glossary, which is not part of this site.
-rst_prolog = ".. role:: term(literal)"

@@ -58,13 +58,13 @@ class FeatureMeanPerturber(BasePerturber):
         Positions of the columns that are changed.
     apply_to_ : {"train", "all"}
         The role that the perturber was fitted in.
-    coef_ : ndarray of shape (n_features_in_,)
+    coef_ : ndarray of shape (n_features,)
         Weights of the linear discriminant for malicious, in the units of ``X``.
     intercept_ : float
         Its intercept.
-    means_ : ndarray of shape (2, n_features_in_)
+    means_ : ndarray of shape (2, n_features)
         Column means of the benign and of the malicious rows.
-    scale_ : ndarray of shape (n_features_in_,)
+    scale_ : ndarray of shape (n_features,)
         Standard deviation of each column.
     class_counts_ : ndarray of shape (2,)
         Numbers of benign and of malicious rows.
@@ -78,7 +78,7 @@ class FeatureMeanPerturber(BasePerturber):
         Seed of the hash.
     n_features_in_ : int
         Number of columns seen in ``fit``.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if ``X`` had any.
 
     Examples

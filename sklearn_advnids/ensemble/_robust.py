@@ -100,7 +100,7 @@ class RobustFlowClassifier(ClassifierMixin, BaseEstimator):
         The share of held-out benign rows that raise an alert.
     levels_ : dict
         For each nominal column's position, the number that stands for each level.
-    limits_ : ndarray of shape (2, n_features_in_)
+    limits_ : ndarray of shape (2, n_features)
         The range that each column is clipped to. A missing cell takes the lower limit.
     classes_ : ndarray of shape (n_classes,)
         The class labels.
@@ -108,7 +108,7 @@ class RobustFlowClassifier(ClassifierMixin, BaseEstimator):
         The position of the benign one.
     n_features_in_ : int
         Number of columns seen in ``fit``.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if ``X`` had any.
 
     Examples

@@ -114,7 +114,7 @@ class SoftStackingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         The class labels.
     n_features_in_ : int
         Number of columns seen in ``fit``.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if ``X`` had any.
 
     Examples

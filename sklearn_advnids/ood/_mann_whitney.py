@@ -66,7 +66,7 @@ class MannWhitneyOODDetector(BaseDetector):
         A row that scores below this is novel.
     n_features_in_ : int
         The number of columns seen in :meth:`fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, where ``X`` had names that are all strings.
 
     See Also

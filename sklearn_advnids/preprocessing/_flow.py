@@ -83,7 +83,7 @@ class FlowPreprocessor(TransformerMixin, BaseEstimator):
         The reason for each dropped column.
     n_features_in_ : int
         Number of columns seen in ``fit``.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if ``X`` had any.
 
     Examples

@@ -40,7 +40,7 @@ class PayloadVectorizer(TransformerMixin, BaseEstimator):
     ----------
     n_features_in_ : int
         The number of byte columns seen in :meth:`fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, where ``X`` had names that are all strings.
 
     See Also

@@ -124,9 +124,9 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
         tick then current.
 
     n_features_in_ : int
-        The number of columns seen during :term:`fit`.
+        The number of columns seen during :meth:`fit`.
 
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if they are all strings.
 
     References
