@@ -30,8 +30,8 @@ from sklearn_advnids import (
     NovelAttackDetector,
 )
 from sklearn_advnids._rows import duplicate_groups
+from sklearn_advnids._wrappers import last_step
 from sklearn_advnids.model_selection import LeaveOneAttackOut
-from sklearn_advnids.ood._wrapped import unwrap
 
 # The method was chosen on these families.
 DEVELOPMENT = {
@@ -76,7 +76,7 @@ def mahalanobis(known, labels, rows):
 
 def baselines(model, X_train, y_train, X_test):
     """Yield each baseline's name and scores, higher for novel rows."""
-    (net, known), (_, rows) = unwrap(model, X_train), unwrap(model, X_test)
+    (net, known), (_, rows) = last_step(model, X_train), last_step(model, X_test)
     known_layers, layers = net.hidden_activations(known), net.hidden_activations(rows)
     *_, weight, bias = net.state_dict_.values()
     yield "max softmax", -net.predict_proba(rows).max(axis=1)

@@ -14,8 +14,8 @@ from sklearn.naive_bayes import GaussianNB
 from benchmarks._harness import best_seconds, show
 from benchmarks._payloads import load_payloads
 from sklearn_advnids import MannWhitneyOODDetector, NovelAttackDetector
+from sklearn_advnids.ood._draws import certainty_draws
 from sklearn_advnids.ood._u_test import u_test
-from sklearn_advnids.ood._wrapped import certainty_draws
 
 DETECTORS = MannWhitneyOODDetector, NovelAttackDetector
 

@@ -1,6 +1,5 @@
 """Class labels: checking them, and telling which one is benign."""
 
-import warnings
 from numbers import Real
 from typing import Any
 
@@ -8,6 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, column_or_1d
+
+from sklearn_advnids._warnings import warn
 
 BENIGN_LABEL_CONSTRAINT = [str, Real, "boolean", None]
 
@@ -68,10 +70,25 @@ def benign_index(classes: ArrayLike, benign_label: Any = None) -> int:
         raise ValueError(
             f"benign_label={benign_label!r} is not among the labels {labels}."
         )
-    warnings.warn(
+    warn(
         f"Cannot tell which of the labels {labels} is benign, so {labels[0]!r} is "
         "taken. Set benign_label to choose.",
-        UserWarning,
-        stacklevel=2,
     )
     return 0
+
+
+def malicious_rows(
+    X: Any, y: Any, benign: Any, classes: NDArray[Any]
+) -> NDArray[np.bool_]:
+    """Mark the rows whose label is not the one that a model knows as ``benign``.
+
+    ``y`` may hold one class only, or be spelt otherwise than the model's ``classes``,
+    as when attack categories are given to a model fitted on 0 and 1.
+    """
+    y = column_or_1d(y)
+    check_consistent_length(X, y)
+    labels, codes = np.unique(y, return_inverse=True)
+    position = find_benign(labels, benign)
+    if position is None and not set(labels.tolist()) <= set(classes.tolist()):
+        position = find_benign(labels)
+    return codes != position

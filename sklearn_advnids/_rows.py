@@ -1,5 +1,6 @@
-"""Identify rows by their content."""
+"""The rows of a table: taking them, joining them, and knowing them by content."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -7,7 +8,31 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from sklearn_advnids._columns import is_frame
+
 _BLOCK_CELLS = 1 << 15  # a block and its temporaries stay in the L2 cache
+
+
+def take_rows(X: Any, rows: NDArray[np.intp]) -> Any:
+    """Return the given rows of a frame or an array."""
+    if isinstance(X, pd.DataFrame):
+        return X.take(rows)
+    return nw.from_native(X)[rows].to_native() if is_frame(X) else X[rows]
+
+
+def stack_rows(tables: Sequence[Any]) -> Any:
+    """Join tables of one kind, one below the other."""
+    if isinstance(tables[0], pd.DataFrame):
+        return pd.concat(tables, ignore_index=True)
+    if not is_frame(tables[0]):
+        return np.concatenate(tables)
+    frames = [nw.from_native(table) for table in tables]
+    widened = [
+        nw.col(name).cast(nw.Float64)
+        for name in frames[0].columns
+        if any(frame.schema[name] != frames[0].schema[name] for frame in frames)
+    ]
+    return nw.concat([frame.with_columns(widened) for frame in frames]).to_native()
 
 
 def _mix(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
@@ -34,15 +59,13 @@ def hash_rows(X: Any, seed: int = 0) -> NDArray[np.uint64]:
 
     Numbers are hashed by their value as float64, whatever their dtype.
     """
-    frame = nw.from_native(X, eager_only=True, pass_through=True)
-    is_frame = isinstance(frame, nw.DataFrame)
-    table = frame if is_frame else np.asarray(X)
+    table = nw.from_native(X, eager_only=True) if is_frame(X) else np.asarray(X)
     n_rows, n_columns = table.shape
     salts = np.arange(1, n_columns + 1, dtype=np.uint64)
     salts = _mix(_mix(salts) + np.uint64(seed))
     hashes = np.zeros(n_rows, dtype=np.uint64)
-    if is_frame:
-        for column, salt in zip(frame.iter_columns(), salts, strict=True):
+    if isinstance(table, nw.DataFrame):
+        for column, salt in zip(table.iter_columns(), salts, strict=True):
             values = column.to_numpy()
             for start in range(0, n_rows, _BLOCK_CELLS):
                 rows = slice(start, start + _BLOCK_CELLS)

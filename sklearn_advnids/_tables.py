@@ -1,23 +1,18 @@
-"""Tables of any kind: checking them, and as one matrix of numbers and back."""
+"""Tables of any kind, as one matrix of numbers and back."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.utils import Tags
-from sklearn.utils.validation import (
-    check_array,
-    check_consistent_length,
-    check_is_fitted,
-    column_or_1d,
-    validate_data,
-)
+from scipy.sparse import issparse
+
+from sklearn_advnids._columns import column_names, is_frame
+from sklearn_advnids._rows import take_rows
+from sklearn_advnids._validation import check_table
 
 Matrix = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -25,105 +20,12 @@ Indices = NDArray[np.intp]
 Levels = dict[int, dict[str, Any]]
 
 UNSEEN = -1
-# For validate_data: keeps arrays of numbers uncopied and, unlike "numeric", refuses
-# pandas' text columns.
-NUMBER_DTYPES = [
-    np.dtype(code) for code in ["f8", "f4", "u1", "u2", "u4", "i1", "i2", "i4", "i8"]
-]
 _FEW_ROWS = 16  # up to here, reading a frame by rows beats reading it by columns
 
 
-def is_frame(X: Any) -> bool:
-    """Return whether ``X`` is a DataFrame of any library."""
-    return isinstance(X, pd.DataFrame) or (
-        not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X)
-    )
-
-
-def check_table(X: Any) -> Any:
-    """Return ``X`` as a frame or a 2-D array, with at least one cell."""
-    if not is_frame(X):
-        if type(X) is np.ndarray and X.dtype == float and X.ndim == 2 and X.size:
-            return X
-        array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
-        # numpy makes text of the numbers in a mixed list.
-        return np.array(X, dtype=object) if array.dtype.kind == "U" else array
-    if 0 in X.shape:
-        raise ValueError(f"X has shape {X.shape}; at least one cell is needed.")
-    return X
-
-
-def column_names(X: Any) -> list[Any] | None:
-    """Return the column names of a frame, or None for an array."""
-    if isinstance(X, pd.DataFrame):
-        return X.columns.tolist()
-    return nw.from_native(X).columns if is_frame(X) else None
-
-
-@lru_cache(maxsize=1024)
-def plain_name(name: Any) -> str:
-    """Spell a column name plainly: ``" Flow Bytes/s"`` as ``flow_bytes_s``."""
-    return re.sub(r"[\W_]+", "_", str(name).lower()).strip("_")
-
-
-def _as_fitted(estimator: Any, X: Any) -> Any:
-    """Keep a frame only for an estimator that knows its columns by name."""
-    return X if hasattr(estimator, "feature_names_in_") else np.asarray(X)
-
-
-def check_fit_input(estimator: Any, X: Any, y: Any) -> tuple[Any, Any]:
-    """Check a table and its labels, and record the table's columns."""
-    X = check_table(X)
-    validate_data(estimator, X, y, skip_check_array=True)
-    if y is not None:
-        y = column_or_1d(y, warn=True)
-        check_consistent_length(X, y)
-        if pd.isna(y).any() or (y.dtype.kind == "f" and np.isinf(y).any()):
-            raise ValueError("y contains NaN, infinity or a missing label.")
-    return _as_fitted(estimator, X), y
-
-
-def check_predict_input(estimator: Any, X: Any) -> Any:
-    """Check that a table has the columns that ``estimator`` was fitted on."""
-    if not hasattr(estimator, "n_features_in_"):
-        check_is_fitted(estimator)
-    X = check_table(X)
-    fitted = getattr(estimator, "feature_names_in_", None)
-    names = None if fitted is None else fitted.tolist()
-    # validate_data takes longer than scoring a row, so it only explains mismatches.
-    if column_names(X) != names or X.shape[1] != estimator.n_features_in_:
-        validate_data(estimator, X, reset=False, skip_check_array=True)
-    return _as_fitted(estimator, X)
-
-
-def accept_flow_tables(tags: Tags) -> Tags:
-    """Declare that an estimator needs labels, and takes text and missing values."""
-    tags.input_tags.allow_nan = True
-    tags.input_tags.string = True
-    tags.target_tags.required = True
-    return tags
-
-
-def take_rows(X: Any, rows: Indices) -> Any:
-    """Return the given rows of a frame or an array."""
-    if isinstance(X, pd.DataFrame):
-        return X.take(rows)
-    return nw.from_native(X)[rows].to_native() if is_frame(X) else X[rows]
-
-
-def stack_rows(tables: Sequence[Any]) -> Any:
-    """Join tables of one kind, one below the other."""
-    if isinstance(tables[0], pd.DataFrame):
-        return pd.concat(tables, ignore_index=True)
-    if not is_frame(tables[0]):
-        return np.concatenate(tables)
-    frames = [nw.from_native(table) for table in tables]
-    widened = [
-        nw.col(name).cast(nw.Float64)
-        for name in frames[0].columns
-        if any(frame.schema[name] != frames[0].schema[name] for frame in frames)
-    ]
-    return nw.concat([frame.with_columns(widened) for frame in frames]).to_native()
+def dense(X: Any) -> Matrix:
+    """Return a sparse matrix, a frame or an array as an array of float64."""
+    return np.asarray(X.toarray() if issparse(X) else X, dtype=np.float64)
 
 
 def _columns(X: Any, positions: Iterable[int]) -> Iterable[Any]:

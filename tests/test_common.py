@@ -1,14 +1,17 @@
 """Checks that every public estimator passes as built by default."""
 
+import inspect
+
 import pytest
+from sklearn.base import BaseEstimator
 from sklearn.utils import estimator_checks
 
 import sklearn_advnids
 
 NAMES = [
     name
-    for name in sklearn_advnids.__all__
-    if name[0].isupper() and name not in ("ThreatModel", "EvasionSearch")
+    for name, public in inspect.getmembers(sklearn_advnids, inspect.isclass)
+    if issubclass(public, BaseEstimator)
 ]
 
 # The checks fit a few random rows with arbitrary labels, which earns these warnings.

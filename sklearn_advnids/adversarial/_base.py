@@ -8,25 +8,22 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_consistent_length, column_or_1d
 
+from sklearn_advnids._columns import is_frame
 from sklearn_advnids._fitting import draw_seed, fit_method
 from sklearn_advnids._labels import (
     BENIGN_LABEL_CONSTRAINT,
     benign_index,
     encode_labels,
-    find_benign,
+    malicious_rows,
 )
 from sklearn_advnids._rows import hash_rows
 from sklearn_advnids._sklearn import Interval, StrOptions
-from sklearn_advnids._tables import (
-    Indices,
-    Matrix,
-    Table,
+from sklearn_advnids._tables import Indices, Matrix, Table
+from sklearn_advnids._validation import (
     accept_flow_tables,
     check_fit_input,
     check_predict_input,
-    is_frame,
 )
 from sklearn_advnids.adversarial._discriminant import fit_discriminant, log_odds
 from sklearn_advnids.adversarial._rules import Rules
@@ -35,21 +32,6 @@ from sklearn_advnids.adversarial._threat_model import ThreatModel
 Mask = NDArray[np.bool_]
 
 _BLOCK_ROWS = 4096
-
-
-def malicious_rows(X: Any, y: Any, benign: Any, classes: NDArray[Any]) -> Mask:
-    """Mark the rows whose label is not the one that a model knows as ``benign``.
-
-    ``y`` may hold one class only, or be spelt otherwise than the model's ``classes``,
-    as when attack categories are given to a model fitted on 0 and 1.
-    """
-    y = column_or_1d(y)
-    check_consistent_length(X, y)
-    labels, codes = np.unique(y, return_inverse=True)
-    position = find_benign(labels, benign)
-    if position is None and not set(labels.tolist()) <= set(classes.tolist()):
-        position = find_benign(labels)
-    return codes != position
 
 
 class BasePerturber(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):

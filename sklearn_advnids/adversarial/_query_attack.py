@@ -77,9 +77,8 @@ def query_attack(
         k = min(max(3, spent // 4), _MAX_PROPOSALS, budget - spent - 1)
         if k < 1:
             return
-        if (
-            like is None and n_donors and spent > LOOK_QUERIES
-        ):  # most rows need no such care
+        # Most rows evade in the first round, and need no such care.
+        if like is None and n_donors and spent > LOOK_QUERIES:
             like = _like_donors(target, donors)
         evasions = target.best[np.isfinite(target.evaded_at)]
         pool = np.vstack([stock, evasions])

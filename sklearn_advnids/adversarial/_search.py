@@ -11,18 +11,16 @@ from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
 from sklearn_advnids._fitting import draw_seed
-from sklearn_advnids._labels import BENIGN_LABEL_CONSTRAINT, benign_index
+from sklearn_advnids._labels import (
+    BENIGN_LABEL_CONSTRAINT,
+    benign_index,
+    malicious_rows,
+)
 from sklearn_advnids._rows import duplicate_groups
 from sklearn_advnids._sklearn import HasMethods, Interval, StrOptions, validate_params
-from sklearn_advnids._tables import (
-    UNSEEN,
-    Indices,
-    Matrix,
-    Table,
-    check_table,
-)
-from sklearn_advnids.adversarial._base import malicious_rows
-from sklearn_advnids.adversarial._gradient import unwrap
+from sklearn_advnids._tables import UNSEEN, Indices, Matrix, Table
+from sklearn_advnids._validation import check_table
+from sklearn_advnids._wrappers import split_steps
 from sklearn_advnids.adversarial._gradient_attacks import (
     change_size,
     projected_gradient,
@@ -42,9 +40,7 @@ def benign_class(model: Any, benign_label: Any) -> int:
             check_is_fitted(model)
         raise TypeError(f"estimator must be a fitted classifier; got {model!r}.")
     if benign_label is None:
-        last = unwrap(model)
-        last = unwrap(last.steps[-1][1]) if hasattr(last, "steps") else last
-        benign_label = getattr(last, "benign_label", None)
+        benign_label = getattr(split_steps(model)[1], "benign_label", None)
     return benign_index(model.classes_, benign_label)
 
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sklearn_advnids._tables import Indices, Matrix, Table
-from sklearn_advnids.adversarial._gradient import dense, split_model
+from sklearn_advnids._tables import Indices, Matrix, Table, dense
+from sklearn_advnids._wrappers import last_step
+from sklearn_advnids.adversarial._gradient import gradient_of
 from sklearn_advnids.adversarial._rules import Rules
 
 LOOK_QUERIES = 2
@@ -28,7 +29,7 @@ class Target:
     ) -> None:
         self.model, self.benign = model, benign
         self.table, self.rows, self.rules = table, rows, rules
-        self.front, self.input_gradient = split_model(model)
+        self.input_gradient = gradient_of(model)
         self.original = table.rows(rows)[:, rules.settable]
         self.numeric = ~np.isin(rules.settable, list(table.levels))
         self.best = self.original.copy()
@@ -108,10 +109,7 @@ class Target:
         return self.table.write(rows, self.rules.movable, self.rows[which])
 
     def _transform(self, which: Indices, rows: Matrix) -> Any:
-        X = self._native(which, rows)
-        for step in self.front:
-            X = step.transform(X)
-        return X
+        return last_step(self.model, self._native(which, rows))[1]
 
     def _passes(self, X: Any) -> NDArray[np.bool_]:
         return np.asarray(self.model.predict(X)) == self.model.classes_[self.benign]

@@ -9,36 +9,22 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import make_pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import has_fit_parameter
 from tqdm.auto import trange
 
 from sklearn_advnids._fitting import configured_clone, draw_seed, fit_method
 from sklearn_advnids._labels import BENIGN_LABEL_CONSTRAINT, benign_index, encode_labels
-from sklearn_advnids._rows import hash_rows
+from sklearn_advnids._rows import hash_rows, stack_rows, take_rows
 from sklearn_advnids._sklearn import HasMethods, Interval
-from sklearn_advnids._tables import (
-    Matrix,
-    check_fit_input,
-    check_predict_input,
-    stack_rows,
-    take_rows,
-)
+from sklearn_advnids._tables import Matrix
+from sklearn_advnids._validation import check_fit_input, check_predict_input
+from sklearn_advnids._wrappers import fit_parameter
 from sklearn_advnids.adversarial._lda_fgsm import LDAFGSMPerturber
 from sklearn_advnids.adversarial._search import EvasionSearch
 from sklearn_advnids.adversarial._threat_model import ThreatModel
 from sklearn_advnids.preprocessing._flow import FlowPreprocessor
-
-
-def _weight_parameter(model: Any) -> str | None:
-    """Return the argument of ``fit`` that weighs rows in the last step, if any."""
-    if isinstance(model, Pipeline):
-        name, last = model.steps[-1]
-        inner = _weight_parameter(last)
-        return inner and f"{name}__{inner}"
-    return "sample_weight" if has_fit_parameter(model, "sample_weight") else None
 
 
 class AdversarialTrainingClassifier(ClassifierMixin, BaseEstimator):
@@ -170,7 +156,7 @@ class AdversarialTrainingClassifier(ClassifierMixin, BaseEstimator):
 
         def train() -> Any:
             y_all, params = np.concatenate(part_labels), {}
-            if self.keep_balance and (key := _weight_parameter(template)):
+            if self.keep_balance and (key := fit_parameter(template, "sample_weight")):
                 share = malicious.sum() / np.sum(y_all != benign)
                 params = {key: np.where(y_all == benign, 1, share)} if share < 1 else {}
             with config_context(enable_metadata_routing=False):

@@ -2,7 +2,6 @@
 
 import socket
 import struct
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -13,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from sklearn_advnids._warnings import warn
 from sklearn_advnids.datasets import _dissect, _records
 from sklearn_advnids.datasets._files import PCAPNG_MAGIC, File, FileError, blaming
 from sklearn_advnids.datasets._parts import Part, Text, map_in_threads
@@ -60,9 +60,7 @@ class _Walker:
 
     def __init__(self) -> None:
         self.order = ""
-        self.pcap: tuple[int, int] | None = (
-            None  # its link type, and nanoseconds a tick
-        )
+        self.pcap: tuple[int, int] | None = None  # link type, nanoseconds a tick
         self.interfaces = np.empty((_MAX_INTERFACES, 4), dtype=np.int64)
         self.n_interfaces = 0
         self.cut_off = False
@@ -216,10 +214,9 @@ def capture_parts(file: File, n_bytes: int, later_fragments: bool) -> Iterator[P
                 "cooked, raw IP and loopback captures."
             )
     if walker.cut_off:
-        warnings.warn(
+        warn(
             f"{file.name} is cut off in mid-packet. The {n_frames:,} whole packets "
             "before the cut were read.",
-            stacklevel=2,
         )
         no_rows = {name: values[:0] for name, values in part.columns.items()}
         yield Part(no_rows, Counter({"cut off": 1}))

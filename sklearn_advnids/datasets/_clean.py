@@ -1,6 +1,5 @@
 """From a file that holds a table to its clean rows."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from sklearn_advnids._warnings import warn
 from sklearn_advnids.datasets._byte_columns import stack_bytes
 from sklearn_advnids.datasets._delimited import DelimitedTable
 from sklearn_advnids.datasets._files import (
@@ -52,10 +52,9 @@ def common_columns(names: list[set[str]]) -> set[str]:
     """Return the columns that every table has, and warn of the others."""
     common = set.intersection(*names)
     if lost := set.union(*names) - common:
-        warnings.warn(
+        warn(
             f"Only some of the files have the columns {sorted(lost)}, so these are "
             "left out. Read the files one at a time to keep them.",
-            stacklevel=5,
         )
     return common
 

@@ -1,7 +1,6 @@
 """Labelling captured packets from a flow table."""
 
 import ipaddress
-import warnings
 from collections import Counter
 from datetime import timedelta
 from numbers import Real
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from sklearn.utils import Bunch
 
 from sklearn_advnids._sklearn import validate_params
+from sklearn_advnids._warnings import warn
 
 _DURATION = [Real, str, timedelta, np.timedelta64]
 _NEEDED = {
@@ -107,11 +107,10 @@ def _warn_of_clock(packets: pd.DataFrame, flows: pd.DataFrame, offset: Any) -> N
     starts = flows.assign(start=flows["time"])
     near = pd.merge_asof(packets, starts, on="time", by="key", direction="nearest")
     guess = (near["start"] - near["time"]).median() + offset
-    warnings.warn(
+    warn(
         "Most packets whose five-tuple is in the flow table fall outside their flows' "
         "times. The two clocks may differ: the times suggest "
         f"clock_offset={guess.total_seconds():.0f}.",
-        stacklevel=4,
     )
 
 

@@ -1,6 +1,5 @@
 """Reading flow tables and sensor logs."""
 
-import warnings
 from collections.abc import Iterator
 from numbers import Integral
 from pathlib import Path
@@ -11,6 +10,7 @@ import pandas as pd
 from sklearn.utils import Bunch
 
 from sklearn_advnids._sklearn import Interval, StrOptions, validate_params
+from sklearn_advnids._warnings import warn
 from sklearn_advnids.datasets._attacks import (
     UNKNOWN,
     Speller,
@@ -95,11 +95,10 @@ class _FlowReader:
         if verdict is None:
             return None, None
         if n_unknown := np.count_nonzero(verdict < 0):
-            warnings.warn(
+            warn(
                 f"{n_unknown} of {len(verdict)} flows are labelled neither benign nor "
                 f"malicious. Their target is 0 and their attack is {UNKNOWN!r}; leave "
                 "them out before training or scoring.",
-                stacklevel=5,
             )
         return (verdict == 1).astype(np.int64), attack
 

@@ -1,7 +1,6 @@
 """A flow detector whose alerts come with a guarantee."""
 
 import math
-import warnings
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -12,17 +11,17 @@ from scipy.special import expit, logit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 
+from sklearn_advnids._conformal import rows_needed, threshold_rank
 from sklearn_advnids._fitting import configured_clone, draw_seed, fit_method
 from sklearn_advnids._labels import BENIGN_LABEL_CONSTRAINT, benign_index, encode_labels
 from sklearn_advnids._sklearn import HasMethods, Interval
-from sklearn_advnids._tables import (
-    Indices,
-    Matrix,
-    Table,
+from sklearn_advnids._tables import Indices, Matrix, Table
+from sklearn_advnids._validation import (
     accept_flow_tables,
     check_fit_input,
     check_predict_input,
 )
+from sklearn_advnids._warnings import warn
 from sklearn_advnids.adversarial._threat_model import ThreatModel
 from sklearn_advnids.ensemble._booster import Booster
 from sklearn_advnids.ensemble._encoding import encode, learn_encoding
@@ -44,7 +43,7 @@ def _threshold(benign_scores: Matrix, rate: float) -> float:
 
     This is the conformal quantile. Rows that tie with it raise no alert.
     """
-    rank = max(1, int(rate * (len(benign_scores) + 1)))
+    rank = max(1, threshold_rank(len(benign_scores), rate))
     score = np.sort(benign_scores)[-rank]
     return float(score + _CLEARANCE * (1 + abs(score)))
 
@@ -271,11 +270,9 @@ class RobustFlowClassifier(ClassifierMixin, BaseEstimator):
         """
         values = self._values(X)
         if self.certified_estimator_ is None:
-            warnings.warn(
+            warn(
                 "Nothing is certified: this detector was fitted with no threat_model, "
                 "or with one that leaves no column out of the attacker's reach.",
-                UserWarning,
-                stacklevel=2,
             )
         return self._certified_margin(values) > 0
 
@@ -289,11 +286,9 @@ class RobustFlowClassifier(ClassifierMixin, BaseEstimator):
         if "monotonic_cst" in member.get_params():
             safe |= rules.increase_only
         if not safe.any():
-            warnings.warn(
+            warn(
                 "Nothing is certified: the threat model lets the attacker affect "
                 "every column of X.",
-                UserWarning,
-                stacklevel=2,
             )
         return np.flatnonzero(safe), rules.increase_only[safe].astype(np.intp)
 
@@ -304,14 +299,12 @@ class RobustFlowClassifier(ClassifierMixin, BaseEstimator):
         if len(benign) < 2:
             raise ValueError("y has 1 sample that is benign; at least two are needed.")
         size = min(math.ceil(self.calibration_size * len(benign)), len(benign) - 1)
-        needed = math.ceil(1 / self.false_alarm_rate) - 1
+        needed = rows_needed(self.false_alarm_rate)
         if size < needed:
-            warnings.warn(
+            warn(
                 f"false_alarm_rate={self.false_alarm_rate} needs {needed} benign "
                 f"calibration rows, but there are {size}, so expect a rate of up to "
                 f"{1 / (size + 1):.2g}. Add benign rows or raise calibration_size.",
-                UserWarning,
-                stacklevel=2,
             )
         held_out = np.zeros(len(malicious), dtype=bool)
         held_out[rng.choice(benign, size, replace=False)] = True

@@ -1,6 +1,5 @@
 """Rates that tell benign rows from attacks, whatever the number of attack classes."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from sklearn.utils.multiclass import unique_labels
 
 from sklearn_advnids._labels import benign_index, find_benign
 from sklearn_advnids._sklearn import _check_sample_weight
+from sklearn_advnids._warnings import warn
 
 
 class Outcomes(NamedTuple):
@@ -57,10 +57,9 @@ class Outcomes(NamedTuple):
         }[name]
         if denominator:
             return numerator / denominator
-        warnings.warn(
+        warn(
             f"{name} is undefined, and set to 0, because there is no {needs}.",
             UndefinedMetricWarning,
-            stacklevel=3,
         )
         return 0.0
 
@@ -71,11 +70,9 @@ def _benign_position(labels: NDArray[Any], benign_label: Any) -> int | None:
         return find_benign(labels) if len(labels) == 1 else benign_index(labels)
     position = find_benign(labels, benign_label)
     if position is None:
-        warnings.warn(
+        warn(
             f"benign_label={benign_label!r} is not among the labels {labels.tolist()}, "
             "so every row counts as an attack.",
-            UserWarning,
-            stacklevel=4,
         )
     return position
 

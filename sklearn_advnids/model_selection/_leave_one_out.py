@@ -1,6 +1,5 @@
 """Measure a novelty detector by hiding each family of attacks from it in turn."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -8,14 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from sklearn import get_config
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import BaseCrossValidator
-from sklearn.pipeline import Pipeline
 from sklearn.utils import check_consistent_length, check_scalar, column_or_1d
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import has_fit_parameter
 from tqdm.auto import tqdm
 
 from sklearn_advnids._fitting import configured_clone, draw_seed
@@ -25,9 +22,11 @@ from sklearn_advnids._labels import (
     encode_labels,
     find_benign,
 )
-from sklearn_advnids._rows import duplicate_groups
+from sklearn_advnids._rows import duplicate_groups, take_rows
 from sklearn_advnids._sklearn import HasMethods, Interval, validate_params
-from sklearn_advnids._tables import check_table, take_rows
+from sklearn_advnids._validation import check_table
+from sklearn_advnids._warnings import warn
+from sklearn_advnids._wrappers import fit_parameter
 from sklearn_advnids.ood._calibration import hold_out, number_groups
 
 Indices = NDArray[np.intp]
@@ -178,15 +177,6 @@ class LeaveOneAttackOut(BaseCrossValidator):
             yield known[train], np.union1d(known[test], novel)
 
 
-def _passing_groups(detector: Any, groups: NDArray[Any]) -> dict[str, Any]:
-    """Return the ``fit`` arguments that pass ``groups``, if the detector takes any."""
-    if isinstance(detector, Pipeline):
-        name, last = detector.steps[-1]
-        prefix = "" if get_config()["enable_metadata_routing"] else f"{name}__"
-        return {prefix + key: groups for key in _passing_groups(last, groups)}
-    return {"groups": groups} if has_fit_parameter(detector, "groups") else {}
-
-
 def _evaluate(
     detector: Any,
     X: Any,
@@ -200,8 +190,10 @@ def _evaluate(
     is_novel = is_hidden[test]
     if is_novel.all():
         raise ValueError("There are too few distinct known rows to test on any.")
-    options = {} if groups is None else _passing_groups(detector, groups[train])
-    detector.fit(take_rows(X, train), y[train], **options)
+    key = fit_parameter(detector, "groups")
+    options = {key: groups[train]} if key and groups is not None else {}
+    with config_context(enable_metadata_routing=False):
+        detector.fit(take_rows(X, train), y[train], **options)
     rows = take_rows(X, test)
     predicted = detector.predict(rows)
     if not np.isin(predicted, [-1, 1]).all():
@@ -329,10 +321,8 @@ def leave_one_attack_out(
     results = pd.DataFrame(list(progress), columns=_COLUMNS)
     results.insert(0, "family", list(hidden))
     if empty := results["family"][results["n_novel"] == 0].tolist():
-        warnings.warn(
+        warn(
             f"Every row of {empty} equals a training row of another class, so the "
             "detection rates are NaN.",
-            UserWarning,
-            stacklevel=3,
         )
     return results

@@ -1,6 +1,5 @@
 """Recall under attack, beside false alarms."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
@@ -11,11 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
 from sklearn.utils.validation import check_consistent_length, column_or_1d
 
-from sklearn_advnids._labels import BENIGN_LABEL_CONSTRAINT
+from sklearn_advnids._labels import BENIGN_LABEL_CONSTRAINT, malicious_rows
 from sklearn_advnids._sklearn import HasMethods, validate_params
-from sklearn_advnids._tables import check_table
-from sklearn_advnids.adversarial._base import malicious_rows
-from sklearn_advnids.adversarial._gradient import split_model, unwrap
+from sklearn_advnids._validation import check_table
+from sklearn_advnids._warnings import warn
+from sklearn_advnids._wrappers import split_steps, unwrap
+from sklearn_advnids.adversarial._gradient import gradient_of
 from sklearn_advnids.adversarial._search import EvasionSearch, benign_class
 from sklearn_advnids.adversarial._threat_model import ThreatModel
 
@@ -126,7 +126,7 @@ def evaluate_robustness(
     alerts = np.asarray(estimator.predict(X)) != benign
     certified = _certified(estimator, X, threat_model)
     if attacks is None:
-        attacks = ["query", "pgd"] if split_model(estimator)[1] else ["query"]
+        attacks = ["query", "pgd"] if gradient_of(estimator) else ["query"]
 
     detected = {("none", 0): alerts}
     for attack in [attacks] if isinstance(attacks, str) else attacks:
@@ -185,16 +185,13 @@ def _subsets(
 
 def _certified(estimator: Any, X: Any, threat_model: ThreatModel) -> NDArray[np.bool_]:
     """Mark the rows that are certified against this threat model."""
-    model = unwrap(estimator)
-    last = model.steps[-1][1] if hasattr(model, "steps") else model
+    front, last = split_steps(estimator)
     if hasattr(last, "certified") and last.threat_model is not None:
-        if last is model and model.threat_model == threat_model:
-            return model.certified(X)
-        warnings.warn(
+        if not front and last.threat_model == threat_model:
+            return last.certified(X)
+        warn(
             "The detector's certificate is for another threat model, or for the output "
             "of earlier Pipeline steps, so certified_recall is 0.",
-            UserWarning,
-            stacklevel=2,
         )
     return np.zeros(len(X), dtype=bool)
 

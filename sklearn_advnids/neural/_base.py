@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_advnids._labels import encode_labels
 from sklearn_advnids._sklearn import Interval, StrOptions, _check_sample_weight
-from sklearn_advnids._tables import NUMBER_DTYPES
+from sklearn_advnids._validation import NUMBER_DTYPES
 from sklearn_advnids.metrics import certainty_score
 from sklearn_advnids.neural._inputs import Inputs, fit_scaling, merge_duplicates
 

@@ -1,6 +1,5 @@
 """Bayesian networks sampled by Hamiltonian Monte Carlo."""
 
-import warnings
 from collections.abc import Callable
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -12,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_advnids._fitting import draw_seed, fit_method
 from sklearn_advnids._sklearn import Interval, StrOptions
+from sklearn_advnids._warnings import warn
 from sklearn_advnids.metrics import certainty_score
 from sklearn_advnids.neural._base import (
     AUTO,
@@ -338,11 +338,10 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
             problem = f"{found.n_divergences} transitions diverged"
         else:
             return
-        warnings.warn(
+        warn(
             f"{problem}, so the draws do not represent the posterior. Raise n_warmup "
             "or target_acceptance, and leave step_size at 'auto'.",
             ConvergenceWarning,
-            stacklevel=2,
         )
 
     def _network(self, **options: Any) -> "Network":

@@ -1,6 +1,5 @@
 """What the two detectors share: the split, the calibration and the decisions."""
 
-import warnings
 from abc import ABC, abstractmethod
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -18,28 +17,24 @@ from sklearn.utils import (
     get_tags,
 )
 
+from sklearn_advnids._columns import is_frame
+from sklearn_advnids._conformal import conformal_p_values, rows_needed
 from sklearn_advnids._fitting import configured_clone, draw_seed, fit_method
 from sklearn_advnids._labels import encode_labels
-from sklearn_advnids._rows import duplicate_groups
+from sklearn_advnids._rows import duplicate_groups, take_rows
 from sklearn_advnids._sklearn import HasMethods, Interval, StrOptions
-from sklearn_advnids._tables import (
-    check_fit_input,
-    check_predict_input,
-    is_frame,
-    take_rows,
-)
+from sklearn_advnids._validation import check_fit_input, check_predict_input
+from sklearn_advnids._warnings import warn
 from sklearn_advnids.neural import HMCBayesianClassifier
 from sklearn_advnids.ood._calibration import (
     automatic_share,
-    conformal_p_values,
     even_out,
     first_copies,
     hold_out,
     number_groups,
-    rows_needed,
     threshold,
 )
-from sklearn_advnids.ood._wrapped import batches
+from sklearn_advnids.ood._draws import batches
 from sklearn_advnids.preprocessing._flow import FlowPreprocessor
 
 Array = NDArray[np.float64]
@@ -126,11 +121,9 @@ class BaseDetector(BaseEstimator, ABC):
         self.calibration_indices_ = held
         self._calibrate_in_fit(take_rows(table, held))
         if shortage := self._shortage(len(held)):
-            warnings.warn(
+            warn(
                 f"{shortage} No row will be flagged. Fit on more distinct rows, raise "
                 "alpha or calibration_size, or call calibrate with more.",
-                UserWarning,
-                stacklevel=4,
             )
         return self
 

@@ -1,6 +1,5 @@
 """Split conformal calibration: which rows to hold out, and what their scores say."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -8,18 +7,14 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import column_or_1d
 
+from sklearn_advnids._conformal import rows_needed, threshold_rank
+
 Indices = NDArray[np.intp]
 
 _SHARE = 0.25  # of the distinct rows, or of the groups
 _MAX_SHARE = 0.5  # to which it rises if alpha needs more rows
 _GROUP_ROWS = 10  # a group may give so many rows, or as many as the median group
 _ENOUGH_ALARMS = 400  # so many in calibration fix the rate to within 5% of itself
-
-
-def rows_needed(alpha: float) -> int:
-    """Return the fewest calibration rows with which a p-value can reach ``alpha``."""
-    n_rows = max(math.floor(1 / alpha) - 1, 1)
-    return n_rows if 1 / (n_rows + 1) <= alpha else n_rows + 1
 
 
 def automatic_share(n_distinct: int, alpha: float) -> float:
@@ -85,18 +80,7 @@ def even_out(rows: Indices, groups: Indices, rng: np.random.Generator) -> Indice
     return np.sort(shuffled[by_group.cumcount().to_numpy() < most])
 
 
-def conformal_p_values(
-    calibration: NDArray[Any], scores: NDArray[Any]
-) -> NDArray[np.float64]:
-    """Return the share of the sorted ``calibration`` scores that are as low as each.
-
-    The row itself counts as one of them, and so does every tie.
-    """
-    return (calibration.searchsorted(scores, "right") + 1) / (len(calibration) + 1)
-
-
 def threshold(calibration: NDArray[Any], alpha: float) -> float:
     """Return the score below which p-values are at most ``alpha``; 0 if none can be."""
-    n_rows = len(calibration)
-    n_levels = np.count_nonzero(np.arange(1, n_rows + 1) / (n_rows + 1) <= alpha)
-    return float(calibration[n_levels - 1]) if n_levels else 0.0
+    rank = threshold_rank(len(calibration), alpha)
+    return float(calibration[rank - 1]) if rank else 0.0

@@ -12,9 +12,12 @@ from scipy.special import entr
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler, normalize
 
+from sklearn_advnids._rows import take_rows
 from sklearn_advnids._sklearn import Interval, StrOptions
-from sklearn_advnids._tables import check_predict_input, take_rows
+from sklearn_advnids._validation import check_predict_input
+from sklearn_advnids._wrappers import last_step
 from sklearn_advnids.ood._base import BaseDetector
+from sklearn_advnids.ood._draws import batches, probability_draws, steady
 from sklearn_advnids.ood._evidence import (
     Array,
     Indices,
@@ -27,7 +30,6 @@ from sklearn_advnids.ood._evidence import (
     surprise,
     to_points,
 )
-from sklearn_advnids.ood._wrapped import batches, probability_draws, steady, unwrap
 from sklearn_advnids.preprocessing._flow import FlowPreprocessor
 from sklearn_advnids.preprocessing._payload import PayloadVectorizer
 
@@ -213,7 +215,7 @@ class NovelAttackDetector(BaseDetector):
         turns = pd.Series(codes).groupby(codes).cumcount().to_numpy()
         kept = np.sort(turns.argsort(kind="stable")[: self.max_reference])
         known, codes = take_rows(X, rows[kept]), codes[kept]
-        classifier, inputs = unwrap(self.estimator_, known)
+        classifier, inputs = last_step(self.estimator_, known)
         self.payloads_ = bool(
             _holds_payloads(known) if self.payloads == "auto" else self.payloads
         )
@@ -281,7 +283,7 @@ class NovelAttackDetector(BaseDetector):
         """Return a column for each of ``evidence_``, higher for novel rows."""
         from sklearn_advnids.ood._kernels import template_breaks
 
-        classifier, inputs = unwrap(self.estimator_, X)
+        classifier, inputs = last_step(self.estimator_, X)
         few, many = self._neighbors(to_points(self._views(X, classifier, inputs)))
         nearest, distances = few
         found = {

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, check_non_negative, valida
 
 from sklearn_advnids._fitting import fit_method
 from sklearn_advnids._sklearn import Interval, _check_feature_names_in
-from sklearn_advnids._tables import NUMBER_DTYPES
+from sklearn_advnids._validation import NUMBER_DTYPES
 
 
 class PayloadVectorizer(TransformerMixin, BaseEstimator):
@@ -116,9 +116,7 @@ class PayloadVectorizer(TransformerMixin, BaseEstimator):
             The fitted vectorizer.
         """
         sizes = self.ngram_sizes
-        if any(size not in range(1, 9) for size in sizes) or len(set(sizes)) < len(
-            sizes
-        ):
+        if sum(size in sizes for size in range(1, 9)) < len(sizes):
             raise ValueError(
                 f"ngram_sizes must hold distinct integers from 1 to 8, not {sizes!r}."
             )

@@ -6,13 +6,14 @@ float or decimal text. Anything else is keyed by a hash of its text.
 
 import contextlib
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
+
+from sklearn_advnids._warnings import warn
 
 Keys = NDArray[np.int64]
 
@@ -90,11 +91,9 @@ def _whole_numbers(column: Any, name: str) -> Keys | None:
 def warn_if_rounded(values: NDArray[Any], name: str) -> None:
     """Warn about floats too large for their type to tell whole numbers apart."""
     if 2.0 ** (np.finfo(values.dtype).nmant + 1) < float(values.max()) < np.inf:
-        warnings.warn(
+        warn(
             f"The {name} column holds numbers too large for {values.dtype} to keep "
             "exactly, so different values may have merged. Pass integers or text.",
-            UserWarning,
-            stacklevel=2,
         )
 
 

@@ -1,6 +1,5 @@
 """MIDAS as a scikit-learn transformer."""
 
-import warnings
 from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -12,6 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_advnids._conformal import threshold_rank
 from sklearn_advnids._fitting import fit_method
 from sklearn_advnids._sklearn import (
     Interval,
@@ -19,6 +19,7 @@ from sklearn_advnids._sklearn import (
     _check_feature_names_in,
     validate_params,
 )
+from sklearn_advnids._warnings import warn
 from sklearn_advnids.stream._edges import Edges, read_edges
 from sklearn_advnids.stream._times import tick_length, to_ticks
 
@@ -299,7 +300,7 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
             return self._score(edges, self.sketches_.copy(), self.clock_.copy())[0]
         scores, n_late = self._score(edges, *empty_sketches(self.sketches_.shape))
         if 2 * n_late > n_rows and n_late >= _MANY_LATE:
-            _warn(
+            warn(
                 "Most rows are late: they precede the start of the fitted stream, so "
                 "they fall in tick 1 and score zero. Split with TimeSeriesSplit."
             )
@@ -345,16 +346,15 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
         settled = (
             scores[n_early:] if edges.order is None else scores[edges.order[n_early:]]
         )
-        n_over = int((len(settled) + 1) * false_alarm_rate)
+        n_over = threshold_rank(len(settled), false_alarm_rate)
         if n_over == 0:
             raise ValueError(
                 f"The second half of the period has {len(settled)} rows, too few to "
                 f"calibrate false_alarm_rate={false_alarm_rate}."
             )
         # The margin keeps rounding from lifting tied scores over the threshold.
-        self.alert_threshold_ = np.partition(settled, -n_over)[-n_over].item() * (
-            1 + 1e-9
-        )
+        score = np.partition(settled, -n_over)[-n_over].item()
+        self.alert_threshold_ = score * (1 + 1e-9)
         return self
 
     def alert_stream(self, X: ArrayLike) -> NDArray[np.bool_]:
@@ -436,13 +436,13 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
             self._late_streak + n_late if 2 * n_late > len(scores) else 0
         )
         if self._late_streak >= _MANY_LATE:
-            _warn(
+            warn(
                 "Most rows are late: their ticks have closed, so they are counted in "
                 "the current tick, which inflates scores. Send batches in time order, "
                 "and check that no earlier row had a time far in the future."
             )
         if self.n_samples_seen_ >= _LONG_STREAM and self.clock_["tick"][0] == 1:
-            _warn(
+            warn(
                 "The whole stream so far falls in one tick, where every score is zero. "
                 "Choose a shorter tick, or check the time column."
             )
@@ -468,7 +468,3 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
         if edges.order is not None:
             scores[edges.order] = scores.copy()
         return scores, n_late
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, UserWarning, stacklevel=4)

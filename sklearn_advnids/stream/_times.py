@@ -1,6 +1,5 @@
 """Turn times into ticks."""
 
-import warnings
 from numbers import Real
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from sklearn_advnids._warnings import warn
 from sklearn_advnids.stream._keys import warn_if_rounded
 
 Times = NDArray[Any]
@@ -96,11 +96,9 @@ def _nanoseconds(tick: Any) -> int:
 def _warn_of_unit(origin: float) -> None:
     scale = 1 + (abs(origin) >= 1e14) + (abs(origin) >= 1e17)
     unit = ("milliseconds", "microseconds", "nanoseconds")[scale - 1]
-    warnings.warn(
+    warn(
         f"Times such as {origin} look like epoch {unit}, but are read as seconds or "
         f"ticks. Give tick in their unit: tick={1000**scale:_} is a second.",
-        UserWarning,
-        stacklevel=2,
     )
 
 

@@ -77,9 +77,7 @@ class Particle:
 def draw_momentum(state: State, generator: torch.Generator) -> Tensor:
     """Draw on the CPU, so that a seed gives the same momenta on every device."""
     like = state.position
-    return torch.randn(like.shape, generator=generator, dtype=like.dtype).to(
-        like.device
-    )
+    return torch.randn(like.shape, generator=generator, dtype=like.dtype).to(like)
 
 
 def uniform(generator: torch.Generator) -> float:

@@ -1,13 +1,12 @@
-"""Reach what a fitted classifier offers, inside whatever wraps it."""
+"""A classifier's posterior draws, in batches and free of rounding noise."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 
+from sklearn_advnids._wrappers import last_step
 from sklearn_advnids.metrics import certainty_score
 
 _BATCH_ROWS = 4096  # the draws of so many rows take tens of megabytes
@@ -17,19 +16,6 @@ def batches(X: Any) -> Iterator[Any]:
     """Yield the rows of an array or DataFrame, some at a time."""
     for start in range(0, X.shape[0], _BATCH_ROWS):
         yield X[start : start + _BATCH_ROWS]
-
-
-def unwrap(estimator: Any, X: Any) -> tuple[Any, Any]:
-    """Return the classifier at the end of ``estimator``, and ``X`` as it gets there."""
-    if isinstance(estimator, FrozenEstimator):
-        return unwrap(estimator.estimator, X)
-    if hasattr(estimator, "best_estimator_"):
-        return unwrap(estimator.best_estimator_, X)
-    if isinstance(estimator, Pipeline):
-        for _, step in estimator.steps[:-1]:
-            X = X if step in (None, "passthrough") else step.transform(X)
-        return unwrap(estimator[-1], X)
-    return estimator, X
 
 
 def probability_draws(classifier: Any, X: Any) -> NDArray[np.float64]:
@@ -48,6 +34,6 @@ def certainty_draws(
     estimator: Any, X: Any
 ) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
     """Return each draw's certainty and predicted class, both of shape (rows, draws)."""
-    proba = probability_draws(*unwrap(estimator, X))
+    proba = probability_draws(*last_step(estimator, X))
     # Rounding the doubt keeps certainties apart as they approach 1.
     return 1 - steady(1 - certainty_score(proba).T), proba.argmax(axis=2).T

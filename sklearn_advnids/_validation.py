@@ -1,0 +1,73 @@
+"""Check the tables that estimators are given, and leave their types as they are."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import Tags
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+
+from sklearn_advnids._columns import column_names, is_frame
+
+# For validate_data: keeps arrays of numbers uncopied and, unlike "numeric", refuses
+# pandas' text columns.
+NUMBER_DTYPES = [
+    np.dtype(code) for code in ["f8", "f4", "u1", "u2", "u4", "i1", "i2", "i4", "i8"]
+]
+
+
+def check_table(X: Any) -> Any:
+    """Return ``X`` as a frame or a 2-D array, with at least one cell."""
+    if not is_frame(X):
+        if type(X) is np.ndarray and X.dtype == float and X.ndim == 2 and X.size:
+            return X
+        array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
+        # numpy makes text of the numbers in a mixed list.
+        return np.array(X, dtype=object) if array.dtype.kind == "U" else array
+    if 0 in X.shape:
+        raise ValueError(f"X has shape {X.shape}; at least one cell is needed.")
+    return X
+
+
+def _as_fitted(estimator: Any, X: Any) -> Any:
+    """Keep a frame only for an estimator that knows its columns by name."""
+    return X if hasattr(estimator, "feature_names_in_") else np.asarray(X)
+
+
+def check_fit_input(estimator: Any, X: Any, y: Any) -> tuple[Any, Any]:
+    """Check a table and its labels, and record the table's columns."""
+    X = check_table(X)
+    validate_data(estimator, X, y, skip_check_array=True)
+    if y is not None:
+        y = column_or_1d(y, warn=True)
+        check_consistent_length(X, y)
+        if pd.isna(y).any() or (y.dtype.kind == "f" and np.isinf(y).any()):
+            raise ValueError("y contains NaN, infinity or a missing label.")
+    return _as_fitted(estimator, X), y
+
+
+def check_predict_input(estimator: Any, X: Any) -> Any:
+    """Check that a table has the columns that ``estimator`` was fitted on."""
+    if not hasattr(estimator, "n_features_in_"):
+        check_is_fitted(estimator)
+    X = check_table(X)
+    fitted = getattr(estimator, "feature_names_in_", None)
+    names = None if fitted is None else fitted.tolist()
+    # validate_data takes longer than scoring a row, so it only explains mismatches.
+    if column_names(X) != names or X.shape[1] != estimator.n_features_in_:
+        validate_data(estimator, X, reset=False, skip_check_array=True)
+    return _as_fitted(estimator, X)
+
+
+def accept_flow_tables(tags: Tags) -> Tags:
+    """Declare that an estimator needs labels, and takes text and missing values."""
+    tags.input_tags.allow_nan = True
+    tags.input_tags.string = True
+    tags.target_tags.required = True
+    return tags
