@@ -15,6 +15,8 @@ Points = NDArray[np.float32]
 _UNIT = 512
 _MAX_NORM = 4
 _BLOCK_CELLS = 2**23  # of the products between points that are held at a time
+# So few are multiplied on one thread: BLAS's would wait for torch's to leave the cores.
+_FEW_POINTS = 16
 
 _STEADY_STRINGS = 20  # added to a payload's strings, so that a few count for little
 _TAIL_POWER = 4  # how quickly the chance of a value falls beyond the largest known
@@ -49,7 +51,10 @@ def find_neighbors(
     shape = len(points), min(n_neighbors, len(reference))
     found, gaps = np.zeros(shape, dtype=np.intp), np.empty(shape, dtype=np.float32)
     for rows in gen_batches(len(points), max(_BLOCK_CELLS // len(reference), 1)):
-        nearest(points[rows] @ reference.T, halves, found[rows], gaps[rows])
+        some = points[rows]
+        is_few = len(some) <= _FEW_POINTS
+        products = np.vecdot(some[:, None], reference) if is_few else some @ reference.T
+        nearest(products, halves, found[rows], gaps[rows])
     squares = 2 * (gaps.astype(np.float64) + half_squares(points)[:, None])
     return found, np.sqrt(squares) / _UNIT
 

@@ -43,14 +43,35 @@ def rank_sums(samples: Array, pool: Array) -> Array:
 
 
 @kernel
+def _lane_minima(products: Array, halves: Array, lowest: Array) -> None:
+    """Deal the columns of ``halves - products`` into lanes; keep each one's least."""
+    n_lanes = lowest.shape[1]
+    for row in range(len(products)):
+        least = lowest[row]
+        for start in range(0, len(halves), n_lanes):
+            some, limits = products[row, start : start + n_lanes], halves[start:]
+            for lane in range(len(some)):
+                least[lane] = min(least[lane], limits[lane] - some[lane])
+
+
 def nearest(products: Array, halves: Array, found: Array, gaps: Array) -> None:
     """Fill each row of ``gaps`` with its smallest ``halves - products``, in order.
 
     ``found`` gets their columns. Of equal ones, the first column wins.
     """
+    n_rows, n_wanted = gaps.shape
+    lowest = np.full((n_rows, max(4 * n_wanted, 256)), np.inf, dtype=gaps.dtype)
+    _lane_minima(products, halves, lowest)
+    # Enough columns lie below this bound, and few more, so little is left to sort.
+    lowest.partition(n_wanted - 1)
+    gaps[:] = np.nextafter(lowest[:, n_wanted - 1, None], np.inf)
+    _insert_nearer(products, halves, found, gaps)
+
+
+@kernel
+def _insert_nearer(products: Array, halves: Array, found: Array, gaps: Array) -> None:
     last = gaps.shape[1] - 1
     for row in range(len(products)):
-        gaps[row] = np.inf
         for start in range(0, len(halves), 64):
             some, limits = products[row, start : start + 64], halves[start : start + 64]
             # Most blocks hold nothing nearer, which this vectorized pass finds out.
