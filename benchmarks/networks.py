@@ -3,6 +3,7 @@
 import argparse
 import resource
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -54,7 +55,7 @@ def scores(model, X, y):
 def accuracy(args):
     X, X_test, y, y_test = split(*load_payloads(args.data))
     rows = []
-    for name in args.models:
+    for name in args.models or MODELS:
         for seed in args.seeds:
             model = MODELS[name](seed).fit(X, y)
             found = getattr(model, "diagnostics_", {})
@@ -106,8 +107,9 @@ def training(args):
             verbose=0,
         )
         scaled = (X / 255).astype(np.float32)
-        our_time = best_seconds(lambda: ours.fit(X, y), 2)  # noqa: B023
-        plain_time = best_seconds(lambda: plain.fit(scaled, y), 2)  # noqa: B023
+        fits = partial(ours.fit, X, y), partial(plain.fit, scaled, y)
+        turns = [[best_seconds(fit, 1) for fit in fits] for _ in range(4)]
+        our_time, plain_time = np.min(turns, axis=0)
         rows.append(
             {
                 "architecture": architecture,
@@ -125,13 +127,13 @@ def fitting(args):
     X, y = load_payloads(args.data, 10_000)
     HMCBayesianClassifier(max_epochs=1, n_samples=4).fit(X[:300], y[:300])  # imports
     rows = []
-    for name in args.models:
+    for name in args.models or ("deterministic", "last_layer", "all"):
         model = MODELS[name](0)
         row = {
             "model": name,
-            "fit, s": best_seconds(lambda: model.fit(X, y), 1),  # noqa: B023
-            "predict all, s": best_seconds(lambda: model.predict(X), 1),  # noqa: B023
-            "predict one, ms": 1e3 * best_seconds(lambda: model.predict(X[:1])),  # noqa: B023
+            "fit, s": best_seconds(partial(model.fit, X, y), 1),
+            "predict all, s": best_seconds(partial(model.predict, X)),
+            "predict one, ms": 1e3 * best_seconds(partial(model.predict, X[:1]), 10),
         }
         if found := getattr(model, "diagnostics_", None):
             row["sampling, s"] = found.sampling_seconds
@@ -167,7 +169,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
     parser.add_argument("data", choices=[*FILES, "UNSW"])
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--models", nargs="+", choices=MODELS)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     args = parser.parse_args()
     cases[args.case](args)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn.utils import Tags
 from sklearn.utils.validation import (
     check_array,
@@ -15,9 +16,9 @@ from sklearn.utils.validation import (
 
 from sklearn_advnids._columns import column_names, is_frame
 
-# For validate_data: keeps arrays of numbers uncopied and, unlike "numeric", refuses
+# For check_array: keeps arrays of numbers uncopied and, unlike "numeric", refuses
 # pandas' text columns.
-NUMBER_DTYPES = [
+_NUMBER_DTYPES = [
     np.dtype(code) for code in ["f8", "f4", "u1", "u2", "u4", "i1", "i2", "i4", "i8"]
 ]
 
@@ -25,7 +26,7 @@ NUMBER_DTYPES = [
 def check_table(X: Any) -> Any:
     """Return ``X`` as a frame or a 2-D array, with at least one cell."""
     if not is_frame(X):
-        if type(X) is np.ndarray and X.dtype == float and X.ndim == 2 and X.size:
+        if type(X) is np.ndarray and X.dtype.kind in "iuf" and X.ndim == 2 and X.size:
             return X
         array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
         # numpy makes text of the numbers in a mixed list.
@@ -63,6 +64,21 @@ def check_predict_input(estimator: Any, X: Any) -> Any:
     if column_names(X) != names or X.shape[1] != estimator.n_features_in_:
         validate_data(estimator, X, reset=False, skip_check_array=True)
     return _as_fitted(estimator, X)
+
+
+def check_numbers(estimator: Any, X: Any, order: Any = None) -> NDArray[Any]:
+    """Return a checked table as an array of finite numbers; bytes stay bytes."""
+    # Given a frame, check_array visits every column, and makes floats of polars' bytes.
+    values = np.asarray(X)
+    if values.dtype.kind in "iu" and values.dtype.isnative:
+        return np.asarray(values, order=order)
+    return check_array(
+        values if values.dtype.kind in "iuf" else X,
+        dtype=_NUMBER_DTYPES,
+        order=order,
+        estimator=estimator,
+        input_name="X",
+    )
 
 
 def accept_flow_tables(tags: Tags) -> Tags:

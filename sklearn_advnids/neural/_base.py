@@ -13,11 +13,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_scalar
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_advnids._labels import encode_labels
 from sklearn_advnids._sklearn import Interval, StrOptions, _check_sample_weight
-from sklearn_advnids._validation import NUMBER_DTYPES
+from sklearn_advnids._validation import (
+    check_fit_input,
+    check_numbers,
+    check_predict_input,
+)
 from sklearn_advnids.metrics import certainty_score
 from sklearn_advnids.neural._inputs import Inputs, fit_scaling, merge_duplicates
 
@@ -60,7 +63,8 @@ class BaseNetworkClassifier(ClassifierMixin, BaseEstimator):
             )
         if available_device(self.device) != self.device:
             raise ValueError(f"device={self.device!r}, but torch finds no such GPU.")
-        rows, labels = validate_data(self, X, y, dtype=NUMBER_DTYPES, order="C")
+        table, labels = check_fit_input(self, X, y)
+        rows = check_numbers(self, table, order="C")
         self.classes_, codes = encode_labels(labels)
         weights = _check_sample_weight(
             sample_weight, rows, dtype=np.float64, ensure_non_negative=True
@@ -112,10 +116,7 @@ class BaseNetworkClassifier(ClassifierMixin, BaseEstimator):
         return Inputs.of(X, (self.offset_, self.scale_), trim and is_ours)
 
     def _validated(self, X: ArrayLike, trim: bool = True) -> Inputs:
-        check_is_fitted(self)
-        return self._inputs(
-            validate_data(self, X, dtype=NUMBER_DTYPES, reset=False), trim
-        )
+        return self._inputs(check_numbers(self, check_predict_input(self, X)), trim)
 
     def _network(self, **options: Any) -> "Network":
         from sklearn_advnids.neural._network import Network

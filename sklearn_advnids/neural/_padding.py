@@ -31,7 +31,7 @@ def length_blocks(
     padding, which is the caller's price for handling one more block.
     """
     order = np.argsort(-widths, kind="stable")
-    pending = [order[rows] for rows in gen_batches(len(order), max_rows)][::-1]
+    pending = [order[at : at + max_rows] for at in range(0, len(order), max_rows)][::-1]
     blocks = []
     while pending:
         rows = pending.pop()

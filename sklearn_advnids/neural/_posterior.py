@@ -1,10 +1,6 @@
 """The one log-posterior over a network's weights, which every sampler uses."""
 
-import copy
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -106,17 +102,12 @@ class Posterior:
         self._weights, self._gradient, self._standard = (
             torch.empty_like(self.mean) for _ in range(3)
         )
-        module = model.module
-        likelihood: Callable[..., Any]
-        if type(module) in (FcNN, Dense, nn.Linear):
-            shapes = [parameter.shape for parameter in module.parameters()]
-            slopes = module.negative_slopes if isinstance(module, FcNN) else ()
-            likelihood = partial(DenseLikelihood, shapes, slopes)
-        else:
-            likelihood = partial(AutogradLikelihood, copy.deepcopy(module))
+        is_dense = type(model.module) in (FcNN, Dense, nn.Linear)
+        likelihood = DenseLikelihood if is_dense else AutogradLikelihood
         parts = [slice(part, None, self.n_parts) for part in range(self.n_parts)]
         self._parts = [
             likelihood(
+                model.module,
                 model.inputs.subset(rows),
                 model.counts[rows],
                 self._weights,

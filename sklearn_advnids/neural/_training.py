@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import skorch
@@ -11,14 +11,18 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
+from sklearn_advnids.neural._architectures import FcNN
+from sklearn_advnids.neural._dense import DenseLayers
 from sklearn_advnids.neural._inputs import Inputs
+
+Batch = tuple[NDArray[np.intp], NDArray[np.intp]]  # row numbers, and their labels
 
 _MAX_REPEATS = 10  # an epoch holds at most this many times the distinct examples
 _AUTO_STEPS = 4000  # what n_epochs="auto" aims for
 _RISE = 0.1  # the share of training over which the learning rate rises
 
 
-class Batches(torch.utils.data.IterableDataset[tuple[Tensor, Tensor]]):
+class Batches(torch.utils.data.IterableDataset[Batch]):
     """Shuffled batches, in which labelled rows come in proportion to their counts.
 
     torch's DataLoader would fetch each row alone, which costs more than the FcNN does.
@@ -35,22 +39,55 @@ class Batches(torch.utils.data.IterableDataset[tuple[Tensor, Tensor]]):
         self.n_examples = min(max(total, n_distinct), _MAX_REPEATS * n_distinct)
         self.n_batches = math.ceil(self.n_examples / batch_size)
 
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def __iter__(self) -> Iterator[Batch]:
         # Evenly spaced points hit an example with a whole count exactly that often.
         spacing = self.cumulative[-1] / self.n_examples
         points = (np.arange(self.n_examples) + self.rng.random()) * spacing
         epoch = self.rng.permutation(self.cumulative[:-1].searchsorted(points, "right"))
         for batch in np.array_split(epoch, self.n_batches):
-            x = self.inputs.block(self.rows[batch])
-            yield torch.from_numpy(x), torch.from_numpy(self.labels[batch])
+            yield self.rows[batch], self.labels[batch]
 
 
 class _Net(skorch.NeuralNet):
+    """Takes batches of row numbers, and scales their rows as it goes."""
+
     def get_iterator(self, dataset: Batches, training: bool = False) -> Batches:
+        self.inputs_ = dataset.inputs
         return dataset
 
     def get_default_callbacks(self) -> list[Any]:
         return []
+
+    def train_step(self, batch: Batch) -> dict[str, Tensor]:
+        rows, labels = batch
+        return super().train_step((self.inputs_.block(rows), labels))
+
+
+class _FlatNet(_Net):
+    """Trains the FcNN without autograd, which would take longer than the arithmetic.
+
+    The module's parameters become views of one, which is all that the optimizer sees.
+    """
+
+    def initialize_optimizer(self) -> Self:
+        parameters = list(self.module_.parameters())
+        flat = nn.utils.parameters_to_vector(parameters).detach()
+        nn.utils.vector_to_parameters(flat, parameters)
+        flat.grad = self.gradient_ = torch.zeros_like(flat)
+        self.dense_ = DenseLayers(self.module_, flat, self.gradient_)
+        self.one_hot_ = np.eye(len(parameters[-1]))
+        options = self.get_params_for("optimizer")
+        self.optimizer_ = self.optimizer([flat], lr=self.lr, **options)
+        return self
+
+    def train_step(self, batch: Batch) -> dict[str, Tensor]:
+        rows, labels = batch
+        # With these counts, the log-likelihood is the mean cross-entropy.
+        counts = self.one_hot_[labels] / -len(labels)
+        self.gradient_.zero_()
+        loss = self.dense_.add(self.dense_.chunk(self.inputs_.subset(rows), counts))
+        self.optimizer_.step()
+        return {"loss": loss}
 
 
 class _Course(skorch.callbacks.Callback):
@@ -96,7 +133,7 @@ def train(
     n_steps = n_epochs * batches.n_batches
     with tqdm(total=n_steps, desc="Training", unit="batch", disable=not verbose) as bar:
         course = _Course(bar, n_steps)
-        net = _Net(
+        net = (_FlatNet if isinstance(module, FcNN) else _Net)(
             module,
             criterion=nn.CrossEntropyLoss,
             optimizer=torch.optim.AdamW,

@@ -7,11 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
+from sklearn.utils.validation import check_is_fitted, check_non_negative
 
 from sklearn_advnids._fitting import fit_method
 from sklearn_advnids._sklearn import Interval, _check_feature_names_in
-from sklearn_advnids._validation import NUMBER_DTYPES
+from sklearn_advnids._validation import (
+    check_fit_input,
+    check_numbers,
+    check_predict_input,
+)
 
 
 class PayloadVectorizer(TransformerMixin, BaseEstimator):
@@ -78,8 +82,8 @@ class PayloadVectorizer(TransformerMixin, BaseEstimator):
         self.n_buckets = n_buckets
         self.n_raw_bytes = n_raw_bytes
 
-    def _validate_bytes(self, X: ArrayLike, reset: bool) -> NDArray[np.uint8]:
-        values = validate_data(self, X, dtype=NUMBER_DTYPES, reset=reset)
+    def _validate_bytes(self, table: Any) -> NDArray[np.uint8]:
+        values = check_numbers(self, table)
         if values.dtype == np.uint8:
             return values
         check_non_negative(values, type(self).__name__)
@@ -120,7 +124,7 @@ class PayloadVectorizer(TransformerMixin, BaseEstimator):
             raise ValueError(
                 f"ngram_sizes must hold distinct integers from 1 to 8, not {sizes!r}."
             )
-        self._validate_bytes(X, reset=True)
+        self._validate_bytes(check_fit_input(self, X, None)[0])
         return self
 
     def transform(self, X: ArrayLike) -> NDArray[np.float32]:
@@ -138,8 +142,8 @@ class PayloadVectorizer(TransformerMixin, BaseEstimator):
         """
         from sklearn_advnids.preprocessing._payload_kernel import vectorize
 
-        check_is_fitted(self)
-        payloads = np.ascontiguousarray(self._validate_bytes(X, reset=False))
+        table = check_predict_input(self, X)
+        payloads = np.ascontiguousarray(self._validate_bytes(table))
         n_header, n_raw = self._extents()
         sizes = np.array(self.ngram_sizes, dtype=np.int64)
         n_grams = np.where(sizes == 1, 256, self.n_buckets).sum()

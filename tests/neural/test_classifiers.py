@@ -1,5 +1,6 @@
 """What both classifiers promise."""
 
+import copy
 import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -15,8 +16,9 @@ from torch import nn
 
 from sklearn_advnids import HMCBayesianClassifier, NeuralClassifier
 from sklearn_advnids.datasets import make_flows, make_payloads
+from sklearn_advnids.neural._architectures import initialize, outline
 from sklearn_advnids.neural._inputs import Inputs
-from sklearn_advnids.neural._training import Batches
+from sklearn_advnids.neural._training import Batches, train
 
 SHORT = {"n_samples": 6, "n_warmup": 12, "n_steps": 3, "max_tree_depth": 3}
 KINDS = {
@@ -123,9 +125,27 @@ def test_an_epoch_holds_each_row_as_often_as_its_count():
     counts = np.array([[3.0, 0], [1, 2], [0, 1]])
     inputs = Inputs.of(np.arange(3)[:, None], (None, np.ones(1)), False)
     seen = np.zeros_like(counts)
-    for x, labels in Batches(inputs, counts, batch_size=2, seed=0):
-        np.add.at(seen, (x[:, 0].int(), labels), 1)
+    for rows, labels in Batches(inputs, counts, batch_size=2, seed=0):
+        np.add.at(seen, (rows, labels), 1)
     np.testing.assert_array_equal(seen, counts)
+
+
+@pytest.mark.parametrize("hidden_size", [8, 512])  # the wide one is cut into blocks
+def test_the_fcnn_trains_as_autograd_would_train_it(hidden_size):
+    bunch = make_payloads(256, random_state=0)
+    counts = (bunch.target[:, None] == np.unique(bunch.target)).astype(float)
+    inputs = Inputs.of(bunch.data, (None, np.full(1500, 255.0)), trim=True)
+    ours = initialize(outline("fcnn", 1500, counts.shape[1], hidden_size), seed=0)
+    hidden = nn.Sequential(copy.deepcopy(ours))  # of another type, so autograd is used
+    options = {"learning_rate": 1e-3, "weight_decay": 0.5, "verbose": False}
+    found, expected = (
+        train(net, Batches(inputs, counts, 128, 0), n_epochs=3, device="cpu", **options)
+        for net in (ours, hidden)
+    )
+    assert found[-1] < found[0]
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+    x = torch.from_numpy(inputs.block(slice(None)))
+    torch.testing.assert_close(ours(x), hidden(x), atol=1e-3, rtol=0)
 
 
 def test_verbose_shows_the_time_left(make, packets, capsys):
