@@ -9,13 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import make_pipeline
-from sklearn.utils import (
-    Tags,
-    check_array,
-    check_consistent_length,
-    column_or_1d,
-    get_tags,
-)
+from sklearn.utils import Tags, check_consistent_length, column_or_1d, get_tags
 
 from sklearn_advnids._columns import is_frame
 from sklearn_advnids._conformal import conformal_p_values, rows_needed
@@ -23,7 +17,11 @@ from sklearn_advnids._fitting import configured_clone, draw_seed, fit_method
 from sklearn_advnids._labels import encode_labels
 from sklearn_advnids._rows import duplicate_groups, take_rows
 from sklearn_advnids._sklearn import HasMethods, Interval, StrOptions
-from sklearn_advnids._validation import check_fit_input, check_predict_input
+from sklearn_advnids._validation import (
+    check_fit_input,
+    check_numbers,
+    check_predict_input,
+)
 from sklearn_advnids._warnings import warn
 from sklearn_advnids.neural import HMCBayesianClassifier
 from sklearn_advnids.ood._calibration import (
@@ -42,10 +40,10 @@ Array = NDArray[np.float64]
 _FRACTION = Interval(Real, 0, 1, closed="neither")
 
 
-def _default_classifier(X: Any) -> Any:
+def _default_classifier(detector: Any, X: Any) -> Any:
     """Return the Bayesian network, after what a frame of raw flows needs."""
     try:
-        check_array(X, dtype=[np.float64, np.float32, np.uint8], input_name="X")
+        check_numbers(detector, X)
     except (TypeError, ValueError):  # text, missing values or infinity
         if not is_frame(X):
             raise
@@ -98,7 +96,9 @@ class BaseDetector(BaseEstimator, ABC):
             The fitted detector.
         """
         table, labels = check_fit_input(self, X, y)
-        given = _default_classifier(table) if self.estimator is None else self.estimator
+        given = self.estimator
+        if given is None:
+            given = _default_classifier(self, table)
         check_consistent_length(labels, groups)
         _, codes = encode_labels(labels)
 
