@@ -1,6 +1,6 @@
 """Detection of held-out families, beside simpler scores on the same network and rows.
 
-python -m benchmarks.novelty {dos,cicids,iscx,unsw} [--cache DIR]
+python -m benchmarks.novelty {dos,cicids,iscx,unsw,cicids-flows} [--cache DIR]
 
 With --cache, each fit's results are kept, and a run that was stopped carries on.
 """
@@ -37,16 +37,17 @@ from sklearn_advnids.model_selection import LeaveOneAttackOut
 DEVELOPMENT = {
     *("Bot", "FTP-Patator", "Heartbleed", "Infiltration", "SSH-Patator", "Web Attack"),
     *("DoS (payloads)", "Chat", "Email", "File", "Streaming"),
-    *("Exploits", "Fuzzers", "Reconnaissance", "Shellcode"),
+    *("Exploits", "Fuzzers", "Reconnaissance", "Shellcode", "DoS (flows)"),
 }
+FLOWS = {"unsw": "UNSW partition", "cicids-flows": "CICIDS2017"}
 SAMPLE = {"iscx": 16_000, "unsw": 12_000}
 OURS = "NovelAttackDetector"
 
 
 def traffic(name):
     """Return rows, their labels, and the labels of each family."""
-    if name == "unsw":
-        flows = load("UNSW partition")
+    if name in FLOWS:
+        flows = load(FLOWS[name])
         X, y = flows.data, np.asarray(flows.attack, dtype=str)
     else:
         file = FILES["ISCX" if name == "iscx" else "CICIDS2017"]
@@ -58,11 +59,14 @@ def traffic(name):
     families = {}
     for label in np.unique(y).tolist():
         family = label.removeprefix("Vpn_").split(" \N{EN DASH}")[0]
+        if name == "cicids" and "DoS" in label:
+            family = "DoS (payloads)"
+        elif name == "cicids-flows":
+            if label.startswith(("Bot", "Web Attack")):
+                continue  # the sample has 13 flows of these
+            family = "DoS (flows)" if label.startswith("DoS") else label
         if label.lower() not in ("benign", "normal"):
-            is_dos = "DoS" in label and name != "unsw"
-            families.setdefault("DoS (payloads)" if is_dos else family, []).append(
-                label
-            )
+            families.setdefault(family, []).append(label)
     return X, y, families
 
 
@@ -110,7 +114,7 @@ def trial(name, family, seed):
     X_train, X_test = X.take(train, axis=0), X.take(test, axis=0)
     is_novel = np.isin(y[test], families[family])
     flow_net = make_pipeline(FlowPreprocessor(), HMCBayesianClassifier())
-    detector = NovelAttackDetector(flow_net if name == "unsw" else None, 0.05, seed)
+    detector = NovelAttackDetector(flow_net if name in FLOWS else None, 0.05, seed)
     model = detector.fit(X_train, y[train]).estimator_
     u_test = MannWhitneyOODDetector(FrozenEstimator(model), random_state=seed)
     seen = np.delete(train, detector.calibration_indices_)
@@ -206,7 +210,7 @@ def dos():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", choices=["dos", "cicids", "iscx", "unsw"])
+    parser.add_argument("data", choices=["dos", "cicids", "iscx", *FLOWS])
     parser.add_argument("--cache")
     arguments = parser.parse_args()
     if arguments.data == "dos":

@@ -35,7 +35,7 @@ from sklearn_advnids.preprocessing._payload import PayloadVectorizer
 
 _MIN_PAYLOAD_BYTES = 32
 _N_NEAREST = 10
-_MIN_BROAD = 2500  # with fewer known rows, broad isolation only adds noise
+_MIN_BROAD = 2500  # on fewer payloads, and on flows, broad isolation only adds noise
 _TEMPLATE_BYTES = 256
 _MAX_LEVELS = 20  # of the text columns that the classifier is given
 
@@ -95,9 +95,9 @@ class NovelAttackDetector(BaseDetector):
         - ``"entropy"``: that of the class probabilities.
         - ``"disagreement"``: the mutual information across ``predict_proba_samples``.
 
-        ``"auto"`` takes the first five for payloads. For other tables it takes the
-        first three, the entropy and, if the classifier has draws, the disagreement.
-        It leaves out broad isolation below 2,500 known rows.
+        ``"auto"`` takes the first five for payloads, less broad isolation below 2,500
+        known rows. For other tables it takes the first two, the entropy and, if the
+        classifier has draws, the disagreement.
     payloads : "auto" or bool, default="auto"
         Whether the rows are payload bytes, padded with zeros. ``"auto"`` says so of 32
         or more columns of whole numbers from 0 to 255, the largest at least 32.
@@ -126,8 +126,9 @@ class NovelAttackDetector(BaseDetector):
         How many of the last dimensions broad isolation is measured in.
     reference_halves_ : list of two ndarray of shape (n_reference,)
         Half their squared norms, in all dimensions and in those.
-    reference_spacings_ : list of two ndarray of shape (n_reference,)
-        Their mean distances to their own neighbours, likewise.
+    reference_spacings_ : list of ndarray of shape (n_reference,)
+        Their mean distances to their own neighbours: the nearest ten and, for broad
+        isolation, the many.
     reference_bytes_ : ndarray of shape (n_reference, n_bytes) or None
         The first 256 bytes of the known payloads.
     strings_ : (ndarray, ndarray) or None
@@ -195,7 +196,7 @@ class NovelAttackDetector(BaseDetector):
             of_classifier.append("disagreement")
         of_neighbors = ["distance", "isolation", "broad_isolation"]
         if self.evidence == "auto":
-            n_useful = 3 if n_reference >= _MIN_BROAD else 2
+            n_useful = 3 if self.payloads_ and n_reference >= _MIN_BROAD else 2
             return of_neighbors[:n_useful] + (of_payloads or of_classifier)
         offered = of_neighbors + of_payloads + of_classifier
         if not self.evidence or any(name not in offered for name in self.evidence):
@@ -262,12 +263,14 @@ class NovelAttackDetector(BaseDetector):
     def _neighbors(
         self, points: Points, n_extra: int = 0
     ) -> list[tuple[Indices, Array]]:
-        """Find a few nearest known rows by every view, and many by the last alone.
+        """Find a few nearest known rows by every view, and perhaps many by the last.
 
         A handful of known rows that resemble a novel family can vouch for it among the
         few, but not among the many.
         """
-        counts = _N_NEAREST, max(math.isqrt(len(self.reference_)), _N_NEAREST)
+        counts = [_N_NEAREST]
+        if "broad_isolation" in self.evidence_:
+            counts.append(max(math.isqrt(len(self.reference_)), _N_NEAREST))
         return [
             find_neighbors(new, known, halves, count + n_extra)
             for new, known, halves, count in zip(
@@ -275,7 +278,7 @@ class NovelAttackDetector(BaseDetector):
                 self._spaces(self.reference_),
                 self.reference_halves_,
                 counts,
-                strict=True,
+                strict=False,
             )
         ]
 
@@ -284,13 +287,14 @@ class NovelAttackDetector(BaseDetector):
         from sklearn_advnids.ood._kernels import template_breaks
 
         classifier, inputs = last_step(self.estimator_, X)
-        few, many = self._neighbors(to_points(self._views(X, classifier, inputs)))
+        few, *many = self._neighbors(to_points(self._views(X, classifier, inputs)))
         nearest, distances = few
         found = {
             "distance": distances[:, 0],
             "isolation": isolation(*few, self.reference_spacings_[0]),
-            "broad_isolation": isolation(*many, self.reference_spacings_[1]),
         }
+        if many:
+            found["broad_isolation"] = isolation(*many[0], self.reference_spacings_[1])
         draws = probability_draws(classifier, inputs)
         proba = draws.mean(axis=0)
         found["entropy"] = entr(proba.clip(0, 1)).sum(axis=1)

@@ -183,6 +183,21 @@ def test_payloads_and_evidence_can_be_chosen(packets):
     assert detector.explain(X[:, :20]).columns.tolist() == ["strings"]
 
 
+def test_broad_isolation_equals_a_plain_version():
+    X = np.random.default_rng(0).normal(size=(400, 3))
+    detector = NovelAttackDetector(GaussianNB(), evidence=["broad_isolation"])
+    detector.fit(X, X[:, 0] > 0)
+    known = detector.reference_
+    held = detector.encoder_.transform(X[detector.calibration_indices_])
+    n_many = int(np.sqrt(len(known)))
+    spacings = np.sort(cdist(known, known))[:, 1 : n_many + 1].mean(axis=1)
+    distances = cdist(to_points([held / np.sqrt(3)]), known)
+    many, floor = distances.argsort(kind="stable")[:, :n_many], spacings.mean() / 2
+    own = np.take_along_axis(distances, many, axis=1).mean(axis=1)
+    expected = np.sort((own + floor) / (spacings[many].mean(axis=1) + floor))
+    np.testing.assert_allclose(detector.known_evidence_[:, 0], expected, rtol=1e-6)
+
+
 def test_rows_that_are_all_the_same():
     with pytest.raises(ValueError, match="Every training row of X is the same"):
         NovelAttackDetector(LogisticRegression()).fit(np.ones((50, 3)), [0, 1] * 25)
