@@ -1,13 +1,12 @@
 """The U test against scipy, and the time to score as training grows.
 
-python -m benchmarks.novelty_speed {u-test,growth,interfaces}
+python -m benchmarks.novelty_speed {u-test,growth}
 """
 
 import sys
 import time
 
 import numpy as np
-import pandas as pd
 from scipy.stats import mannwhitneyu
 from sklearn.naive_bayes import GaussianNB
 
@@ -68,20 +67,5 @@ def timings(detector, X):
     }
 
 
-def interfaces():
-    X, y = load_payloads("ISCX", 8000)
-    rows = []
-    for kind in DETECTORS:
-        detector = kind(random_state=0).fit(X[:5000], y[:5000])
-        for name, table in (
-            ("numpy", X[5000:]),
-            ("pandas", pd.DataFrame(X[5000:])),
-        ):
-            rows.append(
-                {"detector": kind.__name__, "input": name} | timings(detector, table)
-            )
-    show("ISCX payloads of 1,500 bytes, with the default network on 5,000", rows)
-
-
 if __name__ == "__main__":
-    {"u-test": against_scipy, "growth": growth, "interfaces": interfaces}[sys.argv[1]]()
+    {"u-test": against_scipy, "growth": growth}[sys.argv[1]]()
