@@ -23,6 +23,7 @@ from sklearn_advnids._validation import (
 )
 from sklearn_advnids.metrics import certainty_score
 from sklearn_advnids.neural._inputs import Inputs, fit_scaling, merge_duplicates
+from sklearn_advnids.neural._reuse import reuse
 
 if TYPE_CHECKING:
     from torch import nn
@@ -121,7 +122,14 @@ class BaseNetworkClassifier(ClassifierMixin, BaseEstimator):
     def _network(self, **options: Any) -> "Network":
         from sklearn_advnids.neural._network import Network
 
-        return Network(self._outline(), self.state_dict_, self.device, **options)
+        # The network holds on to its options, so no other object can take their ids.
+        given = [(name, id(value)) for name, value in options.items()]
+        return reuse(
+            self,
+            (self.architecture, self.hidden_size, self.device, *given),
+            self.state_dict_,
+            lambda: Network(self._outline(), self.state_dict_, self.device, **options),
+        )
 
     def _summarize(
         self, inputs: Inputs, summary: Callable[[Array], Array], axis: int = 0

@@ -81,10 +81,11 @@ def sampled_parameters(module: nn.Module, layer: str | None) -> dict[str, nn.Par
 class Network:
     """A module with its trained weights, and perhaps draws that replace some of them.
 
-    One is built for each call, so threads share nothing. Predictions use float64: in
+    Each thread builds its own, so they share nothing. Predictions use float64: in
     float32 a row's result varies with its batch, and certainty saturates at 1.
     """
 
+    @torch.inference_mode(False)  # it may be kept, and differentiated later
     def __init__(
         self,
         module: nn.Module,
@@ -108,10 +109,11 @@ class Network:
 
     def _blocks(self, inputs: Inputs) -> Iterator[tuple[NDArray[np.intp], Tensor]]:
         # Sorted within slabs, so that rows are gathered from memory that is in cache.
-        for slab in gen_batches(len(inputs), _SLAB_ROWS):
-            for rows, width in blocks_for(self.module, inputs.widths[slab]):
-                block = inputs.block(rows + slab.start, width, self.dtype)
-                yield rows + slab.start, torch.from_numpy(block).to(self.device)
+        for start in range(0, len(inputs), _SLAB_ROWS):
+            slab = inputs.widths[start : start + _SLAB_ROWS]
+            for rows, width in blocks_for(self.module, slab):
+                block = inputs.block(rows + start, width, self.dtype)
+                yield rows + start, torch.from_numpy(block).to(self.device)
 
     def _logits(self, x: Tensor) -> Iterator[Tensor]:
         """Yield logits of shape (draws, classes, rows), some draws at a time."""

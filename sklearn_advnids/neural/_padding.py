@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils import gen_batches
 
 Block = tuple[NDArray[np.intp], int]  # row numbers, and a width that holds them
 
@@ -15,7 +14,9 @@ def row_widths(X: NDArray[Any]) -> NDArray[np.intp]:
     """Return, for each row, a width after which it holds only zeros."""
     n_rows, n_features = X.shape
     lengths = np.empty(n_rows, dtype=np.intp)
-    for rows in gen_batches(n_rows, max(1, 2**20 // n_features)):
+    step = max(1, 2**20 // n_features)
+    for start in range(0, n_rows, step):
+        rows = slice(start, start + step)
         used = X[rows] != 0
         used[:, 0] = True
         lengths[rows] = n_features - used[:, ::-1].argmax(axis=1)

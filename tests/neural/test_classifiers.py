@@ -1,8 +1,10 @@
 """What both classifiers promise."""
 
 import copy
+import gc
 import pickle
 import random
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -72,6 +74,30 @@ def test_repeatable_and_independent_of_the_batch(make, architecture, packets, ca
     np.testing.assert_allclose(model.certainty(X), top[:, -1] - top[:, -2])
 
 
+def test_predictions_follow_the_fitted_state(make, packets):
+    X, y = packets
+    model = make().fit(X, y)
+    seen = [model.predict_proba(X)]
+    for change in (
+        lambda: model.state_dict_["layers.0.bias"].fill(1),
+        lambda: setattr(model, "draws_", -model.draws_),
+        lambda: model.fit(X[:80], y[:80]),
+    )[:: 1 if hasattr(model, "draws_") else 2]:
+        change()
+        seen.append(model.predict_proba(X))
+        np.testing.assert_array_equal(seen[-1], copy.copy(model).predict_proba(X))
+    assert not np.allclose(seen[-1], seen[-2])
+
+
+def test_a_model_that_has_predicted_is_freed(make, packets):
+    model = make().fit(*packets)
+    model.predict(packets[0])
+    weak = weakref.ref(model), weakref.ref(model._network())
+    del model
+    gc.collect()
+    assert [ref() for ref in weak] == [None, None]
+
+
 def test_containers_and_row_order_do_not_matter(make, packets):
     X, y = packets
     expected = make().fit(X, y).predict_proba(X)
@@ -86,6 +112,9 @@ def test_input_gradient_equals_finite_differences(make, architecture, scaling, p
     X, y = packets
     model = make(architecture, scaling=scaling).fit(X, y)
     rows = X[:5] + 0.25
+    model = copy.copy(model)
+    with torch.inference_mode():
+        model.predict(rows)  # which must not spoil the network that is kept
     direction = 1e-5 * np.random.default_rng(0).normal(size=rows.shape)
     ahead, behind = (
         model.predict_proba(rows + d)[:, 1] for d in (direction, -direction)
