@@ -38,17 +38,34 @@ from sklearn_advnids.preprocessing._flow import FlowPreprocessor
 Array = NDArray[np.float64]
 
 _FRACTION = Interval(Real, 0, 1, closed="neither")
+_MIN_PAYLOAD_BYTES = 32
+
+
+def holds_payloads(X: Any) -> bool:
+    """Tell whether a table is wide, and of bytes that are more than small counts."""
+    values = np.asarray(X)
+    return bool(
+        values.dtype.kind in "iuf"
+        and values.shape[1] >= _MIN_PAYLOAD_BYTES
+        and values.min() >= 0
+        and 32 <= values.max() <= 255
+        and (values.dtype.kind != "f" or (values == values.round()).all())
+    )
 
 
 def _default_classifier(detector: Any, X: Any) -> Any:
     """Return the Bayesian network, after what a frame of raw flows needs."""
     try:
-        check_numbers(detector, X)
+        values = check_numbers(detector, X)
     except (TypeError, ValueError):  # text, missing values or infinity
         if not is_frame(X):
             raise
         return make_pipeline(FlowPreprocessor(), HMCBayesianClassifier())
-    return HMCBayesianClassifier()
+    if not is_frame(X) or holds_payloads(values):
+        return HMCBayesianClassifier()
+    # It changes none of these rows, but later flows may have a missing value.
+    fill = FlowPreprocessor(drop=None, keep=[*range(X.shape[1])], max_correlation=None)
+    return make_pipeline(fill, HMCBayesianClassifier())
 
 
 class BaseDetector(BaseEstimator, ABC):

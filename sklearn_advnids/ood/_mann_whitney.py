@@ -28,7 +28,7 @@ class MannWhitneyOODDetector(BaseDetector):
         One with ``predict_proba_samples``, alone or at the end of a Pipeline. With only
         ``predict_proba`` it counts as a single draw. None means
         :class:`HMCBayesianClassifier`, after :class:`FlowPreprocessor` if ``X`` is a
-        DataFrame with text or values that are not finite. Wrap a fitted one in
+        DataFrame of anything but payloads. Wrap a fitted one in
         ``FrozenEstimator``, and give :meth:`fit` rows that it was not trained on.
     alpha : float, default=0.05
         The false-alarm rate. With ``rule="paper"``, the level of each test, which is

@@ -16,7 +16,7 @@ from sklearn_advnids._rows import take_rows
 from sklearn_advnids._sklearn import Interval, StrOptions
 from sklearn_advnids._validation import check_predict_input
 from sklearn_advnids._wrappers import last_step
-from sklearn_advnids.ood._base import BaseDetector
+from sklearn_advnids.ood._base import BaseDetector, holds_payloads
 from sklearn_advnids.ood._draws import batches, probability_draws, steady
 from sklearn_advnids.ood._evidence import (
     Array,
@@ -33,23 +33,10 @@ from sklearn_advnids.ood._evidence import (
 from sklearn_advnids.preprocessing._flow import FlowPreprocessor
 from sklearn_advnids.preprocessing._payload import PayloadVectorizer
 
-_MIN_PAYLOAD_BYTES = 32
 _N_NEAREST = 10
 _MIN_BROAD = 2500  # on fewer payloads, and on flows, broad isolation only adds noise
 _TEMPLATE_BYTES = 256
 _MAX_LEVELS = 20  # of the text columns that the classifier is given
-
-
-def _holds_payloads(X: Any) -> bool:
-    """Tell whether a table is wide, and of bytes that are more than small counts."""
-    values = np.asarray(X)
-    return bool(
-        values.dtype.kind in "iuf"
-        and values.shape[1] >= _MIN_PAYLOAD_BYTES
-        and values.min() >= 0
-        and 32 <= values.max() <= 255
-        and (values.dtype.kind != "f" or (values == values.round()).all())
-    )
 
 
 def _as_bytes(X: Any) -> NDArray[np.uint8]:
@@ -77,7 +64,7 @@ class NovelAttackDetector(BaseDetector):
     estimator : classifier, default=None
         Any with ``predict_proba``, or a Pipeline that ends in one. None means
         :class:`HMCBayesianClassifier`, after :class:`FlowPreprocessor` if ``X`` is a
-        DataFrame with text or values that are not finite. Wrap a fitted one in
+        DataFrame of anything but payloads. Wrap a fitted one in
         ``FrozenEstimator``, and give :meth:`fit` rows that it was not trained on.
     alpha : float, default=0.05
         The false-alarm rate on known rows that training lacks.
@@ -218,7 +205,7 @@ class NovelAttackDetector(BaseDetector):
         known, codes = take_rows(X, rows[kept]), codes[kept]
         classifier, inputs = last_step(self.estimator_, known)
         self.payloads_ = bool(
-            _holds_payloads(known) if self.payloads == "auto" else self.payloads
+            holds_payloads(known) if self.payloads == "auto" else self.payloads
         )
         self.evidence_ = self._chosen_evidence(classifier, len(kept))
 

@@ -5,6 +5,7 @@ from collections import Counter
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -136,6 +137,18 @@ def test_the_default_takes_flows_with_text():
     assert detector.evidence_ == ["distance", "isolation", "entropy", "disagreement"]
     assert 0.01 < np.mean(detector.predict(flows.data[1500:]) == -1) < 0.09
     assert detector.explain(flows.data[1500:]).index[0] == 1500
+
+
+def test_the_default_takes_a_missing_value_that_training_lacked():
+    X = np.random.default_rng(0).normal(size=(200, 4))
+    X[:, 2], X[:, 3] = X[:, 1], 7
+    y, frame = X[:, 0] > 0, pd.DataFrame(X, columns=["a", "id", "copy", "constant"])
+    detector = NovelAttackDetector(random_state=0)
+    expected = detector.fit(X, y).estimator_.predict_proba(X)
+    found = detector.fit(frame, y).estimator_.predict_proba(frame)
+    np.testing.assert_allclose(found, expected)
+    frame.iloc[:2, 0] = np.nan, np.inf
+    assert np.isfinite(detector.score_samples(frame)).all()
 
 
 def test_classifiers_that_take_missing_values_or_sparse_rows():
