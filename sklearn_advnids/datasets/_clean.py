@@ -155,5 +155,6 @@ def clean_parts(file: File, table: Table, options: Options) -> Iterator[Part]:
         if faults and not n_rows:
             raise FileError(
                 f"has the columns of {table.layout.name}, but no row that can be "
-                f"read. Rows by fault: {dict(faults)}."
+                f"read with {table.decimal!r} as the decimal mark. Rows by fault: "
+                f"{dict(faults)}."
             )
