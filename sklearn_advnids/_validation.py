@@ -16,12 +16,6 @@ from sklearn.utils.validation import (
 
 from sklearn_advnids._columns import column_names, is_frame
 
-# For check_array: keeps arrays of numbers uncopied and, unlike "numeric", refuses
-# pandas' text columns.
-_NUMBER_DTYPES = [
-    np.dtype(code) for code in ["f8", "f4", "u1", "u2", "u4", "i1", "i2", "i4", "i8"]
-]
-
 
 def check_table(X: Any) -> Any:
     """Return ``X`` as a frame or a 2-D array, with at least one cell."""
@@ -74,7 +68,7 @@ def check_numbers(estimator: Any, X: Any, order: Any = None) -> NDArray[Any]:
         return np.asarray(values, order=order)
     return check_array(
         values if values.dtype.kind in "iuf" else X,
-        dtype=_NUMBER_DTYPES,
+        dtype=[np.float64, np.float32],  # "numeric" would let pandas' text through
         order=order,
         estimator=estimator,
         input_name="X",

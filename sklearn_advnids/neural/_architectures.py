@@ -18,14 +18,7 @@ Architecture = str | Callable[[int, int], nn.Module]
 _MIN_WIDTH = 32  # of the FcNN's last hidden layer
 
 
-class _Unfilled:
-    """A layer whose weights are left to :func:`initialize`, or to a fitted state."""
-
-    def reset_parameters(self) -> None:
-        """Skip torch's own initialization, which takes longer than scoring a row."""
-
-
-class Dense(_Unfilled, nn.Linear):
+class Dense(nn.Linear):
     """A linear layer that takes rows cut short of their zero padding."""
 
     def forward(self, x: Tensor) -> Tensor:
@@ -51,7 +44,7 @@ class FcNN(nn.Module):
         return output(x)
 
 
-class _ConvStage(_Unfilled, nn.Conv2d):
+class _ConvStage(nn.Conv2d):
     """Convolution, max pooling and ReLU, on (rows, channels, 1, positions).
 
     The dimension of 1 lets tensors be stored channels last, the layout of torch's
@@ -101,8 +94,8 @@ class CNN1d(nn.Module):
             for sizes in ((1, 32, 4), (32, 64, 8), (64, 128, 16))
         )
         n_positions = math.ceil(n_features / (4 * 8 * 16)) if strided else n_features
-        self.hidden = Dense(128 * n_positions, 5 * n_classes)
-        self.output = Dense(5 * n_classes, n_classes)
+        self.hidden = nn.Linear(128 * n_positions, 5 * n_classes)
+        self.output = nn.Linear(5 * n_classes, n_classes)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.training and x.is_cpu:  # a shuffled batch mixes short and long rows

@@ -83,9 +83,7 @@ class Inputs:
     ) -> NDArray[Any]:
         """Return scaled rows, cut to ``width`` or to the widest of them."""
         if width is None:
-            width, n_features = self.widths[index].max(), self.X.shape[1]
-            if width > 0.75 * n_features:  # cutting the weights would cost more
-                width = n_features
+            width = self.widths[index].max()
         values = self.X[self.rows[index], :width]
         offset, scale = self.scaling
         if offset is None:

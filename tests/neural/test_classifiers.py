@@ -78,11 +78,11 @@ def test_predictions_follow_the_fitted_state(make, packets):
     X, y = packets
     model = make().fit(X, y)
     seen = [model.predict_proba(X)]
-    for change in (
-        lambda: model.state_dict_["layers.0.bias"].fill(1),
-        lambda: setattr(model, "draws_", -model.draws_),
-        lambda: model.fit(X[:80], y[:80]),
-    )[:: 1 if hasattr(model, "draws_") else 2]:
+    changes = [lambda: model.state_dict_["layers.0.bias"].fill(1)]
+    if hasattr(model, "draws_"):
+        changes.append(lambda: setattr(model, "draws_", -model.draws_))
+    changes.append(lambda: model.fit(X[:80], y[:80]))
+    for change in changes:
         change()
         seen.append(model.predict_proba(X))
         np.testing.assert_array_equal(seen[-1], copy.copy(model).predict_proba(X))
