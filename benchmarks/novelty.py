@@ -29,8 +29,8 @@ from sklearn_advnids import (
     MannWhitneyOODDetector,
     NovelAttackDetector,
 )
-from sklearn_advnids._rows import duplicate_groups
-from sklearn_advnids._wrappers import last_step
+from sklearn_advnids._estimator._wrappers import last_step
+from sklearn_advnids._table._rows import duplicate_groups
 from sklearn_advnids.model_selection import LeaveOneAttackOut
 
 # The method was chosen on these families.

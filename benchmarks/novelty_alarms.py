@@ -15,7 +15,7 @@ from benchmarks._flows import load
 from benchmarks._harness import data_dir, show
 from benchmarks._payloads import FILES, load_payloads
 from sklearn_advnids import FlowPreprocessor, NovelAttackDetector
-from sklearn_advnids._rows import duplicate_groups
+from sklearn_advnids._table._rows import duplicate_groups
 
 N_SEEDS = 10
 

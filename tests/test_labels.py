@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sklearn_advnids._labels import benign_index, encode_labels
+from sklearn_advnids._estimator._labels import benign_index, encode_labels
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from sklearn_advnids._rows import duplicate_groups, hash_rows
+from sklearn_advnids._table._rows import duplicate_groups, hash_rows
 
 small_tables = arrays(
     np.int64,

@@ -9,18 +9,18 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from sklearn_advnids._columns import is_frame
-from sklearn_advnids._fitting import draw_seed, fit_method
-from sklearn_advnids._labels import (
+from sklearn_advnids._estimator._fitting import draw_seed, fit_method
+from sklearn_advnids._estimator._labels import (
     BENIGN_LABEL_CONSTRAINT,
     benign_index,
     encode_labels,
     malicious_rows,
 )
-from sklearn_advnids._rows import hash_rows
-from sklearn_advnids._sklearn import Interval, StrOptions
-from sklearn_advnids._tables import Indices, Matrix, Table
-from sklearn_advnids._validation import (
+from sklearn_advnids._estimator._sklearn import Interval, StrOptions
+from sklearn_advnids._table._cells import Indices, Matrix, Table
+from sklearn_advnids._table._columns import is_frame
+from sklearn_advnids._table._rows import hash_rows
+from sklearn_advnids._table._validation import (
     accept_flow_tables,
     check_fit_input,
     check_predict_input,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sklearn_advnids._tables import Matrix
+from sklearn_advnids._table._cells import Matrix
 
 _BLOCK_ROWS = 1024  # a block stays in the L2 cache
 _RANK_TOLERANCE = 1e-8  # scikit-learn's bound on singular values, squared

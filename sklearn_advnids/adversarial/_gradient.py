@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from sklearn_advnids._tables import Matrix, dense
-from sklearn_advnids._wrappers import split_steps
+from sklearn_advnids._estimator._wrappers import split_steps
+from sklearn_advnids._table._cells import Matrix, dense
 
 
 def _linear_gradient(model: Any, X: Any, class_index: int) -> Matrix:

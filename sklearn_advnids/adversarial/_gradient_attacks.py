@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sklearn_advnids._tables import Matrix
+from sklearn_advnids._table._cells import Matrix
 from sklearn_advnids.adversarial._target import LOOK_QUERIES, Target
 
 _FIRST_STEP = 0.1  # in standard deviations

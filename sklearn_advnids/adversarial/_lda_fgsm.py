@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from sklearn_advnids._sklearn import Interval
-from sklearn_advnids._tables import Indices, Matrix, Table
+from sklearn_advnids._estimator._sklearn import Interval
+from sklearn_advnids._table._cells import Indices, Matrix, Table
 from sklearn_advnids.adversarial._base import BasePerturber, Mask
 from sklearn_advnids.adversarial._threat_model import ThreatModel
 

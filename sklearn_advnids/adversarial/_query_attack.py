@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.neighbors import NearestNeighbors
 
-from sklearn_advnids._tables import Indices, Matrix
+from sklearn_advnids._table._cells import Indices, Matrix
 from sklearn_advnids.adversarial._target import LOOK_QUERIES, Target
 
 _N_INVENTED = 4096

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sklearn_advnids._columns import column_names
-from sklearn_advnids._tables import Indices, Matrix, Table
+from sklearn_advnids._table._cells import Indices, Matrix, Table
+from sklearn_advnids._table._columns import column_names
 from sklearn_advnids.adversarial._formula import evaluate
 from sklearn_advnids.preprocessing._flow_relevance import sample_rows
 

@@ -10,17 +10,22 @@ from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from sklearn_advnids._fitting import draw_seed
-from sklearn_advnids._labels import (
+from sklearn_advnids._estimator._fitting import draw_seed
+from sklearn_advnids._estimator._labels import (
     BENIGN_LABEL_CONSTRAINT,
     benign_index,
     malicious_rows,
 )
-from sklearn_advnids._rows import duplicate_groups
-from sklearn_advnids._sklearn import HasMethods, Interval, StrOptions, validate_params
-from sklearn_advnids._tables import UNSEEN, Indices, Matrix, Table
-from sklearn_advnids._validation import check_table
-from sklearn_advnids._wrappers import split_steps
+from sklearn_advnids._estimator._sklearn import (
+    HasMethods,
+    Interval,
+    StrOptions,
+    validate_params,
+)
+from sklearn_advnids._estimator._wrappers import split_steps
+from sklearn_advnids._table._cells import UNSEEN, Indices, Matrix, Table
+from sklearn_advnids._table._rows import duplicate_groups
+from sklearn_advnids._table._validation import check_table
 from sklearn_advnids.adversarial._gradient_attacks import (
     change_size,
     projected_gradient,

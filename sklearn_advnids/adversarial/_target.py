@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sklearn_advnids._tables import Indices, Matrix, Table, dense
-from sklearn_advnids._wrappers import last_step
+from sklearn_advnids._estimator._wrappers import last_step
+from sklearn_advnids._table._cells import Indices, Matrix, Table, dense
 from sklearn_advnids.adversarial._gradient import gradient_of
 from sklearn_advnids.adversarial._rules import Rules
 

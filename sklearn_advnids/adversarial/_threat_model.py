@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sklearn_advnids._columns import column_names, plain_name
-from sklearn_advnids._tables import UNSEEN, Table
-from sklearn_advnids._validation import check_table
+from sklearn_advnids._table._cells import UNSEEN, Table
+from sklearn_advnids._table._columns import column_names, plain_name
+from sklearn_advnids._table._validation import check_table
 from sklearn_advnids.adversarial import _presets
 from sklearn_advnids.adversarial._formula import inputs_of
 from sklearn_advnids.adversarial._rules import Derivation, Rules

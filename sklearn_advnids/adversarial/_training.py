@@ -14,13 +14,17 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from tqdm.auto import trange
 
-from sklearn_advnids._fitting import configured_clone, draw_seed, fit_method
-from sklearn_advnids._labels import BENIGN_LABEL_CONSTRAINT, benign_index, encode_labels
-from sklearn_advnids._rows import hash_rows, stack_rows, take_rows
-from sklearn_advnids._sklearn import HasMethods, Interval
-from sklearn_advnids._tables import Matrix
-from sklearn_advnids._validation import check_fit_input, check_predict_input
-from sklearn_advnids._wrappers import fit_parameter
+from sklearn_advnids._estimator._fitting import configured_clone, draw_seed, fit_method
+from sklearn_advnids._estimator._labels import (
+    BENIGN_LABEL_CONSTRAINT,
+    benign_index,
+    encode_labels,
+)
+from sklearn_advnids._estimator._sklearn import HasMethods, Interval
+from sklearn_advnids._estimator._wrappers import fit_parameter
+from sklearn_advnids._table._cells import Matrix
+from sklearn_advnids._table._rows import hash_rows, stack_rows, take_rows
+from sklearn_advnids._table._validation import check_fit_input, check_predict_input
 from sklearn_advnids.adversarial._lda_fgsm import LDAFGSMPerturber
 from sklearn_advnids.adversarial._search import EvasionSearch
 from sklearn_advnids.adversarial._threat_model import ThreatModel

@@ -2,10 +2,10 @@
 
 from sklearn_advnids.datasets._fetch import fetch_unsw_nb15
 from sklearn_advnids.datasets._label_payloads import label_payloads
-from sklearn_advnids.datasets._make_flows import make_flows
-from sklearn_advnids.datasets._make_payloads import make_payloads
 from sklearn_advnids.datasets._read_flows import iter_flows, read_flows
 from sklearn_advnids.datasets._read_payloads import iter_payloads, read_payloads
+from sklearn_advnids.datasets._synthetic._flows import make_flows
+from sklearn_advnids.datasets._synthetic._payloads import make_payloads
 
 __all__ = [
     "fetch_unsw_nb15",

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from sklearn.utils import Bunch
 
-from sklearn_advnids._sklearn import validate_params
-from sklearn_advnids.datasets._files import PathLike
+from sklearn_advnids._estimator._sklearn import validate_params
 from sklearn_advnids.datasets._read_flows import read_flows
+from sklearn_advnids.datasets._tables._files import PathLike
 
 _URL = "https://zenodo.org/api/records/10140548/files/{name}/content"
 _MD5 = {

@@ -11,8 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils import Bunch
 
-from sklearn_advnids._sklearn import validate_params
-from sklearn_advnids._warnings import warn
+from sklearn_advnids._estimator._sklearn import validate_params
+from sklearn_advnids._estimator._warnings import warn
 
 _DURATION = [Real, str, timedelta, np.timedelta64]
 _NEEDED = {

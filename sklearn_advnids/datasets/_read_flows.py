@@ -9,20 +9,21 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import Bunch
 
-from sklearn_advnids._sklearn import Interval, StrOptions, validate_params
-from sklearn_advnids._warnings import warn
-from sklearn_advnids.datasets._attacks import (
+from sklearn_advnids._estimator._sklearn import Interval, StrOptions, validate_params
+from sklearn_advnids._estimator._warnings import warn
+from sklearn_advnids.datasets._layouts._labels import (
     UNKNOWN,
     Speller,
     read_labels,
 )
-from sklearn_advnids.datasets._clean import (
+from sklearn_advnids.datasets._layouts._layout import PAYLOAD_BYTE, Layout
+from sklearn_advnids.datasets._tables._clean import (
     Options,
     clean_parts,
     common_columns,
     open_table,
 )
-from sklearn_advnids.datasets._files import (
+from sklearn_advnids.datasets._tables._files import (
     CAPTURE,
     PATHS_CONSTRAINT,
     File,
@@ -32,11 +33,10 @@ from sklearn_advnids.datasets._files import (
     list_paths,
     open_files,
 )
-from sklearn_advnids.datasets._layouts import PAYLOAD_BYTE, Layout
-from sklearn_advnids.datasets._parts import Part, regroup
-from sklearn_advnids.datasets._table import Table
-from sklearn_advnids.datasets._times import from_seconds
-from sklearn_advnids.datasets._values import PROTOCOLS, to_ports
+from sklearn_advnids.datasets._tables._parts import Part, regroup
+from sklearn_advnids.datasets._tables._table import Table
+from sklearn_advnids.datasets._tables._times import from_seconds
+from sklearn_advnids.datasets._tables._values import PROTOCOLS, to_ports
 
 _CONSTRAINTS = {
     "path_or_paths": PATHS_CONSTRAINT,

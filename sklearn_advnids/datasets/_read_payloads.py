@@ -10,15 +10,16 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils import Bunch
 
-from sklearn_advnids._sklearn import Interval, StrOptions, validate_params
-from sklearn_advnids.datasets._attacks import UNKNOWN, Speller, is_code
-from sklearn_advnids.datasets._clean import (
+from sklearn_advnids._estimator._sklearn import Interval, StrOptions, validate_params
+from sklearn_advnids.datasets._layouts._labels import UNKNOWN, Speller, is_code
+from sklearn_advnids.datasets._layouts._layout import PAYLOAD_BYTE, byte_column
+from sklearn_advnids.datasets._tables._clean import (
     Options,
     clean_parts,
     common_columns,
     open_table,
 )
-from sklearn_advnids.datasets._files import (
+from sklearn_advnids.datasets._tables._files import (
     CAPTURE,
     PATHS_CONSTRAINT,
     File,
@@ -28,10 +29,9 @@ from sklearn_advnids.datasets._files import (
     list_paths,
     open_files,
 )
-from sklearn_advnids.datasets._layouts import PAYLOAD_BYTE, byte_column
-from sklearn_advnids.datasets._parts import Part, regroup
-from sklearn_advnids.datasets._table import Table
-from sklearn_advnids.datasets._values import to_ports
+from sklearn_advnids.datasets._tables._parts import Part, regroup
+from sklearn_advnids.datasets._tables._table import Table
+from sklearn_advnids.datasets._tables._values import to_ports
 
 _POSITIVE = [Interval(Integral, 1, None, closed="left")]
 _CONSTRAINTS = {
@@ -88,7 +88,9 @@ class _PayloadReader:
     def parts(self) -> Iterator[Part]:
         for file, table in self._files():
             if table is None:
-                from sklearn_advnids.datasets._captures import capture_parts  # numba
+                from sklearn_advnids.datasets._captures._payloads import (
+                    capture_parts,  # numba
+                )
 
                 yield from capture_parts(file, self.n_bytes, self.later_fragments)
                 continue
@@ -115,7 +117,7 @@ class _PayloadReader:
             names = [name for name in PAYLOAD_BYTE.features if name in columns]
             columns = {name: columns[name] for name in names}
         else:
-            from sklearn_advnids.datasets._captures import pad_payloads
+            from sklearn_advnids.datasets._captures._payloads import pad_payloads
 
             data = pad_payloads(data, self.n_bytes)
             for name in ("source_port", "destination_port"):

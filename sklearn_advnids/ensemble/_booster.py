@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator
 
-from sklearn_advnids._rows import duplicate_groups
-from sklearn_advnids._sklearn import _openmp_effective_n_threads
-from sklearn_advnids._tables import Indices, Matrix
+from sklearn_advnids._estimator._sklearn import _openmp_effective_n_threads
+from sklearn_advnids._table._cells import Indices, Matrix
+from sklearn_advnids._table._rows import duplicate_groups
 
 _PARAMETERS = {
     "learning_rate": 0.2,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sklearn_advnids._tables import Levels, Matrix, Table
+from sklearn_advnids._table._cells import Levels, Matrix, Table
 
 _MIN_LEVEL_ROWS = 5
 _PRIOR_ROWS = 10

@@ -11,17 +11,21 @@ from scipy.special import expit, logit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 
-from sklearn_advnids._conformal import rows_needed, threshold_rank
-from sklearn_advnids._fitting import configured_clone, draw_seed, fit_method
-from sklearn_advnids._labels import BENIGN_LABEL_CONSTRAINT, benign_index, encode_labels
-from sklearn_advnids._sklearn import HasMethods, Interval
-from sklearn_advnids._tables import Indices, Matrix, Table
-from sklearn_advnids._validation import (
+from sklearn_advnids._calibration import rows_needed, threshold_rank
+from sklearn_advnids._estimator._fitting import configured_clone, draw_seed, fit_method
+from sklearn_advnids._estimator._labels import (
+    BENIGN_LABEL_CONSTRAINT,
+    benign_index,
+    encode_labels,
+)
+from sklearn_advnids._estimator._sklearn import HasMethods, Interval
+from sklearn_advnids._estimator._warnings import warn
+from sklearn_advnids._table._cells import Indices, Matrix, Table
+from sklearn_advnids._table._validation import (
     accept_flow_tables,
     check_fit_input,
     check_predict_input,
 )
-from sklearn_advnids._warnings import warn
 from sklearn_advnids.adversarial._threat_model import ThreatModel
 from sklearn_advnids.ensemble._booster import Booster
 from sklearn_advnids.ensemble._encoding import encode, learn_encoding

@@ -19,12 +19,16 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_advnids._fitting import configured_clone, draw_seed, fit_method
-from sklearn_advnids._labels import BENIGN_LABEL_CONSTRAINT, encode_labels
-from sklearn_advnids._rows import hash_rows, take_rows
-from sklearn_advnids._sklearn import HasMethods, StrOptions, _check_feature_names_in
-from sklearn_advnids._tables import Indices, Matrix, Table
-from sklearn_advnids._validation import check_fit_input, check_predict_input
+from sklearn_advnids._estimator._fitting import configured_clone, draw_seed, fit_method
+from sklearn_advnids._estimator._labels import BENIGN_LABEL_CONSTRAINT, encode_labels
+from sklearn_advnids._estimator._sklearn import (
+    HasMethods,
+    StrOptions,
+    _check_feature_names_in,
+)
+from sklearn_advnids._table._cells import Indices, Matrix, Table
+from sklearn_advnids._table._rows import hash_rows, take_rows
+from sklearn_advnids._table._validation import check_fit_input, check_predict_input
 from sklearn_advnids.adversarial._feature_mean import FeatureMeanPerturber
 from sklearn_advnids.adversarial._lda_fgsm import LDAFGSMPerturber
 

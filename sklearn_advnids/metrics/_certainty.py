@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
-from sklearn_advnids._sklearn import _check_sample_weight
+from sklearn_advnids._estimator._sklearn import _check_sample_weight
 
 
 def _check_proba(proba: ArrayLike, allow_nd: bool) -> NDArray[np.float64]:

@@ -9,9 +9,9 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import unique_labels
 
-from sklearn_advnids._labels import benign_index, find_benign
-from sklearn_advnids._sklearn import _check_sample_weight
-from sklearn_advnids._warnings import warn
+from sklearn_advnids._estimator._labels import benign_index, find_benign
+from sklearn_advnids._estimator._sklearn import _check_sample_weight
+from sklearn_advnids._estimator._warnings import warn
 
 
 class Outcomes(NamedTuple):

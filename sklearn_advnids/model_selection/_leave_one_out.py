@@ -15,18 +15,18 @@ from sklearn.utils import check_consistent_length, check_scalar, column_or_1d
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
-from sklearn_advnids._fitting import configured_clone, draw_seed
-from sklearn_advnids._labels import (
+from sklearn_advnids._estimator._fitting import configured_clone, draw_seed
+from sklearn_advnids._estimator._labels import (
     BENIGN_LABEL_CONSTRAINT,
     benign_index,
     encode_labels,
     find_benign,
 )
-from sklearn_advnids._rows import duplicate_groups, take_rows
-from sklearn_advnids._sklearn import HasMethods, Interval, validate_params
-from sklearn_advnids._validation import check_table
-from sklearn_advnids._warnings import warn
-from sklearn_advnids._wrappers import fit_parameter
+from sklearn_advnids._estimator._sklearn import HasMethods, Interval, validate_params
+from sklearn_advnids._estimator._warnings import warn
+from sklearn_advnids._estimator._wrappers import fit_parameter
+from sklearn_advnids._table._rows import duplicate_groups, take_rows
+from sklearn_advnids._table._validation import check_table
 from sklearn_advnids.ood._calibration import hold_out, number_groups
 
 Indices = NDArray[np.intp]

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
 from sklearn.utils.validation import check_consistent_length, column_or_1d
 
-from sklearn_advnids._labels import BENIGN_LABEL_CONSTRAINT, malicious_rows
-from sklearn_advnids._sklearn import HasMethods, validate_params
-from sklearn_advnids._validation import check_table
-from sklearn_advnids._warnings import warn
-from sklearn_advnids._wrappers import split_steps, unwrap
+from sklearn_advnids._estimator._labels import BENIGN_LABEL_CONSTRAINT, malicious_rows
+from sklearn_advnids._estimator._sklearn import HasMethods, validate_params
+from sklearn_advnids._estimator._warnings import warn
+from sklearn_advnids._estimator._wrappers import split_steps, unwrap
+from sklearn_advnids._table._validation import check_table
 from sklearn_advnids.adversarial._gradient import gradient_of
 from sklearn_advnids.adversarial._search import EvasionSearch, benign_class
 from sklearn_advnids.adversarial._threat_model import ThreatModel

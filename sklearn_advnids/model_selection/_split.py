@@ -13,10 +13,10 @@ from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_consistent_length, column_or_1d
 
-from sklearn_advnids._fitting import draw_seed
-from sklearn_advnids._rows import duplicate_groups
-from sklearn_advnids._tables import Indices
-from sklearn_advnids._validation import check_table
+from sklearn_advnids._estimator._fitting import draw_seed
+from sklearn_advnids._table._cells import Indices
+from sklearn_advnids._table._rows import duplicate_groups
+from sklearn_advnids._table._validation import check_table
 
 
 def _codes(labels: Any) -> Indices:

@@ -14,9 +14,13 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_scalar
 
-from sklearn_advnids._labels import encode_labels
-from sklearn_advnids._sklearn import Interval, StrOptions, _check_sample_weight
-from sklearn_advnids._validation import (
+from sklearn_advnids._estimator._labels import encode_labels
+from sklearn_advnids._estimator._sklearn import (
+    Interval,
+    StrOptions,
+    _check_sample_weight,
+)
+from sklearn_advnids._table._validation import (
     check_fit_input,
     check_numbers,
     check_predict_input,

@@ -9,9 +9,9 @@ import psutil
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from sklearn_advnids._fitting import draw_seed, fit_method
-from sklearn_advnids._sklearn import Interval, StrOptions
-from sklearn_advnids._warnings import warn
+from sklearn_advnids._estimator._fitting import draw_seed, fit_method
+from sklearn_advnids._estimator._sklearn import Interval, StrOptions
+from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids.metrics import certainty_score
 from sklearn_advnids.neural._base import (
     AUTO,

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from sklearn_advnids._fitting import draw_seed, fit_method
+from sklearn_advnids._estimator._fitting import draw_seed, fit_method
 from sklearn_advnids.neural._base import BaseNetworkClassifier
 
 

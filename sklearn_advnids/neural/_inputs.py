@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import gen_batches
 
-from sklearn_advnids._rows import hash_rows
+from sklearn_advnids._table._rows import hash_rows
 from sklearn_advnids.neural._padding import row_widths
 
 # Inputs become (arcsinh(x) - offset) / scale or, with no offset, x / scale.

@@ -11,18 +11,18 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import Tags, check_consistent_length, column_or_1d, get_tags
 
-from sklearn_advnids._columns import is_frame
-from sklearn_advnids._conformal import conformal_p_values, rows_needed
-from sklearn_advnids._fitting import configured_clone, draw_seed, fit_method
-from sklearn_advnids._labels import encode_labels
-from sklearn_advnids._rows import duplicate_groups, take_rows
-from sklearn_advnids._sklearn import HasMethods, Interval, StrOptions
-from sklearn_advnids._validation import (
+from sklearn_advnids._calibration import conformal_p_values, rows_needed
+from sklearn_advnids._estimator._fitting import configured_clone, draw_seed, fit_method
+from sklearn_advnids._estimator._labels import encode_labels
+from sklearn_advnids._estimator._sklearn import HasMethods, Interval, StrOptions
+from sklearn_advnids._estimator._warnings import warn
+from sklearn_advnids._table._columns import is_frame
+from sklearn_advnids._table._rows import duplicate_groups, take_rows
+from sklearn_advnids._table._validation import (
     check_fit_input,
     check_numbers,
     check_predict_input,
 )
-from sklearn_advnids._warnings import warn
 from sklearn_advnids.neural import HMCBayesianClassifier
 from sklearn_advnids.ood._calibration import (
     automatic_share,

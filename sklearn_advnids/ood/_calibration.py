@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import column_or_1d
 
-from sklearn_advnids._conformal import rows_needed, threshold_rank
+from sklearn_advnids._calibration import rows_needed, threshold_rank
 
 Indices = NDArray[np.intp]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sklearn_advnids._wrappers import last_step
+from sklearn_advnids._estimator._wrappers import last_step
 from sklearn_advnids.metrics import certainty_score
 
 _BATCH_ROWS = 4096  # the draws of so many rows take tens of megabytes

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sklearn_advnids._jit import kernel
+from sklearn_advnids._estimator._jit import kernel
 
 Array = NDArray[Any]
 

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sklearn_advnids._rows import take_rows
-from sklearn_advnids._sklearn import StrOptions
-from sklearn_advnids._validation import check_predict_input
+from sklearn_advnids._estimator._sklearn import StrOptions
+from sklearn_advnids._table._rows import take_rows
+from sklearn_advnids._table._validation import check_predict_input
 from sklearn_advnids.ood._base import Array, BaseDetector
 from sklearn_advnids.ood._draws import batches, certainty_draws
 from sklearn_advnids.ood._u_test import tie_term, u_test

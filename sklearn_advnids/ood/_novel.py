@@ -12,10 +12,10 @@ from scipy.special import entr
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler, normalize
 
-from sklearn_advnids._rows import take_rows
-from sklearn_advnids._sklearn import Interval, StrOptions
-from sklearn_advnids._validation import check_predict_input
-from sklearn_advnids._wrappers import last_step
+from sklearn_advnids._estimator._sklearn import Interval, StrOptions
+from sklearn_advnids._estimator._wrappers import last_step
+from sklearn_advnids._table._rows import take_rows
+from sklearn_advnids._table._validation import check_predict_input
 from sklearn_advnids.ood._base import BaseDetector, holds_payloads
 from sklearn_advnids.ood._draws import batches, probability_draws, steady
 from sklearn_advnids.ood._evidence import (

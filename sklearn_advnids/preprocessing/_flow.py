@@ -12,12 +12,16 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_advnids._columns import column_index, is_frame, plain_name
-from sklearn_advnids._fitting import fit_method
-from sklearn_advnids._labels import encode_labels
-from sklearn_advnids._sklearn import Interval, StrOptions, _check_feature_names_in
-from sklearn_advnids._tables import Indices, Matrix, Table
-from sklearn_advnids._validation import (
+from sklearn_advnids._estimator._fitting import fit_method
+from sklearn_advnids._estimator._labels import encode_labels
+from sklearn_advnids._estimator._sklearn import (
+    Interval,
+    StrOptions,
+    _check_feature_names_in,
+)
+from sklearn_advnids._table._cells import Indices, Matrix, Table
+from sklearn_advnids._table._columns import column_index, is_frame, plain_name
+from sklearn_advnids._table._validation import (
     accept_flow_tables,
     check_fit_input,
     check_predict_input,

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import rel_entr
 
-from sklearn_advnids._tables import Indices, Matrix
+from sklearn_advnids._table._cells import Indices, Matrix
 
 _MAX_ROWS = 100_000
 _N_BINS = 32

@@ -9,9 +9,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 
-from sklearn_advnids._fitting import fit_method
-from sklearn_advnids._sklearn import Interval, _check_feature_names_in
-from sklearn_advnids._validation import (
+from sklearn_advnids._estimator._fitting import fit_method
+from sklearn_advnids._estimator._sklearn import Interval, _check_feature_names_in
+from sklearn_advnids._table._validation import (
     check_fit_input,
     check_numbers,
     check_predict_input,

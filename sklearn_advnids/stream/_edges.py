@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from sklearn_advnids._columns import column_index
+from sklearn_advnids._table._columns import column_index
 from sklearn_advnids.stream._keys import address_keys, combined_keys
 from sklearn_advnids.stream._times import read_times, time_order
 

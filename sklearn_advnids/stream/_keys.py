@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from sklearn_advnids._warnings import warn
+from sklearn_advnids._estimator._warnings import warn
 
 Keys = NDArray[np.int64]
 

@@ -11,15 +11,15 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_advnids._conformal import threshold_rank
-from sklearn_advnids._fitting import fit_method
-from sklearn_advnids._sklearn import (
+from sklearn_advnids._calibration import threshold_rank
+from sklearn_advnids._estimator._fitting import fit_method
+from sklearn_advnids._estimator._sklearn import (
     Interval,
     StrOptions,
     _check_feature_names_in,
     validate_params,
 )
-from sklearn_advnids._warnings import warn
+from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids.stream._edges import Edges, read_edges
 from sklearn_advnids.stream._times import tick_length, to_ticks
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sklearn_advnids._jit import inline, kernel, signature_of
+from sklearn_advnids._estimator._jit import inline, kernel, signature_of
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sklearn_advnids._jit import kernel
+from sklearn_advnids._estimator._jit import kernel
 
 
 @kernel

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sklearn_advnids._warnings import warn
+from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids.stream._keys import warn_if_rounded
 
 Times = NDArray[Any]

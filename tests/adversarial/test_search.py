@@ -24,7 +24,7 @@ from sklearn_advnids import (
     NeuralClassifier,
     ThreatModel,
 )
-from sklearn_advnids._tables import Table
+from sklearn_advnids._table._cells import Table
 from sklearn_advnids.adversarial._target import Target
 from sklearn_advnids.datasets import make_flows, read_flows
 

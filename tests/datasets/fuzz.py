@@ -13,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sklearn_advnids.datasets import _dissect, _records, read_flows, read_payloads
+from sklearn_advnids.datasets import read_flows, read_payloads
+from sklearn_advnids.datasets._captures import _dissect, _records
 
 TOKENS = [
     *(
@@ -48,7 +49,7 @@ def mutate(rng, content):
 
 def fuzz_frames(rng, capture, rounds):
     """Dissect each frame in an array of its own, whose end is the frame's."""
-    from sklearn_advnids.datasets._captures import _Walker
+    from sklearn_advnids.datasets._captures._payloads import _Walker
 
     with capture.open("rb") as stream:
         data, rows, _ = next(_Walker().frames(stream))

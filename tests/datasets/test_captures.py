@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sklearn_advnids.datasets import _captures, iter_payloads, read_payloads
+from sklearn_advnids.datasets import iter_payloads, read_payloads
+from sklearn_advnids.datasets._captures import _payloads
 
 needs_tshark = pytest.mark.skipif(not shutil.which("tshark"), reason="no tshark")
 
@@ -155,7 +156,7 @@ def test_chunks_equal_the_whole(net, write, monkeypatch, block_size, form):
     pcap = net.pcap([*numbered(net, 11), net.ipv4(6, net.tcp(b""))], 101)
     path = write(pcap if form == "pcap" else net.all_cases())
     whole = read_payloads(path)
-    monkeypatch.setattr(_captures, "_BLOCK_SIZE", block_size)
+    monkeypatch.setattr(_payloads, "_BLOCK_SIZE", block_size)
     chunks = list(iter_payloads(path, 5))
     assert {len(chunk.data) for chunk in chunks[:-1]} == {5}
     np.testing.assert_array_equal(

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sklearn_advnids.datasets import iter_payloads, read_payloads
-from sklearn_advnids.datasets._byte_columns import split_bytes
+from sklearn_advnids.datasets._tables._byte_columns import split_bytes
 
 
 def test_table(tables, write):

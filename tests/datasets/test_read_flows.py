@@ -13,7 +13,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from sklearn_advnids.datasets import _files, iter_flows, make_flows, read_flows
+from sklearn_advnids.datasets import iter_flows, make_flows, read_flows
+from sklearn_advnids.datasets._tables import _files
 
 
 def zipped(members):

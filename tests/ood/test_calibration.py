@@ -17,7 +17,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.tree import DecisionTreeClassifier
 
 from sklearn_advnids import MannWhitneyOODDetector, NovelAttackDetector
-from sklearn_advnids._conformal import conformal_p_values, rows_needed
+from sklearn_advnids._calibration import conformal_p_values, rows_needed
 from sklearn_advnids.ood._calibration import automatic_share, hold_out, threshold
 
 

@@ -14,7 +14,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from sklearn_advnids._columns import column_names, is_frame
+from sklearn_advnids._table._columns import column_names, is_frame
 
 
 def check_table(X: Any) -> Any:

@@ -12,16 +12,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from sklearn_advnids.datasets._byte_columns import split_bytes
-from sklearn_advnids.datasets._layouts import (
+from sklearn_advnids.datasets._layouts._layout import (
     PAYLOAD_BYTE,
     TEXT_KINDS,
     UNSW_NB15_RAW_HEADER,
     byte_column,
     recognise,
 )
-from sklearn_advnids.datasets._table import Cells, Table, unknown_table
-from sklearn_advnids.datasets._values import MISSING, find_decimal
+from sklearn_advnids.datasets._tables._byte_columns import split_bytes
+from sklearn_advnids.datasets._tables._table import Cells, Table, unknown_table
+from sklearn_advnids.datasets._tables._values import MISSING, find_decimal
 
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_LINES = 100

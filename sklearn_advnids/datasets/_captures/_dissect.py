@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_advnids._jit import kernel
-from sklearn_advnids.datasets._records import LINK, START, STOP
+from sklearn_advnids._estimator._jit import kernel
+from sklearn_advnids.datasets._captures._records import LINK, START, STOP
 
 # The columns of a packet's description.
 OUTCOME, PROTOCOL, _IP_START, PAYLOAD_START, PAYLOAD_STOP = range(5)

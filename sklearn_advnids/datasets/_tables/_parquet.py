@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet
 
-from sklearn_advnids.datasets._table import Cells, Table
+from sklearn_advnids.datasets._tables._table import Cells, Table
 
 _BLOCK_CELLS = 1 << 22
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sklearn_advnids.datasets._layouts import fold
+from sklearn_advnids.datasets._layouts._layout import fold
 
 NORMAL, UNKNOWN, UNNAMED = "Normal", "Unknown", "Attack"
 

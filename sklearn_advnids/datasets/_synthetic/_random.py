@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sklearn_advnids._fitting import draw_seed
+from sklearn_advnids._estimator._fitting import draw_seed
 
 START = np.datetime64("2024-01-01T09:00:00", "ns")
 

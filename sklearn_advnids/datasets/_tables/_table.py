@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from sklearn_advnids.datasets._files import FileError
-from sklearn_advnids.datasets._layouts import recognise
+from sklearn_advnids.datasets._layouts._layout import recognise
+from sklearn_advnids.datasets._tables._files import FileError
 
 Cells = dict[str, Any]  # Arrow arrays, under our names for the columns
 

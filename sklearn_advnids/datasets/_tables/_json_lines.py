@@ -10,8 +10,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.json
 
-from sklearn_advnids.datasets._layouts import recognise
-from sklearn_advnids.datasets._table import Cells, Table, unknown_table
+from sklearn_advnids.datasets._layouts._layout import recognise
+from sklearn_advnids.datasets._tables._table import Cells, Table, unknown_table
 
 _Path = tuple[str, ...]
 

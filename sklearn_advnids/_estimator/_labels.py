@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, column_or_1d
 
-from sklearn_advnids._warnings import warn
+from sklearn_advnids._estimator._warnings import warn
 
 BENIGN_LABEL_CONSTRAINT = [str, Real, "boolean", None]
 

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils import check_random_state
 
-from sklearn_advnids._sklearn import _fit_context
+from sklearn_advnids._estimator._sklearn import _fit_context
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

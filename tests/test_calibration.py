@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sklearn_advnids._conformal import rows_needed, threshold_rank
+from sklearn_advnids._calibration import rows_needed, threshold_rank
 
 ALPHAS = st.floats(1e-3, 0.999) | st.integers(1, 999).map(lambda n: n / 1000)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sklearn_advnids._columns import is_frame
+from sklearn_advnids._table._columns import is_frame
 
 _BLOCK_CELLS = 1 << 15  # a block and its temporaries stay in the L2 cache
 

@@ -8,9 +8,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils import Bunch
 
-from sklearn_advnids._sklearn import Interval, validate_params
-from sklearn_advnids.datasets._layouts import UNSW_NB15
-from sklearn_advnids.datasets._random import after_start, draw_in_shares, make_generator
+from sklearn_advnids._estimator._sklearn import Interval, validate_params
+from sklearn_advnids.datasets._layouts._layout import UNSW_NB15
+from sklearn_advnids.datasets._synthetic._random import (
+    after_start,
+    draw_in_shares,
+    make_generator,
+)
 
 Columns = dict[str, NDArray[Any]]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sklearn_advnids.datasets._values import Mask, to_numbers
+from sklearn_advnids.datasets._tables._values import Mask, to_numbers
 
 _STEP = 1 << 18  # these characters and their temporaries stay in the cache
 _NOT_A_BYTE, _LINE_END = 8, 64  # in hundreds

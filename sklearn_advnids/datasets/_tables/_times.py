@@ -6,8 +6,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sklearn_advnids.datasets._files import FileError
-from sklearn_advnids.datasets._values import Mask, distinct_text, to_numbers, try_cast
+from sklearn_advnids.datasets._tables._files import FileError
+from sklearn_advnids.datasets._tables._values import (
+    Mask,
+    distinct_text,
+    to_numbers,
+    try_cast,
+)
 
 Times = NDArray[np.datetime64]
 

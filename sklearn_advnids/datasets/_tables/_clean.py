@@ -8,23 +8,27 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from sklearn_advnids._warnings import warn
-from sklearn_advnids.datasets._byte_columns import stack_bytes
-from sklearn_advnids.datasets._delimited import DelimitedTable
-from sklearn_advnids.datasets._files import (
+from sklearn_advnids._estimator._warnings import warn
+from sklearn_advnids.datasets._layouts._layout import (
+    PAYLOAD_BYTE,
+    TEXT_KINDS,
+    byte_column,
+)
+from sklearn_advnids.datasets._tables._byte_columns import stack_bytes
+from sklearn_advnids.datasets._tables._delimited import DelimitedTable
+from sklearn_advnids.datasets._tables._files import (
     PARQUET,
     File,
     FileError,
     blaming,
     text_blocks,
 )
-from sklearn_advnids.datasets._json_lines import JsonTable, is_json
-from sklearn_advnids.datasets._layouts import PAYLOAD_BYTE, TEXT_KINDS, byte_column
-from sklearn_advnids.datasets._parquet import ParquetTable
-from sklearn_advnids.datasets._parts import Part, Text, map_in_threads
-from sklearn_advnids.datasets._table import Cells, Table
-from sklearn_advnids.datasets._times import to_times
-from sklearn_advnids.datasets._values import Mask, to_numbers, to_text
+from sklearn_advnids.datasets._tables._json_lines import JsonTable, is_json
+from sklearn_advnids.datasets._tables._parquet import ParquetTable
+from sklearn_advnids.datasets._tables._parts import Part, Text, map_in_threads
+from sklearn_advnids.datasets._tables._table import Cells, Table
+from sklearn_advnids.datasets._tables._times import to_times
+from sklearn_advnids.datasets._tables._values import Mask, to_numbers, to_text
 
 OTHER_EVENT = "not a flow event"
 _PATIENCE = 10_000  # unreadable rows at the top of a file

@@ -8,8 +8,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils import Bunch
 
-from sklearn_advnids._sklearn import Interval, validate_params
-from sklearn_advnids.datasets._random import after_start, draw_in_shares, make_generator
+from sklearn_advnids._estimator._sklearn import Interval, validate_params
+from sklearn_advnids.datasets._synthetic._random import (
+    after_start,
+    draw_in_shares,
+    make_generator,
+)
 
 _WORDS = b"etaoinshrdlucmfwypvbgk   /=&.-0123456789"
 _ANY = bytes(range(256))

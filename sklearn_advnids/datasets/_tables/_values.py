@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sklearn_advnids.datasets._files import FileError
-from sklearn_advnids.datasets._parts import Text
+from sklearn_advnids.datasets._tables._files import FileError
+from sklearn_advnids.datasets._tables._parts import Text
 
 Mask = NDArray[np.bool_]
 

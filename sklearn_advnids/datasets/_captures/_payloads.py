@@ -12,11 +12,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sklearn_advnids._warnings import warn
-from sklearn_advnids.datasets import _dissect, _records
-from sklearn_advnids.datasets._files import PCAPNG_MAGIC, File, FileError, blaming
-from sklearn_advnids.datasets._parts import Part, Text, map_in_threads
-from sklearn_advnids.datasets._values import PROTOCOLS
+from sklearn_advnids._estimator._warnings import warn
+from sklearn_advnids.datasets._captures import _dissect, _records
+from sklearn_advnids.datasets._tables._files import (
+    PCAPNG_MAGIC,
+    File,
+    FileError,
+    blaming,
+)
+from sklearn_advnids.datasets._tables._parts import Part, Text, map_in_threads
+from sklearn_advnids.datasets._tables._values import PROTOCOLS
 
 _BLOCK_SIZE = 1 << 23
 _MAX_INTERFACES = 1 << 12

@@ -10,9 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
-from sklearn_advnids._columns import column_names, is_frame
-from sklearn_advnids._rows import take_rows
-from sklearn_advnids._validation import check_table
+from sklearn_advnids._table._columns import column_names, is_frame
+from sklearn_advnids._table._rows import take_rows
+from sklearn_advnids._table._validation import check_table
 
 Matrix = NDArray[np.float64]
 Indices = NDArray[np.intp]

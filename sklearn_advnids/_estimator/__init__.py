@@ -1,0 +1,1 @@
+"""What every estimator needs: labels, seeds, wrappers, warnings and compilation."""

@@ -1,0 +1,1 @@
+"""What X is: its columns, cells and rows, and their validation."""

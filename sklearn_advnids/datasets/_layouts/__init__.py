@@ -1,0 +1,1 @@
+"""What each sensor calls its columns, and what its labels mean."""

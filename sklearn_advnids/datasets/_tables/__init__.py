@@ -1,0 +1,1 @@
+"""From text, JSON, Parquet or a frame to typed columns."""
