@@ -1,6 +1,5 @@
 """A flow detector whose alerts come with a guarantee."""
 
-import math
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -11,7 +10,7 @@ from scipy.special import expit, logit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 
-from sklearn_advnids._calibration import rows_needed, threshold_rank
+from sklearn_advnids._calibration import hold_out, rows_needed, threshold
 from sklearn_advnids._estimator._fitting import configured_clone, draw_seed, fit_method
 from sklearn_advnids._estimator._labels import (
     BENIGN_LABEL_CONSTRAINT,
@@ -47,9 +46,8 @@ def _threshold(benign_scores: Matrix, rate: float) -> float:
 
     This is the conformal quantile. Rows that tie with it raise no alert.
     """
-    rank = max(1, threshold_rank(len(benign_scores), rate))
-    score = np.sort(benign_scores)[-rank]
-    return float(score + _CLEARANCE * (1 + abs(score)))
+    rate = max(rate, 1 / (len(benign_scores) + 1))
+    return threshold(benign_scores, rate, _CLEARANCE)
 
 
 class RobustFlowClassifier(ClassifierMixin, BaseEstimator):
@@ -302,7 +300,8 @@ class RobustFlowClassifier(ClassifierMixin, BaseEstimator):
         benign = np.flatnonzero(~malicious)
         if len(benign) < 2:
             raise ValueError("y has 1 sample that is benign; at least two are needed.")
-        size = min(math.ceil(self.calibration_size * len(benign)), len(benign) - 1)
+        _, held = hold_out(len(benign), self.calibration_size, rng)
+        size = len(held)
         needed = rows_needed(self.false_alarm_rate)
         if size < needed:
             warn(
@@ -311,7 +310,7 @@ class RobustFlowClassifier(ClassifierMixin, BaseEstimator):
                 f"{1 / (size + 1):.2g}. Add benign rows or raise calibration_size.",
             )
         held_out = np.zeros(len(malicious), dtype=bool)
-        held_out[rng.choice(benign, size, replace=False)] = True
+        held_out[benign[held]] = True
         return held_out
 
     def _values(self, X: Any) -> Matrix:

@@ -15,6 +15,7 @@ from sklearn.utils import check_consistent_length, check_scalar, column_or_1d
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
+from sklearn_advnids._calibration import hold_out, number_groups
 from sklearn_advnids._estimator._fitting import configured_clone, draw_seed
 from sklearn_advnids._estimator._labels import (
     BENIGN_LABEL_CONSTRAINT,
@@ -27,7 +28,6 @@ from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._estimator._wrappers import fit_parameter
 from sklearn_advnids._table._rows import duplicate_groups, take_rows
 from sklearn_advnids._table._validation import check_table
-from sklearn_advnids.ood._calibration import hold_out, number_groups
 
 Indices = NDArray[np.intp]
 Families = Mapping[Any, Sequence[Any]] | Sequence[Any] | None
@@ -162,16 +162,18 @@ class LeaveOneAttackOut(BaseCrossValidator):
         check_consistent_length(X, y, groups)
         hidden = self._hidden_rows(y)
         copies = duplicate_groups(check_table(X))
-        codes, units = pd.factorize(column_or_1d(y))[0], number_groups(groups)
+        codes = pd.factorize(column_or_1d(y))[0]
+        units = number_groups(groups, len(codes))
         seed = draw_seed(self.random_state)
         for is_hidden in hidden.values():
             known = np.flatnonzero(~is_hidden)
             train, test = hold_out(
-                copies[known],
-                codes[known],
-                None if units is None else units[known],
+                len(known),
                 self.test_size,
                 np.random.default_rng(seed),
+                classes=codes[known],
+                groups=None if units is None else units[known],
+                copies=copies[known],
             )
             novel = np.flatnonzero(is_hidden & ~np.isin(copies, copies[known[train]]))
             yield known[train], np.union1d(known[test], novel)
@@ -308,7 +310,7 @@ def leave_one_attack_out(
         benign_label=benign_label,
         random_state=random_state,
     )
-    hidden, units = cv._hidden_rows(labels), number_groups(groups)
+    hidden, units = cv._hidden_rows(labels), number_groups(groups, len(labels))
     rng = np.random.default_rng(draw_seed(random_state))
     seeded = configured_clone(detector, rng, benign_label)
     records = Parallel(n_jobs=n_jobs, return_as="generator")(

@@ -11,7 +11,16 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import Tags, check_consistent_length, column_or_1d, get_tags
 
-from sklearn_advnids._calibration import conformal_p_values, rows_needed
+from sklearn_advnids._calibration import (
+    automatic_share,
+    conformal_p_values,
+    even_out,
+    first_copies,
+    hold_out,
+    number_groups,
+    rows_needed,
+    threshold,
+)
 from sklearn_advnids._estimator._fitting import configured_clone, draw_seed, fit_method
 from sklearn_advnids._estimator._labels import encode_labels
 from sklearn_advnids._estimator._sklearn import HasMethods, Interval, StrOptions
@@ -24,14 +33,6 @@ from sklearn_advnids._table._validation import (
     check_predict_input,
 )
 from sklearn_advnids.neural import HMCBayesianClassifier
-from sklearn_advnids.ood._calibration import (
-    automatic_share,
-    even_out,
-    first_copies,
-    hold_out,
-    number_groups,
-    threshold,
-)
 from sklearn_advnids.ood._draws import batches
 from sklearn_advnids.preprocessing._flow import FlowPreprocessor
 
@@ -116,7 +117,6 @@ class BaseDetector(BaseEstimator, ABC):
         given = self.estimator
         if given is None:
             given = _default_classifier(self, table)
-        check_consistent_length(labels, groups)
         _, codes = encode_labels(labels)
 
         rng = np.random.default_rng(draw_seed(self.random_state))
@@ -124,8 +124,10 @@ class BaseDetector(BaseEstimator, ABC):
         share = self.calibration_size
         if share == "auto":
             share = automatic_share(copies.max() + 1, self.alpha)
-        units = number_groups(groups)
-        train, held = hold_out(copies, codes, units, share, rng)
+        units = number_groups(groups, len(codes))
+        train, held = hold_out(
+            len(codes), share, rng, classes=codes, groups=units, copies=copies
+        )
         if units is not None:
             held = even_out(held, units, rng)
 
@@ -157,7 +159,7 @@ class BaseDetector(BaseEstimator, ABC):
 
     def _set_threshold(self, scores: Array) -> None:
         self.calibration_scores_ = np.sort(scores)
-        self.offset_ = threshold(self.calibration_scores_, self.alpha)
+        self.offset_ = max(-threshold(-scores, self.alpha), 0.0)
 
     def _scores(self, X: Any) -> Array:
         return np.concatenate([np.empty(0), *map(self._score_batch, batches(X))])

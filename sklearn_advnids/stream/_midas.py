@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_advnids._calibration import threshold_rank
+from sklearn_advnids._calibration import rows_needed, threshold
 from sklearn_advnids._estimator._fitting import fit_method
 from sklearn_advnids._estimator._sklearn import (
     Interval,
@@ -346,15 +346,12 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
         settled = (
             scores[n_early:] if edges.order is None else scores[edges.order[n_early:]]
         )
-        n_over = threshold_rank(len(settled), false_alarm_rate)
-        if n_over == 0:
+        if len(settled) < rows_needed(false_alarm_rate):
             raise ValueError(
                 f"The second half of the period has {len(settled)} rows, too few to "
                 f"calibrate false_alarm_rate={false_alarm_rate}."
             )
-        # The margin keeps rounding from lifting tied scores over the threshold.
-        score = np.partition(settled, -n_over)[-n_over].item()
-        self.alert_threshold_ = score * (1 + 1e-9)
+        self.alert_threshold_ = threshold(settled, false_alarm_rate, clearance=1e-9)
         return self
 
     def alert_stream(self, X: ArrayLike) -> NDArray[np.bool_]:

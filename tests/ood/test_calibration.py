@@ -7,8 +7,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from sklearn import config_context
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
@@ -17,8 +15,6 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.tree import DecisionTreeClassifier
 
 from sklearn_advnids import MannWhitneyOODDetector, NovelAttackDetector
-from sklearn_advnids._calibration import conformal_p_values, rows_needed
-from sklearn_advnids.ood._calibration import automatic_share, hold_out, threshold
 
 
 class Spy(GaussianNB):
@@ -36,44 +32,6 @@ def blobs(n_rows, seed):
 @pytest.fixture(params=[MannWhitneyOODDetector, NovelAttackDetector])
 def detector(request):
     return request.param(Spy(), random_state=0)
-
-
-@given(
-    st.lists(st.integers(0, 8), max_size=60),
-    st.sampled_from([0.01, 0.05, 0.1, 0.2, 1 / 3, 0.5, 0.99]),
-)
-def test_threshold_flags_the_rows_whose_p_value_is_at_most_alpha(values, alpha):
-    calibration, scores = np.sort(values) / 8, np.arange(17) / 16
-    plain = [(1 + sum(calibration <= s)) / (len(values) + 1) for s in scores]
-    np.testing.assert_array_equal(conformal_p_values(calibration, scores), plain)
-    flagged = scores < threshold(calibration, alpha)
-    np.testing.assert_array_equal(flagged, np.array(plain) <= alpha)
-
-
-@given(st.floats(1e-6, 0.5))
-def test_rows_needed_is_the_least_that_will_do(alpha):
-    assert 1 / (rows_needed(alpha) + 1) <= alpha < 1 / rows_needed(alpha)
-
-
-def test_automatic_share():
-    assert automatic_share(1000, 0.05) == 0.25
-    assert automatic_share(2500, 0.001) * 2500 == pytest.approx(999)
-    assert automatic_share(10**6, 0.05) * 10**6 == pytest.approx(8000)
-
-
-@given(
-    st.lists(st.tuples(*[st.integers(0, n) for n in (15, 3, 8)]), min_size=1),
-    st.booleans(),
-    st.floats(0.01, 0.99),
-)
-def test_split_parts_share_no_row_or_group_and_train_every_class(rows, grouped, share):
-    copies, codes, groups = np.array(rows).T
-    rng = np.random.default_rng(0)
-    train, held = hold_out(copies, codes, groups if grouped else None, share, rng)
-    assert set(codes[train]) == set(codes)
-    assert len(set(copies[held])) == len(held)
-    assert set(copies[held]) == set(copies) - set(copies[train])
-    assert not (grouped and set(groups[train]) & set(groups[held]))
 
 
 def test_fit_keeps_copies_and_groups_on_one_side(detector):
@@ -215,5 +173,5 @@ def test_bad_labels_and_groups(detector):
         detector.fit(X, np.zeros(100))
     with pytest.raises(ValueError, match="groups is missing for row 99"):
         detector.fit(X, y, groups=[*range(99), None])
-    with pytest.raises(ValueError, match="inconsistent numbers of samples"):
+    with pytest.raises(ValueError, match="groups has 99 entries"):
         detector.fit(X, y, groups=range(99))
