@@ -1,193 +1,119 @@
-"""What the two detectors share: the split, the calibration and the decisions."""
+"""What every detector shares: from a score to p-values and decisions."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
-from sklearn.pipeline import make_pipeline
-from sklearn.utils import Tags, check_consistent_length, column_or_1d, get_tags
 
 from sklearn_advnids._calibration import (
-    automatic_share,
     conformal_p_values,
     even_out,
-    first_copies,
-    hold_out,
     number_groups,
     rows_needed,
     threshold,
 )
-from sklearn_advnids._estimator._fitting import configured_clone, draw_seed, fit_method
-from sklearn_advnids._estimator._labels import encode_labels
-from sklearn_advnids._estimator._sklearn import HasMethods, Interval, StrOptions
+from sklearn_advnids._estimator._fitting import draw_seed, fit_method
+from sklearn_advnids._estimator._sklearn import Interval
 from sklearn_advnids._estimator._warnings import warn
-from sklearn_advnids._table._columns import is_frame
-from sklearn_advnids._table._rows import duplicate_groups, take_rows
-from sklearn_advnids._table._validation import (
-    check_fit_input,
-    check_numbers,
-    check_predict_input,
-)
-from sklearn_advnids.neural import HMCBayesianClassifier
-from sklearn_advnids.ood._draws import batches
-from sklearn_advnids.preprocessing._flow import FlowPreprocessor
+from sklearn_advnids._table._rows import take_rows
+from sklearn_advnids._table._validation import check_predict_input
 
 Array = NDArray[np.float64]
 
-_FRACTION = Interval(Real, 0, 1, closed="neither")
-_MIN_PAYLOAD_BYTES = 32
-
-
-def holds_payloads(X: Any) -> bool:
-    """Tell whether a table is wide, and of bytes that are more than small counts."""
-    values = np.asarray(X)
-    return bool(
-        values.dtype.kind in "iuf"
-        and values.shape[1] >= _MIN_PAYLOAD_BYTES
-        and values.min() >= 0
-        and 32 <= values.max() <= 255
-        and (values.dtype.kind != "f" or (values == values.round()).all())
-    )
-
-
-def _default_classifier(detector: Any, X: Any) -> Any:
-    """Return the Bayesian network, after what a frame of raw flows needs."""
-    try:
-        values = check_numbers(detector, X)
-    except (TypeError, ValueError):  # text, missing values or infinity
-        if not is_frame(X):
-            raise
-        return make_pipeline(FlowPreprocessor(), HMCBayesianClassifier())
-    if not is_frame(X) or holds_payloads(values):
-        return HMCBayesianClassifier()
-    # It changes none of these rows, but later flows may have a missing value.
-    fill = FlowPreprocessor(drop=None, keep=[*range(X.shape[1])], max_correlation=None)
-    return make_pipeline(fill, HMCBayesianClassifier())
+FRACTION = Interval(Real, 0, 1, closed="neither")
 
 
 class BaseDetector(BaseEstimator, ABC):
-    """Fits a classifier on some rows, and calibrates a score on the others.
+    """Flags the rows that score lower than all but a stated share of known rows.
 
-    A detector supplies a score from 0 to 1, higher for known rows. It needs labels,
-    which scikit-learn's outlier detectors do without, so it is not an ``OutlierMixin``.
+    A detector supplies ``_score_batch``, and its ``fit`` ends by handing the scores of
+    held-out rows to ``_set_calibration``.
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "estimator": [HasMethods(["fit", "predict_proba"]), None],
-        "alpha": [_FRACTION],
-        "calibration_size": [_FRACTION, StrOptions({"auto"})],
-        "random_state": ["random_state"],
-    }
-
-    @abstractmethod
-    def _fit_reference(
-        self, X: Any, y: NDArray[Any], rows: NDArray[np.intp], held: NDArray[np.intp]
-    ) -> None:
-        """Learn what known rows look like from the distinct, shuffled ``rows``."""
+    _rate_parameter: ClassVar[str]  # the name of its false-alarm rate
+    _lowest_score: ClassVar[float] = -math.inf
+    _batch_rows: ClassVar[int] = 4096
 
     @abstractmethod
     def _score_batch(self, X: Any) -> Array:
-        """Score validated rows."""
+        """Score validated rows, higher for known ones."""
 
-    @fit_method
-    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Fit the classifier on most rows, and calibrate on the others.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Known traffic, in any form that the classifier takes. No calibration row is
-            a copy of a training row.
-        y : array-like of shape (n_samples,)
-            Its classes, benign included.
-        groups : array-like of shape (n_samples,), default=None
-            The flow, session or host of each row. A group stays on one side, and one
-            that is held out gives at most ten rows, or as many as the median group.
-
-        Returns
-        -------
-        self : object
-            The fitted detector.
-        """
-        table, labels = check_fit_input(self, X, y)
-        given = self.estimator
-        if given is None:
-            given = _default_classifier(self, table)
-        _, codes = encode_labels(labels)
-
-        rng = np.random.default_rng(draw_seed(self.random_state))
-        copies = duplicate_groups(table)
-        share = self.calibration_size
-        if share == "auto":
-            share = automatic_share(copies.max() + 1, self.alpha)
-        units = number_groups(groups, len(codes))
-        train, held = hold_out(
-            len(codes), share, rng, classes=codes, groups=units, copies=copies
-        )
-        if units is not None:
-            held = even_out(held, units, rng)
-
-        self.estimator_ = configured_clone(given, rng, None)
-        self.estimator_.fit(take_rows(table, train), labels[train])
-        self.classes_ = self.estimator_.classes_
-        # In a shuffle with every copy, the rows that repeat most tend to come first.
-        rows = first_copies(rng.permutation(train), copies)
-        self._fit_reference(table, labels, rows, rng.permutation(held))
-        self.calibration_indices_ = held
-        self._calibrate_in_fit(take_rows(table, held))
-        if shortage := self._shortage(len(held)):
-            warn(
-                f"{shortage} No row will be flagged. Fit on more distinct rows, raise "
-                "alpha or calibration_size, or call calibrate with more.",
-            )
-        return self
-
-    def _calibrate_in_fit(self, X: Any) -> None:
-        self._set_threshold(self._scores(X))
-
-    def _shortage(self, n_rows: int) -> str | None:
-        if n_rows >= (needed := rows_needed(self.alpha)):
-            return None
-        return (
-            f"alpha={self.alpha} needs at least {needed} calibration rows, but there "
-            f"are {n_rows}."
-        )
-
-    def _set_threshold(self, scores: Array) -> None:
-        self.calibration_scores_ = np.sort(scores)
-        self.offset_ = max(-threshold(-scores, self.alpha), 0.0)
+    def _batches(self, X: Any) -> Iterator[Any]:
+        for start in range(0, X.shape[0], self._batch_rows):
+            yield X[start : start + self._batch_rows]
 
     def _scores(self, X: Any) -> Array:
-        return np.concatenate([np.empty(0), *map(self._score_batch, batches(X))])
+        return np.concatenate([np.empty(0), *map(self._score_batch, self._batches(X))])
 
-    def _codes(self, y: ArrayLike) -> NDArray[np.intp]:
-        """Return each label's position in ``classes_``, or -1 if it is not there."""
-        return pd.Index(self.classes_).get_indexer(column_or_1d(y))
+    @property
+    def _rate(self) -> float:
+        return getattr(self, self._rate_parameter)
+
+    def _shortage(self, n_rows: int) -> str | None:
+        """Say so if the false-alarm rate needs more calibration rows than these."""
+        if n_rows >= (needed := rows_needed(self._rate)):
+            return None
+        return (
+            f"{self._rate_parameter}={self._rate} needs at least {needed} calibration "
+            f"rows, but there are {n_rows}."
+        )
+
+    def _warn_of_shortage(self) -> None:
+        if shortage := self._shortage(len(self.calibration_scores_)):
+            warn(
+                f"{shortage} No row will be flagged. Fit on more distinct rows, raise "
+                f"{self._rate_parameter}, or call calibrate with more."
+            )
+
+    def _set_calibration(self, scores: Array) -> None:
+        self.calibration_scores_ = np.sort(scores)
+        self._calibrated_rate = self._rate
+        self._warn_of_shortage()
+
+    @property
+    def offset_(self) -> float:
+        """The score below which a row is flagged, at the current false-alarm rate."""
+        offset = -threshold(-self.calibration_scores_, self._rate)
+        return max(offset, self._lowest_score)
+
+    def _checked_offset(self) -> float:
+        """Return ``offset_``, once a rate set after calibration has been checked."""
+        if self._rate != self._calibrated_rate:
+            self._validate_params()
+            self._warn_of_shortage()
+        return self.offset_
 
     @fit_method
-    def calibrate(self, X: ArrayLike) -> Self:
+    def calibrate(self, X: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Set the threshold anew on fresh known traffic, without refitting.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            Traffic of known classes, collected apart from the training rows. Every row
-            counts, repeats included, so ``alpha`` holds for traffic that repeats as
-            this does. At least ``1 / alpha - 1`` rows are needed.
+            Known traffic, collected apart from the training rows. Every row counts,
+            repeats included, so the false-alarm rate holds for traffic that repeats as
+            this does. At least ``1 / rate - 1`` rows are needed.
+        groups : array-like of shape (n_samples,), default=None
+            The flow, session or host of each row. A group then gives at most ten rows,
+            or as many as the median group.
 
         Returns
         -------
         self : object
-            The detector, calibrated for the current ``alpha``.
+            The calibrated detector.
         """
         rows = check_predict_input(self, X)
+        if (units := number_groups(groups, rows.shape[0])) is not None:
+            rng = np.random.default_rng(draw_seed(self.random_state))
+            rows = take_rows(rows, even_out(np.arange(len(units)), units, rng))
         if shortage := self._shortage(rows.shape[0]):
             raise ValueError(shortage)
-        self._set_threshold(self._scores(rows))
+        self._set_calibration(self._scores(rows))
         return self
 
     def score_samples(self, X: ArrayLike) -> Array:
@@ -201,7 +127,7 @@ class BaseDetector(BaseEstimator, ABC):
         Returns
         -------
         scores : ndarray of shape (n_samples,)
-            From 0 to 1, higher for known rows.
+            Higher for known rows.
         """
         return self._scores(check_predict_input(self, X))
 
@@ -216,9 +142,9 @@ class BaseDetector(BaseEstimator, ABC):
         Returns
         -------
         decision : ndarray of shape (n_samples,)
-            Negative for novel rows.
+            Negative for the rows that are flagged.
         """
-        return self.score_samples(X) - self.offset_
+        return self.score_samples(X) - self._checked_offset()
 
     def p_values(self, X: ArrayLike) -> Array:
         """Return the chance that a known row scores as low as each of these.
@@ -232,13 +158,13 @@ class BaseDetector(BaseEstimator, ABC):
         -------
         p_values : ndarray of shape (n_samples,)
             Conformal p-values, from ``1 / (n_calibration_rows + 1)`` to 1. A row is
-            novel where this is at most ``alpha``.
+            flagged where this is at most the false-alarm rate.
         """
         scores = self.score_samples(X)
         return conformal_p_values(self.calibration_scores_, scores)
 
     def predict(self, X: ArrayLike) -> NDArray[np.int_]:
-        """Tell known rows from novel ones.
+        """Tell known rows from those that are flagged.
 
         Parameters
         ----------
@@ -248,71 +174,6 @@ class BaseDetector(BaseEstimator, ABC):
         Returns
         -------
         is_known : ndarray of shape (n_samples,)
-            +1 for known and -1 for novel.
+            +1 for known and -1 for flagged.
         """
         return np.where(self.decision_function(X) < 0, -1, 1)
-
-    def classify(self, X: ArrayLike, unknown_label: Any = None) -> NDArray[Any]:
-        """Return each row's class, or say that it is unknown.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Rows to classify.
-        unknown_label : str or int, default=None
-            The label of novel rows. None means ``"unknown"`` among text labels, and -1
-            among numbers.
-
-        Returns
-        -------
-        y : ndarray of shape (n_samples,)
-            One of ``classes_``, or ``unknown_label``.
-        """
-        rows = check_predict_input(self, X)
-        classes = self.classes_.tolist()
-        is_text = isinstance(classes[0], str)
-        if unknown_label is None:
-            unknown_label = "unknown" if is_text else -1
-        if unknown_label in classes:
-            raise ValueError(
-                f"{unknown_label!r} is one of the classes, so it cannot also mark "
-                "novel rows. Pass another unknown_label."
-            )
-        is_mixed = is_text != isinstance(unknown_label, str)
-        labels = np.array([*classes, unknown_label], dtype=object if is_mixed else None)
-        return labels[self._class_codes(rows)]
-
-    def _class_codes(self, X: Any) -> NDArray[np.intp]:
-        """Return each row's position in ``classes_``, or -1 if it is novel."""
-        codes = self._codes(self.estimator_.predict(X))
-        return np.where(self._scores(X) < self.offset_, -1, codes)
-
-    def score(self, X: ArrayLike, y: ArrayLike) -> float:
-        """Return the accuracy of :meth:`classify`, balanced over known and novel.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Test rows.
-        y : array-like of shape (n_samples,)
-            Their classes. A class that is not in ``classes_`` is novel. Ordinary folds
-            have none; those of ``LeaveOneAttackOut`` do.
-
-        Returns
-        -------
-        score : float
-            The mean of two shares: of known rows given their class, and of novel rows
-            called unknown. Where ``y`` has only one kind, its share.
-        """
-        rows = check_predict_input(self, X)
-        check_consistent_length(rows, y)
-        truth = self._codes(y)
-        is_right = pd.Series(self._class_codes(rows) == truth)
-        return float(is_right.groupby(truth < 0).mean().mean())
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        if self.estimator is not None:
-            tags.input_tags.allow_nan = get_tags(self.estimator).input_tags.allow_nan
-        return tags

@@ -1,6 +1,5 @@
-"""A classifier's posterior draws, in batches and free of rounding noise."""
+"""A classifier's posterior draws, free of rounding noise."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,14 +7,6 @@ from numpy.typing import NDArray
 
 from sklearn_advnids._estimator._wrappers import last_step
 from sklearn_advnids.metrics import certainty_score
-
-_BATCH_ROWS = 4096  # the draws of so many rows take tens of megabytes
-
-
-def batches(X: Any) -> Iterator[Any]:
-    """Yield the rows of an array or DataFrame, some at a time."""
-    for start in range(0, X.shape[0], _BATCH_ROWS):
-        yield X[start : start + _BATCH_ROWS]
 
 
 def probability_draws(classifier: Any, X: Any) -> NDArray[np.float64]:

@@ -8,14 +8,15 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn_advnids._estimator._sklearn import StrOptions
 from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import check_predict_input
-from sklearn_advnids.ood._base import Array, BaseDetector
-from sklearn_advnids.ood._draws import batches, certainty_draws
+from sklearn_advnids.ood._base import Array
+from sklearn_advnids.ood._draws import certainty_draws
+from sklearn_advnids.ood._labelled import LabelledDetector
 from sklearn_advnids.ood._u_test import tie_term, u_test
 
 _POOL_ROWS = 2000  # a larger pool changes U little, and slows every test
 
 
-class MannWhitneyOODDetector(BaseDetector):
+class MannWhitneyOODDetector(LabelledDetector):
     """Flag rows whose certainty is unlike that of a classifier's true positives.
 
     A Bayesian classifier gives a row one certainty for each posterior draw. The
@@ -91,7 +92,7 @@ class MannWhitneyOODDetector(BaseDetector):
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **BaseDetector._parameter_constraints,
+        **LabelledDetector._parameter_constraints,
         "rule": [StrOptions({"calibrated", "paper"})],
     }
 
@@ -130,19 +131,22 @@ class MannWhitneyOODDetector(BaseDetector):
             self.class_pools_[code] = pool, tie_term(pool)
 
     def _calibrate_in_fit(self, X: Any) -> None:
-        if self.rule == "paper":
-            self.calibration_scores_ = np.empty(0)
-            self.offset_ = float(np.nextafter(self.alpha, 1))
-        else:
-            super()._calibrate_in_fit(X)
+        scores = np.empty(0) if self.rule == "paper" else self._scores(X)
+        super()._set_calibration(scores)
+
+    @property
+    def offset_(self) -> float:
+        """The score below which a row is flagged, at the current ``alpha``."""
+        offset = super().offset_
+        return float(np.nextafter(self.alpha, 1)) if self.rule == "paper" else offset
 
     def _shortage(self, n_rows: int) -> str | None:
         return None if self.rule == "paper" else super()._shortage(n_rows)
 
-    def _set_threshold(self, scores: Array) -> None:
+    def _set_calibration(self, scores: Array) -> None:
         if self.rule == "paper":
             raise ValueError("rule='paper' has no calibration; use rule='calibrated'.")
-        super()._set_threshold(scores)
+        super()._set_calibration(scores)
 
     def _score_batch(self, X: Any) -> Array:
         certainty, predicted = certainty_draws(self.estimator_, X)
@@ -175,7 +179,7 @@ class MannWhitneyOODDetector(BaseDetector):
             return super().p_values(X)
         draws = (
             certainty_draws(self.estimator_, batch)[0]
-            for batch in batches(check_predict_input(self, X))
+            for batch in self._batches(check_predict_input(self, X))
         )
         return np.concatenate(
             [u_test(some, self.pool_, self.pool_ties_)[1] for some in draws]

@@ -16,20 +16,17 @@ from sklearn_advnids._estimator._sklearn import Interval, StrOptions
 from sklearn_advnids._estimator._wrappers import last_step
 from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import check_predict_input
-from sklearn_advnids.ood._base import BaseDetector, holds_payloads
-from sklearn_advnids.ood._draws import batches, probability_draws, steady
-from sklearn_advnids.ood._evidence import (
-    Array,
-    Indices,
-    Points,
-    count_strings,
+from sklearn_advnids.ood._draws import probability_draws, steady
+from sklearn_advnids.ood._evidence._base import Array, Indices, Points
+from sklearn_advnids.ood._evidence._neighbors import (
     find_neighbors,
     half_squares,
     isolation,
-    rare_strings,
-    surprise,
     to_points,
 )
+from sklearn_advnids.ood._evidence._strings import count_strings, rare_strings
+from sklearn_advnids.ood._evidence._surprise import surprise
+from sklearn_advnids.ood._labelled import LabelledDetector, holds_payloads
 from sklearn_advnids.preprocessing._flow import FlowPreprocessor
 from sklearn_advnids.preprocessing._payload import PayloadVectorizer
 
@@ -51,7 +48,7 @@ def _score(surprises: Array) -> Array:
     return steady(np.exp(-surprises.mean(axis=1)))
 
 
-class NovelAttackDetector(BaseDetector):
+class NovelAttackDetector(LabelledDetector):
     r"""Name a row's class or call it unknown, at a false-alarm rate that you choose.
 
     Several kinds of evidence are each ranked among held-out known rows, and the
@@ -151,7 +148,7 @@ class NovelAttackDetector(BaseDetector):
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **BaseDetector._parameter_constraints,
+        **LabelledDetector._parameter_constraints,
         "evidence": [StrOptions({"auto"}), list, tuple],
         "payloads": [StrOptions({"auto"}), "boolean"],
         "max_reference": [Interval(Integral, 2, None, closed="left")],
@@ -298,12 +295,12 @@ class NovelAttackDetector(BaseDetector):
 
     def _calibrate_in_fit(self, X: Any) -> None:
         none = np.empty((0, len(self.evidence_)))
-        measured = np.vstack([none, *map(self._measure, batches(X))])
+        measured = np.vstack([none, *map(self._measure, self._batches(X))])
         self.known_evidence_ = np.sort(measured, axis=0)
         # The ranks are among these same rows. Ranking each among the others keeps the
         # p-values valid without a second set of held-out rows.
         surprises = surprise(measured, self.known_evidence_, leave_one_out=True)
-        self._set_threshold(_score(surprises))
+        self._set_calibration(_score(surprises))
 
     def _surprises(self, X: Any) -> Array:
         return surprise(self._measure(X), self.known_evidence_)
@@ -327,6 +324,6 @@ class NovelAttackDetector(BaseDetector):
             mean of a row.
         """
         rows = check_predict_input(self, X)
-        surprises = np.vstack([self._surprises(batch) for batch in batches(rows)])
+        surprises = np.vstack([self._surprises(batch) for batch in self._batches(rows)])
         index = rows.index if isinstance(rows, pd.DataFrame) else None
         return pd.DataFrame(np.exp(-surprises), index=index, columns=self.evidence_)

@@ -19,14 +19,13 @@ from sklearn.preprocessing import OneHotEncoder
 
 from sklearn_advnids import HMCBayesianClassifier, NovelAttackDetector
 from sklearn_advnids.datasets import make_flows, make_payloads
-from sklearn_advnids.ood._evidence import (
-    count_strings,
+from sklearn_advnids.ood._evidence._neighbors import (
     find_neighbors,
     half_squares,
-    rare_strings,
-    surprise,
     to_points,
 )
+from sklearn_advnids.ood._evidence._strings import count_strings, rare_strings
+from sklearn_advnids.ood._evidence._surprise import surprise
 from sklearn_advnids.ood._kernels import template_breaks
 
 some_bytes = st.sampled_from([0, 1, 65, 66, 200])

@@ -1,0 +1,59 @@
+"""The nearest known rows of a point."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import gen_batches
+
+from sklearn_advnids.ood._evidence._base import Array, Indices, Points
+
+# Points are whole numbers of so small a norm that float32 multiplies them exactly, in
+# any order. A row then has the same neighbours in every batch and on every machine.
+_UNIT = 512
+_MAX_NORM = 4
+_BLOCK_CELLS = 2**23  # of the products between points that are held at a time
+# So few are multiplied on one thread: BLAS's would wait for torch's to leave the cores.
+_FEW_POINTS = 16
+
+
+def to_points(views: list[NDArray[Any]]) -> Points:
+    """Join descriptions of the rows, each of about unit norm, into whole numbers."""
+    points = np.hstack(views, dtype=np.float64)
+    norms = np.linalg.norm(points, axis=1, keepdims=True)
+    points *= _UNIT * _MAX_NORM / np.maximum(norms, _MAX_NORM)
+    return points.round().astype(np.float32)
+
+
+def half_squares(points: Points) -> Points:
+    """Return half the squared norm of each point."""
+    return np.einsum("ij,ij->i", points, points) / 2
+
+
+def find_neighbors(
+    points: Points,
+    reference: Points,
+    halves: Points,
+    n_neighbors: int,
+) -> tuple[Indices, Array]:
+    """Return the nearest reference rows of each point, and its distances to them.
+
+    ``halves`` are the :func:`half_squares` of ``reference``.
+    """
+    from sklearn_advnids.ood._kernels import nearest
+
+    shape = len(points), min(n_neighbors, len(reference))
+    found, gaps = np.zeros(shape, dtype=np.intp), np.empty(shape, dtype=np.float32)
+    for rows in gen_batches(len(points), max(_BLOCK_CELLS // len(reference), 1)):
+        some = points[rows]
+        is_few = len(some) <= _FEW_POINTS
+        products = np.vecdot(some[:, None], reference) if is_few else some @ reference.T
+        nearest(products, halves, found[rows], gaps[rows])
+    squares = 2 * (gaps.astype(np.float64) + half_squares(points)[:, None])
+    return found, np.sqrt(squares) / _UNIT
+
+
+def isolation(neighbors: Indices, distances: Array, spacings: Array) -> Array:
+    """Return each row's mean distance to its neighbours, over those rows' own."""
+    floor = spacings.mean() / 2 or 1.0  # near copies have next to no spacing
+    return (distances.mean(axis=1) + floor) / (spacings[neighbors].mean(axis=1) + floor)
