@@ -30,6 +30,20 @@ def test_absent_benign_label_raises():
         benign_index(["a", "b"], "ok")
 
 
+def test_a_rare_zero_among_many_classes_needs_benign_label():
+    y = np.repeat([0, 1, 2, 3], [5, 30, 100, 20])
+    with pytest.raises(ValueError, match=r"Pass benign_label.*commonest label is 2"):
+        benign_index([0, 1, 2, 3], y=y)
+    assert benign_index([0, 1, 2, 3], 0, y) == 0
+    assert benign_index([0, 1, 2, 3], y=(y + 2) % 4) == 0
+    assert benign_index([0, 1], y=y > 0) == 0
+
+
+def test_unlabelled_rows_get_an_error_that_says_how_to_leave_them_out():
+    with pytest.raises(ValueError, match=r"1 of 3 rows.*pandas.notna\(y\)"):
+        encode_labels(np.array([0, np.nan, 1]))
+
+
 def test_one_class_raises():
     with pytest.raises(ValueError, match="only one class, 'dos'"):
         encode_labels(np.array(["dos", "dos"]))

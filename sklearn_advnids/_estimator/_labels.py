@@ -12,6 +12,19 @@ from sklearn.utils.validation import check_consistent_length, column_or_1d
 from sklearn_advnids._estimator._warnings import warn
 
 BENIGN_LABEL_CONSTRAINT = [str, Real, "boolean", None]
+_MANY_CLASSES = 4
+_RARE = 0.2  # of the largest class
+
+
+def check_labelled(y: NDArray[Any], name: str = "y") -> None:
+    """Raise if a row has no label, and say how to leave such rows out."""
+    if (missing := pd.isna(y)).any():
+        raise ValueError(
+            f"{name} has a missing label (NaN or None) in {missing.sum():,} of "
+            f"{len(y):,} rows, first in row {missing.argmax()}. Leave those rows out: "
+            f"with labelled = pandas.notna({name}), pass X[labelled] and "
+            f"{name}[labelled]."
+        )
 
 
 def encode_labels(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
@@ -22,9 +35,7 @@ def encode_labels(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
     # Hashing is several times as fast as the sort in np.unique, far more so on text.
     codes, seen = pd.factorize(y)
     if codes.min() < 0:
-        raise ValueError(
-            f"y has a missing label (NaN or None) in row {codes.argmin()}."
-        )
+        check_labelled(y)
     seen = np.asarray(seen, dtype=y.dtype)
     if seen.dtype == object and len({isinstance(label, str) for label in seen}) > 1:
         raise ValueError(f"y mixes text and other labels: {seen[:10].tolist()}.")
@@ -56,16 +67,20 @@ def find_benign(classes: ArrayLike, benign_label: Any = None) -> int | None:
     return matches[0] if len(matches) == 1 else None
 
 
-def benign_index(classes: ArrayLike, benign_label: Any = None) -> int:
+def benign_index(
+    classes: ArrayLike, benign_label: Any = None, y: ArrayLike | None = None
+) -> int:
     """Return the position of the benign label, for a model that must have one.
 
     Where :func:`find_benign` finds none, a given ``benign_label`` is an error, and
-    otherwise the first class is taken, with a warning.
+    otherwise the first class is taken, with a warning. Given the rows' labels ``y``,
+    a 0 that is more likely the code of an attack is an error too.
     """
-    position = find_benign(classes, benign_label)
+    position, labels = find_benign(classes, benign_label), np.asarray(classes).tolist()
     if position is not None:
+        if y is not None and benign_label is None and labels[position] == 0:
+            _check_zero_is_common(y)
         return position
-    labels = np.asarray(classes).tolist()
     if benign_label is not None:
         raise ValueError(
             f"benign_label={benign_label!r} is not among the labels {labels}."
@@ -75,6 +90,18 @@ def benign_index(classes: ArrayLike, benign_label: Any = None) -> int:
         "taken. Set benign_label to choose.",
     )
     return 0
+
+
+def _check_zero_is_common(y: ArrayLike) -> None:
+    counts = pd.Series(np.ravel(y)).value_counts()
+    n_zeros = counts[counts.index == 0].sum()
+    if len(counts) >= _MANY_CLASSES and 0 < n_zeros < _RARE * counts.max():
+        raise ValueError(
+            f"Label 0 has only {n_zeros / counts.sum():.1%} of the rows among "
+            f"{len(counts)} classes, so it may be an attack: LabelEncoder numbers "
+            "classes in alphabetical order. Pass benign_label, or the names as labels. "
+            f"The commonest label is {counts.index[0]}."
+        )
 
 
 def malicious_rows(
@@ -87,6 +114,7 @@ def malicious_rows(
     """
     y = column_or_1d(y)
     check_consistent_length(X, y)
+    check_labelled(y)
     labels, codes = np.unique(y, return_inverse=True)
     position = find_benign(labels, benign)
     if position is None and not set(labels.tolist()) <= set(classes.tolist()):

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from scipy.sparse import issparse
 
 from sklearn_advnids._table._columns import column_names, is_frame
+from sklearn_advnids._table._levels import UNSEEN as UNSEEN
+from sklearn_advnids._table._levels import level_codes, spell_level
 from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import check_table
 
@@ -19,7 +21,6 @@ Indices = NDArray[np.intp]
 # For each nominal column's position, the number that stands for each of its levels.
 Levels = dict[int, dict[str, Any]]
 
-UNSEEN = -1
 _FEW_ROWS = 16  # up to here, reading a frame by rows beats reading it by columns
 
 
@@ -60,14 +61,11 @@ def _as_numbers(column: Any) -> NDArray[Any] | None:
     return None
 
 
-def _text(level: Any) -> str:
-    """Spell a level; pandas turns whole numbers into floats beside a missing one."""
-    return str(int(level) if isinstance(level, float) and level.is_integer() else level)
-
-
-def _factorize(column: Any) -> tuple[NDArray[Any], list[str]]:
-    """Return each row's position among the column's levels (-1 if missing)."""
-    if isinstance(column, nw.Series):
+def _factorize(column: Any) -> tuple[NDArray[Any], list[Any]]:
+    """Return each row's position among the distinct cells, or -1, and those cells."""
+    if isinstance(column, nw.Series) and column.dtype.is_numeric():
+        column = column.to_numpy()
+    elif isinstance(column, nw.Series):
         text = column.cast(nw.String)
         levels = text.drop_nulls().unique().to_list()
         if not levels:
@@ -78,7 +76,7 @@ def _factorize(column: Any) -> tuple[NDArray[Any], list[str]]:
         codes, uniques = pd.factorize(column)
     except TypeError:  # cells such as lists cannot be hashed
         codes, uniques = pd.factorize(column.astype(str))
-    return codes, [_text(level) for level in uniques]
+    return codes, uniques.tolist()
 
 
 def _read_few_rows(X: Any, levels: Levels, positions: Sequence[int]) -> Matrix:
@@ -88,7 +86,7 @@ def _read_few_rows(X: Any, levels: Levels, positions: Sequence[int]) -> Matrix:
         cells = np.array(nw.from_native(X).rows() if is_frame(X) else X, dtype=object)
     for position, codes in levels.items():
         cells[:, position] = [
-            np.nan if pd.isna(cell) is True else codes.get(_text(cell), UNSEEN)
+            np.nan if pd.isna(cell) is True else level_codes([cell], codes, position)[0]
             for cell in cells[:, position]
         ]
     return cells[:, positions].astype(np.float64)
@@ -126,6 +124,7 @@ class Table:
                 pass  # reading by columns copes with the cell, or names its column
 
         found = {} if levels is None else levels
+        names = column_names(X) or range(X.shape[1])
         values = np.empty((len(X), len(positions)), order="F")
         columns = zip(positions, _columns(X, positions), values.T, strict=True)
         for position, column, out in columns:
@@ -133,16 +132,16 @@ class Table:
             if numbers is not None:
                 out[:] = numbers
                 continue
-            codes, texts = _factorize(column)
+            codes, cells = _factorize(column)
             if levels is None:
-                found[position] = {t: i for i, t in enumerate(sorted(set(texts)))}
-            elif position not in levels and texts:
-                name = (column_names(X) or range(X.shape[1]))[position]
+                texts = sorted(set(map(spell_level, cells)))
+                found[position] = {text: code for code, text in enumerate(texts)}
+            elif position not in levels and cells:
                 raise ValueError(
-                    f"Column {name!r} was numeric, but now holds text or categories "
-                    f"such as {texts[:3]}."
+                    f"Column {names[position]!r} was numeric, but now holds text or "
+                    f"categories such as {cells[:3]}."
                 )
-            numbering = [found[position].get(text, UNSEEN) for text in texts]
+            numbering = level_codes(cells, found.get(position, {}), names[position])
             out[:] = np.array([*numbering, np.nan])[codes]
         return cls(X, values, found)
 

@@ -1,6 +1,7 @@
 """The columns of a table, which users give by name or by number."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from numbers import Integral
 from typing import Any
@@ -24,35 +25,47 @@ def column_names(X: Any) -> list[Any] | None:
     return nw.from_native(X).columns if is_frame(X) else None
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def plain_name(name: Any) -> str:
-    """Spell a column name plainly: ``" Flow Bytes/s"`` as ``flow_bytes_s``."""
-    return re.sub(r"[\W_]+", "_", str(name).lower()).strip("_")
+    """Reduce a name to its letters and digits, so that its spelling doesn't count."""
+    return re.sub(r"[\W_]+", "", str(name).lower())
+
+
+def find_columns(names: Sequence[Any], column: Any) -> list[int]:
+    """Return the positions among ``names`` that a number or a name stands for.
+
+    Negative numbers count from the end. A name that isn't there as it is written
+    matches whatever differs from it only in letter case and punctuation.
+    """
+    if isinstance(column, Integral):
+        is_there = -len(names) <= int(column) < len(names)
+        return [int(column) % len(names)] if is_there else []
+    if names.count(column) == 1:
+        return [names.index(column)]
+    wanted = plain_name(column)
+    return [at for at, name in enumerate(names) if plain_name(name) == wanted]
 
 
 def column_index(estimator: Any, column: Any, parameter: str) -> int:
     """Return the position of ``column`` in the input that ``estimator`` is fitted on.
 
-    Negative numbers count from the end. ``parameter`` is named in errors.
+    ``parameter`` is named in errors.
     """
-    n_features = estimator.n_features_in_
-    if isinstance(column, Integral):
-        if not -n_features <= int(column) < n_features:
-            raise ValueError(
-                f"{parameter} asks for column {column}, but X has "
-                f"n_features={n_features}."
-            )
-        return int(column) % n_features
-    if not hasattr(estimator, "feature_names_in_"):
+    is_number, n_features = isinstance(column, Integral), estimator.n_features_in_
+    if not is_number and not hasattr(estimator, "feature_names_in_"):
         raise ValueError(
             f"{parameter} asks for column {column!r}, but X has no column names. Pass "
             "a DataFrame (in a Pipeline, call set_output(transform='pandas')), or "
             "give the column's number."
         )
-    names = estimator.feature_names_in_.tolist()
-    if column not in names:
-        raise ValueError(
-            f"{parameter} asks for column {column!r}, which X lacks. "
-            f"Its columns are {names}."
-        )
-    return names.index(column)
+    names = range(n_features) if is_number else estimator.feature_names_in_.tolist()
+    found = find_columns(names, column)
+    if len(found) == 1:
+        return found[0]
+    if is_number:
+        fault = f"but X has n_features={n_features}."
+    elif found:
+        fault = f"which could be any of {[names[at] for at in found]}."
+    else:
+        fault = f"which X lacks. Its columns are {names}."
+    raise ValueError(f"{parameter} asks for column {column!r}, {fault}")

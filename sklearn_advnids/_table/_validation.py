@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils import Tags
 from sklearn.utils.validation import (
@@ -14,11 +13,14 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
+from sklearn_advnids._estimator._labels import check_labelled
+from sklearn_advnids._estimator._threads import survive_forks
 from sklearn_advnids._table._columns import column_names, is_frame
 
 
 def check_table(X: Any) -> Any:
     """Return ``X`` as a frame or a 2-D array, with at least one cell."""
+    survive_forks()  # every fit and every prediction passes here
     if not is_frame(X):
         if type(X) is np.ndarray and X.dtype.kind in "iuf" and X.ndim == 2 and X.size:
             return X
@@ -42,8 +44,9 @@ def check_fit_input(estimator: Any, X: Any, y: Any) -> tuple[Any, Any]:
     if y is not None:
         y = column_or_1d(y, warn=True)
         check_consistent_length(X, y)
-        if pd.isna(y).any() or (y.dtype.kind == "f" and np.isinf(y).any()):
-            raise ValueError("y contains NaN, infinity or a missing label.")
+        check_labelled(y)
+        if y.dtype.kind == "f" and np.isinf(y).any():
+            raise ValueError("y contains infinity.")
     return _as_fitted(estimator, X), y
 
 

@@ -9,7 +9,7 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import unique_labels
 
-from sklearn_advnids._estimator._labels import benign_index, find_benign
+from sklearn_advnids._estimator._labels import benign_index, check_labelled, find_benign
 from sklearn_advnids._estimator._sklearn import _check_sample_weight
 from sklearn_advnids._estimator._warnings import warn
 
@@ -64,10 +64,13 @@ class Outcomes(NamedTuple):
         return 0.0
 
 
-def _benign_position(labels: NDArray[Any], benign_label: Any) -> int | None:
+def _benign_position(
+    labels: NDArray[Any], benign_label: Any, y_true: NDArray[Any]
+) -> int | None:
     """Find the benign label. Unlike a training set, scored rows may all be attacks."""
     if benign_label is None:
-        return find_benign(labels) if len(labels) == 1 else benign_index(labels)
+        is_alone = len(labels) == 1
+        return find_benign(labels) if is_alone else benign_index(labels, y=y_true)
     position = find_benign(labels, benign_label)
     if position is None:
         warn(
@@ -89,11 +92,12 @@ def count_outcomes(
     weights = _check_sample_weight(sample_weight, columns[0], ensure_non_negative=True)
     factorized = [pd.factorize(column) for column in columns]
     if any(codes.min(initial=0) < 0 for codes, _ in factorized):
-        raise ValueError("y_true or y_pred has a missing label (NaN or None).")
+        check_labelled(columns[0], "y_true")
+        check_labelled(columns[1], "y_pred")
     # Each label twice: scikit-learn warns of a target whose values are mostly unique.
     labels = unique_labels(*(seen.repeat(2) for _, seen in factorized))
     true, predicted = (labels.searchsorted(seen)[codes] for codes, seen in factorized)
-    benign = _benign_position(labels, benign_label)
+    benign = _benign_position(labels, benign_label, columns[0])
     attack, alert = true != benign, predicted != benign
     outcome = 2 * attack + alert + (attack & (true == predicted))
     return Outcomes(*np.bincount(outcome, weights, minlength=5).tolist())

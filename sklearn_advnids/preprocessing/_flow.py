@@ -232,7 +232,7 @@ class FlowPreprocessor(TransformerMixin, BaseEstimator):
             j: why
             for j, name in enumerate(getattr(self, "feature_names_in_", ()))
             for why, names in _DROPPED_BY_NAME.items()
-            if plain_name(name) in names.split()
+            if plain_name(name) in map(plain_name, names.split())
         }
 
     def _best_levels(
