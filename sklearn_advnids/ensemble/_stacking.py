@@ -84,8 +84,8 @@ class SoftStackingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         decision ``"tree"`` after :class:`LDAFGSMPerturber`, and ``"lda"`` after
         :class:`FeatureMeanPerturber`.
     final_estimator : estimator, default=None
-        The classifier above them. None is Gaussian naive Bayes. Another stack gives
-        three levels.
+        The classifier above them. None is the paper's Gaussian naive Bayes for two
+        classes, and logistic regression for more. Another stack gives three levels.
     voting : {"soft", "hard"}, default="soft"
         Whether members pass on their probabilities or their predicted classes.
     cv : int, cross-validation splitter or iterable, default=None
@@ -240,7 +240,9 @@ class SoftStackingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
                 "Every member votes the same on all rows, so there is nothing to "
                 "stack. The columns may say nothing about y."
             )
-        final = configured_clone(self._final(), rng, self.benign_label)
+        final = configured_clone(
+            self._final(len(self.classes_)), rng, self.benign_label
+        )
         self.final_estimator_ = final.fit(votes, labels)
         return self
 
@@ -334,8 +336,12 @@ class SoftStackingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         names = [f"{name}_{label}" for name in self.member_names_ for label in classes]
         return np.array(names, dtype=object)
 
-    def _final(self) -> Any:
-        return GaussianNB() if self.final_estimator is None else self.final_estimator
+    def _final(self, n_classes: int = 2) -> Any:
+        if self.final_estimator is not None:
+            return self.final_estimator
+        # Votes for a rare class hardly vary, so naive Bayes lets a trace of one
+        # outweigh every vote for benign.
+        return GaussianNB() if n_classes == 2 else LogisticRegression(max_iter=1000)
 
     def _members(self) -> dict[str, Any]:
         """Return the members by name; none if ``estimators`` is malformed."""

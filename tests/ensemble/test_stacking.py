@@ -33,7 +33,11 @@ def test_equals_scikit_learns_stacking(n_classes, cv):
     X, y = table(n_classes)
     ours = SoftStackingClassifier(MEMBERS, cv=cv).fit(X, y)
     members = list(ours.named_estimators_.items())
-    theirs = StackingClassifier(members, GaussianNB(), cv=cv or "prefit").fit(X, y)
+    theirs = StackingClassifier(
+        members,
+        GaussianNB() if n_classes == 2 else LogisticRegression(),
+        cv=cv or "prefit",
+    ).fit(X, y)
     assert_allclose(ours.predict_proba(X), theirs.predict_proba(X))
 
 
@@ -139,3 +143,19 @@ def test_f1_on_unsw(data_dir, pattern, lowest):
     )
     model = make_pipeline(FlowPreprocessor(), SoftStackingClassifier(random_state=0))
     assert f1_score(y_test, model.fit(X, y).predict(X_test)) >= lowest
+
+
+@pytest.mark.parametrize(
+    "name", ["UNSW_NB15_training-set.zip", "cicids2017_ml_sample12k.csv"]
+)
+def test_attack_names_cost_few_false_alarms(data_dir, name):
+    flows = read_flows(data_dir / "flows" / name)
+    X, X_test, y, y_test = train_test_split(
+        flows.data, flows.attack, train_size=8000, test_size=4000, random_state=0
+    )
+    model = make_pipeline(FlowPreprocessor(), SoftStackingClassifier(random_state=0))
+    named = model.fit(X, y).predict(X_test) != "Normal"
+    plain = model.fit(X, y != "Normal").predict(X_test)
+    benign = y_test == "Normal"
+    assert named[benign].mean() < plain[benign].mean() + 0.03
+    assert named[~benign].mean() > plain[~benign].mean() - 0.03
