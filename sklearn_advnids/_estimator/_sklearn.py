@@ -8,6 +8,7 @@ from sklearn.utils._param_validation import (
     StrOptions,
     validate_params,
 )
+from sklearn.utils._set_output import _wrap_data_with_container
 from sklearn.utils.validation import _check_feature_names_in, _check_sample_weight
 
 __all__ = [
@@ -18,5 +19,6 @@ __all__ = [
     "_check_sample_weight",
     "_fit_context",
     "_openmp_effective_n_threads",
+    "_wrap_data_with_container",
     "validate_params",
 ]

@@ -1,6 +1,6 @@
 """The flow paper's preprocessing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -20,12 +20,19 @@ from sklearn_advnids._estimator._sklearn import (
     _check_feature_names_in,
 )
 from sklearn_advnids._table._cells import Indices, Matrix, Table
-from sklearn_advnids._table._columns import column_index, is_frame, plain_name
+from sklearn_advnids._table._columns import column_index, is_frame
+from sklearn_advnids._table._missing import (
+    CLUSTER_ROWS,
+    SAMPLE_ROWS,
+    fill_missing,
+    typical_rows,
+)
 from sklearn_advnids._table._validation import (
     accept_flow_tables,
     check_fit_input,
     check_predict_input,
 )
+from sklearn_advnids.preprocessing._flow_leaks import leaking_columns
 from sklearn_advnids.preprocessing._flow_relevance import (
     binned_information,
     contingency,
@@ -33,15 +40,10 @@ from sklearn_advnids.preprocessing._flow_relevance import (
     sample_rows,
 )
 
-_DROPPED_BY_NAME = {
-    "identifier": "id uid flow_id srcip dstip src_ip dst_ip dest_ip source_ip "
-    "destination_ip id_orig_h id_resp_h stime ltime ts timestamp",
-    "label": "label attack_cat",
-    "engineered": "is_sm_ips_ports is_ftp_login ct_state_ttl ct_flw_http_mthd "
-    "ct_ftp_cmd ct_srv_src ct_srv_dst ct_dst_ltm ct_src_ltm ct_src_dport_ltm "
-    "ct_dst_sport_ltm ct_dst_src_ltm",
-}
 _NUMERIC = -1
+_LARGEST = 1e30  # sums of such numbers still fit in the float32 that many models use
+_USUALLY_MISSING = 0.01  # from this share of rows, a model can learn what it means
+_BLOCK_COLUMNS, _BLOCK_CELLS = 128, 1 << 24
 
 
 class FlowPreprocessor(TransformerMixin, BaseEstimator):
@@ -52,14 +54,18 @@ class FlowPreprocessor(TransformerMixin, BaseEstimator):
     Numeric columns keep their names and units, and a DataFrame comes out as a
     DataFrame, so a :class:`~sklearn_advnids.ThreatModel` applies to the output too.
 
-    A missing number becomes the column's median, and infinity its largest or smallest
-    finite value. A missing or unseen level sets none of the 0/1 columns.
+    A missing cell is filled in from the training rows most like its own, so that it
+    is no evidence. In a column where training often had missing cells, a model can
+    learn what they mean: there a missing number becomes the median, and a missing level
+    sets none of the 0/1 columns, just as an unseen one does. Infinity, and any number
+    beyond 1e30, becomes the column's largest or smallest other value.
 
     Parameters
     ----------
     drop : "auto", list of str or int, or None, default="auto"
-        Columns to drop first. ``"auto"`` goes by name: ids, addresses, timestamps,
-        labels, and the twelve engineered ``ct_*`` and ``is_*`` columns of UNSW-NB15.
+        Columns to drop first. ``"auto"`` drops ids, addresses, times and labels under
+        their usual names, addresses and dates under any name, and the twelve
+        engineered ``ct_*`` and ``is_*`` columns of UNSW-NB15.
     keep : list of str or int, default=None
         Columns that are never dropped. A nominal one keeps all its levels.
     n_levels : int or None, default=5
@@ -79,6 +85,12 @@ class FlowPreprocessor(TransformerMixin, BaseEstimator):
         For the position of each nominal column in use, the code of each level.
     fill_values_ : ndarray of shape (3, n_features_out)
         What replaces minus infinity, NaN and infinity in each output column.
+    from_similar_ : ndarray of shape (n_features_out,)
+        True for the columns whose missing cells are taken from similar rows instead.
+    typical_rows_ : ndarray of shape (n_typical, n_features_out)
+        Those rows, each the median of a cluster of training rows.
+    largest_ : float
+        The magnitude beyond which a number counts as infinite.
     dropped_ : dict of str to str
         The reason for each dropped column.
     n_features_in_ : int
@@ -147,7 +159,7 @@ class FlowPreprocessor(TransformerMixin, BaseEstimator):
         labels = None if y is None else encode_labels(y)[1]
         names = _check_feature_names_in(self)
         keep = self._positions(self.keep, "keep")
-        reasons = {j: why for j, why in self._named_drops().items() if j not in keep}
+        reasons = {j: why for j, why in self._first_drops(X).items() if j not in keep}
         used = [j for j in range(len(names)) if j not in reasons]
         table = Table.read(X, positions=used)
         columns = dict(zip(used, table.values.T, strict=True))
@@ -156,7 +168,7 @@ class FlowPreprocessor(TransformerMixin, BaseEstimator):
         numeric = [(j, _NUMERIC) for j in used if j not in table.levels]
         candidates = np.array(sorted(levels + numeric), dtype=np.intp).reshape(-1, 2)
         self.columns_, self.codes_ = candidates.T
-        self.levels_ = table.levels
+        self.levels_, self.largest_ = table.levels, _LARGEST
         self.fill_values_ = np.zeros((3, len(candidates)))
         for out in np.flatnonzero(self.codes_ == _NUMERIC):
             self.fill_values_[:, out] = _fill_values(columns[self.columns_[out]])
@@ -164,7 +176,9 @@ class FlowPreprocessor(TransformerMixin, BaseEstimator):
             reasons[j] = "no level among the best"
         self.dropped_ = {names[j]: why for j, why in sorted(reasons.items())}
 
-        kept = self._prune(self._encode(columns, len(X)), labels, keep)
+        values = self._encode(columns, len(X), np.zeros(len(candidates), dtype=bool))
+        sample = values[sample_rows(len(X), SAMPLE_ROWS)]
+        kept = self._prune(values, labels, keep)
         if not kept.any():
             raise ValueError(
                 f"No column is left of X, with n_samples={len(X)}: {self.dropped_}."
@@ -172,6 +186,9 @@ class FlowPreprocessor(TransformerMixin, BaseEstimator):
         self.columns_, self.codes_ = self.columns_[kept], self.codes_[kept]
         self.fill_values_ = self.fill_values_[:, kept]
         self.levels_ = {j: self.levels_[j] for j in self.levels_ if j in self.columns_}
+        self.typical_rows_ = typical_rows(sample[:, kept])
+        missing = np.array([np.isnan(columns[j]).mean() for j in self.columns_])
+        self.from_similar_ = (missing < _USUALLY_MISSING) & (len(X) >= 2 * CLUSTER_ROWS)
         return self
 
     def transform(self, X: ArrayLike) -> Any:
@@ -190,7 +207,8 @@ class FlowPreprocessor(TransformerMixin, BaseEstimator):
         table = check_predict_input(self, X)
         used = np.unique(self.columns_).tolist()
         read = Table.read(table, self.levels_, used).values
-        values = self._encode(dict(zip(used, read.T, strict=True)), len(read))
+        columns = dict(zip(used, read.T, strict=True))
+        values = self._encode(columns, len(read), self.from_similar_)
         if not is_frame(table):
             return values
         names = self.get_feature_names_out().tolist()
@@ -225,15 +243,10 @@ class FlowPreprocessor(TransformerMixin, BaseEstimator):
         given = () if columns is None else columns
         return [column_index(self, column, parameter) for column in given]
 
-    def _named_drops(self) -> dict[int, str]:
-        if not isinstance(self.drop, str):
-            return dict.fromkeys(self._positions(self.drop, "drop"), "listed in drop")
-        return {
-            j: why
-            for j, name in enumerate(getattr(self, "feature_names_in_", ()))
-            for why, names in _DROPPED_BY_NAME.items()
-            if plain_name(name) in map(plain_name, names.split())
-        }
+    def _first_drops(self, X: Any) -> dict[int, str]:
+        if isinstance(self.drop, str):
+            return leaking_columns(X)
+        return dict.fromkeys(self._positions(self.drop, "drop"), "listed in drop")
 
     def _best_levels(
         self,
@@ -266,15 +279,23 @@ class FlowPreprocessor(TransformerMixin, BaseEstimator):
         }
         return [pair for i, pair in enumerate(every) if i in best or pair[0] in keep]
 
-    def _encode(self, columns: dict[int, Matrix], n_rows: int) -> Matrix:
+    def _encode(
+        self, columns: dict[int, Matrix], n_rows: int, from_similar: NDArray[np.bool_]
+    ) -> Matrix:
         values = np.empty((n_rows, len(self.columns_)), order="F")
         for out, j, code in zip(values.T, self.columns_, self.codes_, strict=True):
-            out[:] = columns[j] if code == _NUMERIC else columns[j] == code
-        for k in np.flatnonzero(~np.isfinite(values).all(axis=0)):
-            lowest, median, highest = self.fill_values_[:, k]
-            np.nan_to_num(
-                values[:, k], copy=False, nan=median, neginf=lowest, posinf=highest
-            )
+            out[:] = columns[j]
+            if code != _NUMERIC:
+                np.equal(out, code, out=out, where=~np.isnan(out))
+        magnitudes = np.maximum(values.max(axis=0), -values.min(axis=0))
+        unusual = np.flatnonzero(~(magnitudes < self.largest_))  # NaN included
+        for k in unusual:
+            out, (lowest, median, highest) = values[:, k], self.fill_values_[:, k]
+            out[out <= -self.largest_], out[out >= self.largest_] = lowest, highest
+            if not from_similar[k]:
+                out[np.isnan(out)] = median
+        if np.isnan(magnitudes[from_similar]).any():
+            fill_missing(values, self.typical_rows_)
         return values
 
     def _prune(
@@ -289,15 +310,13 @@ class FlowPreprocessor(TransformerMixin, BaseEstimator):
             information = binned_information(values, labels)
         values -= values.mean(axis=0)
         values /= np.where(spans > 0, spans, 1)
-        products = np.abs(values.T @ values)
-        norms = np.sqrt(np.diag(products))
+        norms = np.sqrt(np.einsum("ij,ij->j", values, values))
         limit = 2 if self.max_correlation is None else self.max_correlation + 1e-12
 
         kept = protected.copy()
-        for out in np.argsort(-information, kind="stable"):
-            if protected[out]:
-                continue
-            twins = kept & (products[out] > limit * norms * norms[out])
+        order = np.argsort(-information, kind="stable")
+        for out, products in _products(values, order[~protected[order]]):
+            twins = kept & (products > limit * norms * norms[out])
             if spans[out] == 0:
                 self.dropped_[names[out]] = "constant"
             elif twins.any():
@@ -306,14 +325,33 @@ class FlowPreprocessor(TransformerMixin, BaseEstimator):
                 kept[out] = True
         return kept
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "columns_" in state and "largest_" not in state:  # format 1
+            n_out = len(state["columns_"])
+            state = state | {
+                "from_similar_": np.zeros(n_out, dtype=bool),
+                "typical_rows_": np.empty((0, n_out)),
+                "largest_": np.inf,
+            }
+        super().__setstate__(state)
+
     def __sklearn_tags__(self) -> Tags:
         tags = accept_flow_tables(super().__sklearn_tags__())
         tags.target_tags.required = False
         return tags
 
 
+def _products(values: Matrix, columns: Indices) -> Iterator[tuple[int, Matrix]]:
+    """Yield each of ``columns`` with its absolute products with every column."""
+    # A block at a time, since the whole matrix grows with the square of the width.
+    size = min(_BLOCK_COLUMNS, max(_BLOCK_CELLS // len(values), 4))
+    for start in range(0, len(columns), size):
+        block = columns[start : start + size]
+        yield from zip(block, np.abs(values[:, block].T @ values), strict=True)
+
+
 def _fill_values(column: Matrix) -> tuple[float, float, float]:
-    finite = column[np.isfinite(column)]
+    finite = column[np.abs(column) < _LARGEST]
     if not len(finite):
         return 0.0, 0.0, 0.0
     return (

@@ -12,11 +12,11 @@ _MAX_ROWS = 100_000
 _N_BINS = 32
 
 
-def sample_rows(n_rows: int) -> Indices:
+def sample_rows(n_rows: int, most: int = _MAX_ROWS) -> Indices:
     """Return enough rows to estimate quantiles from, the same ones every time."""
-    if n_rows <= _MAX_ROWS:
+    if n_rows <= most:
         return np.arange(n_rows)
-    return np.sort(np.random.default_rng(0).choice(n_rows, _MAX_ROWS, replace=False))
+    return np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
 
 
 def contingency(bins: Indices, labels: Indices, n_bins: int) -> NDArray[np.intp]:

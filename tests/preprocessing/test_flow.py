@@ -1,12 +1,18 @@
+import re
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.feature_selection import chi2, mutual_info_classif
+from sklearn.model_selection import train_test_split
+from sklearn.pipeline import make_pipeline
 
-from sklearn_advnids import FlowPreprocessor
-from sklearn_advnids.datasets import make_flows
+from sklearn_advnids import FlowPreprocessor, SoftStackingClassifier
+from sklearn_advnids.datasets import make_flows, read_flows
+from sklearn_advnids.preprocessing._flow_leaks import leaking_columns
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +29,74 @@ def test_drops_identifiers_labels_and_engineered_columns(flows):
     assert dropped["Label"] == "label"
     engineered = {name for name, why in dropped.items() if why == "engineered"}
     assert engineered == {name for name in X if name.startswith(("ct_", "is_"))}
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_drops_the_answer_and_addresses_as_other_sensors_name_them(frame):
+    X = {
+        "IPV4_SRC_ADDR": [1, 2, 3],
+        "Attack": ["Benign", "DoS", "DoS"],
+        "label_tactic": ["none", "a", "b"],
+        "peer": ["192.0.2.1", "2001:db8::1", "192.0.2.7"],
+        "nic": ["00:00:5e:00:53:01"] * 2 + ["00:00:5e:00:53:02"],
+        "seen": list(pd.date_range("2020", periods=3).to_pydatetime()),
+        "source_port": [1, 2, 9],
+        "flow_iat_min": [5, 1, 2],
+    }
+    out = FlowPreprocessor(max_correlation=None).fit_transform(frame(X), [0, 1, 1])
+    assert list(out.columns) == ["source_port", "flow_iat_min"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_no_feature_of_the_readers_is_taken_for_a_leak(data_dir):
+    for path in (data_dir / "flows").glob("[Uzs]*"):
+        if (
+            not re.search("rita|iot23", path.name)
+            and (flows := read_flows(path)).data.size
+        ):
+            assert set(leaking_columns(flows.data).values()) <= {"engineered"}, path
+
+
+def test_a_missing_cell_is_taken_from_similar_rows():
+    kind = np.arange(300) % 3
+    X = pd.DataFrame(
+        {
+            "proto": np.array(["tcp", "udp", "icmp"])[kind],
+            "size": np.array([1500, 300, 60])[kind],
+            "ttl": np.array([64, 255, 128])[kind],
+        }
+    )
+    fitted = FlowPreprocessor(max_correlation=None).fit(X)
+    for column in X:
+        assert_array_equal(
+            fitted.transform(X.assign(**{column: None})), fitted.transform(X)
+        )
+
+
+def test_a_column_that_is_missing_throughout_raises_no_flood_of_alerts(data_dir):
+    flows = read_flows(data_dir / "flows" / "UNSW_NB15_training-set.zip")
+    X, X_test, y, y_test = train_test_split(
+        flows.data, flows.target, train_size=8000, test_size=3000, random_state=0
+    )
+    model = make_pipeline(FlowPreprocessor(), SoftStackingClassifier(random_state=0))
+    benign = X_test[y_test == 0]
+    usual = model.fit(X, y).predict(benign).mean()
+    for column in X:
+        assert model.predict(benign.assign(**{column: np.nan})).mean() < usual + 0.05
+
+
+def test_every_value_fits_in_single_precision():
+    X = np.array([[1.0], [7.0], [2.8e47], [-1e300]])
+    assert FlowPreprocessor().fit_transform(X).ravel().tolist() == [1, 7, 7, 1]
+
+
+def test_memory_grows_with_the_width_and_not_its_square():
+    X = np.random.default_rng(0).normal(size=(100, 4000))
+    tracemalloc.start()
+    FlowPreprocessor().fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * X.shape[1] ** 2 / 3
 
 
 def test_keeps_the_levels_that_scikit_learn_ranks_best(flows):

@@ -16,9 +16,7 @@ Points = NDArray[np.float32]
 class Rows:
     """Some rows, in the forms that evidence reads. A detector fills in those it has."""
 
-    points: (
-        Points  # (rows, dimensions): finite, and scaled alike
-    )
+    points: Points  # (rows, dimensions): finite, and scaled alike
     classes: Indices | None = None  # the true class in fit, and later the predicted one
     draws: Array | None = None  # (draws, rows, classes): a classifier's probabilities
 
