@@ -1,26 +1,25 @@
-"""The flow paper's estimators: python -m benchmarks.stacking [accuracy|speed|scale]."""
+"""The flow paper's estimators: python -m benchmarks.stacking [PART...]."""
 
 import sys
 from functools import partial
 
 import numpy as np
 import pandas as pd
-import polars as pl
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import StackingClassifier
 from sklearn.metrics import f1_score
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
 
 from benchmarks._flows import FILES, SEEDS, load, split
-from benchmarks._harness import best_seconds, peak_bytes, show
+from benchmarks._harness import best_seconds, data_dir, peak_bytes, show
 from sklearn_advnids import (
     FeatureMeanPerturber,
     FlowPreprocessor,
     LDAFGSMPerturber,
     SoftStackingClassifier,
-    ThreatModel,
 )
-from sklearn_advnids.datasets import make_flows
+from sklearn_advnids.datasets import read_flows
 
 
 def accuracy():
@@ -54,6 +53,37 @@ def accuracy():
     show("The stack, mean of 3 seeds", means.reset_index().to_dict("records"))
 
 
+def inputs():
+    """Show what attack names, and a column that is all missing, do to the stack."""
+    netflow = read_flows(data_dir() / "flows" / "netflow_v2_cse_cic_ids2018.csv.gz")
+    sets = {name: load(name) for name in ("UNSW partition", "CICIDS2017")}
+    rows = []
+    for name, flows in (sets | {"NetFlow CSE-CIC-IDS2018": netflow}).items():
+        train, test = split(flows, 0)
+        X, X_test = flows.data.iloc[train], flows.data.iloc[test]
+        stack = SoftStackingClassifier(random_state=0)
+        model = make_pipeline(FlowPreprocessor(), stack)
+        named = model.fit(X, flows.attack[train]).predict(X_test) != "Normal"
+        plain = model.fit(X, flows.target[train]).predict(X_test) == 1
+        benign = flows.target[test] == 0
+        lacking = [model.predict(X_test.assign(**{c: np.nan})) == 1 for c in X]
+        cases = {
+            "labels 0 and 1": plain,
+            "attack names": named,
+            "the worst column missing": max(lacking, key=lambda a: a[benign].mean()),
+        }
+        rows += [
+            {
+                "data": name,
+                "case": case,
+                "recall": alerts[~benign].mean(),
+                "false alarms": alerts[benign].mean(),
+            }
+            for case, alerts in cases.items()
+        ]
+    show("Attack names and missing columns", rows)
+
+
 def speed():
     rng = np.random.default_rng(0)
     y = (rng.random(2_500_000) < 0.13).astype(int)
@@ -79,34 +109,7 @@ def speed():
     show("2.5M x 21 synthetic rows", rows)
 
 
-def scale():
-    rows = []
-    for n_rows in (100_000, 1_000_000):
-        flows = make_flows(n_rows, random_state=0)
-        for library, X in (
-            ("pandas", flows.data),
-            ("polars", pl.from_pandas(flows.data)),
-        ):
-            for model in (
-                FlowPreprocessor(),
-                LDAFGSMPerturber(threat_model=ThreatModel.unsw_nb15()),
-            ):
-                fit = partial(model.fit, X, flows.target)
-                rows.append(
-                    {
-                        "estimator": type(model).__name__,
-                        "input": library,
-                        "rows": n_rows,
-                        "fit, s": best_seconds(fit, repeats=1),
-                        "transform, s": best_seconds(partial(model.transform, X), 1),
-                        "one row, ms": 1e3
-                        * best_seconds(partial(model.transform, X[:1]), 20),
-                    }
-                )
-    show("Synthetic flows, 44 columns", rows)
-
-
 if __name__ == "__main__":
-    parts = {"accuracy": accuracy, "speed": speed, "scale": scale}
+    parts = {"accuracy": accuracy, "inputs": inputs, "speed": speed}
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -232,11 +232,12 @@ def find_dns_bursts(flows):
 
 
 def drop_unlabelled(flows):
-    labelled = flows.attack != "Unknown"
+    labelled = pd.notna(flows.target)
     if not labelled.all():
-        print(f"Left out {(~labelled).sum():,} flows that have no verdict.")
+        print(f"Left out {(~labelled).sum():,} flows that have no label.")
         for key in ("data", "target", "edges"):
             flows[key] = None if flows[key] is None else flows[key][labelled]
+        flows.target = flows.target.astype(int)
 
 
 def main():
@@ -257,7 +258,7 @@ def main():
         flows = read_flows(files) if files else make_flows(3000, random_state=0)
     except (OSError, ValueError) as error:
         parser.error(str(error))
-    if flows.attack is not None:
+    if flows.target is not None:
         drop_unlabelled(flows)
     if flows.target is None or np.bincount(flows.target, minlength=2).min() < 20:
         parser.error("it takes 20 flows labelled benign and 20 labelled malicious")

@@ -50,11 +50,19 @@ def split(X, y):
     return train_test_split(X, y, test_size=0.3, stratify=stratify, random_state=0)
 
 
+def has_both_labels(target):
+    return target is not None and pd.Series(target).nunique() == 2
+
+
 def classify_flows(flows):
-    if flows.target is None or len(np.unique(flows.target)) < 2:
+    if not has_both_labels(flows.target):
         print("\nNo classifier is trained: that needs benign and malicious labels.")
         return
-    X_train, X_test, y_train, y_test = split(flows.data, flows.target)
+    labelled = pd.notna(flows.target)
+    if not labelled.all():
+        print(f"\nThe classifiers leave out {(~labelled).sum():,} unlabelled flows.")
+    X, y = flows.data[labelled], flows.target[labelled]
+    X_train, X_test, y_train, y_test = split(X, y)
     # A perturber changes the rows that its Pipeline is fitted on, and no others.
     models = {
         f"Logistic regression after {type(perturber).__name__}": make_pipeline(
@@ -93,8 +101,8 @@ def find_bursts(flows):
     ranked = edges.assign(score=scores).sort_values("score", ascending=False)
     top = ranked.drop_duplicates(["source", "destination"]).head(3)
     show("The most sudden bursts, by MIDASScorer", top.rename_axis(columns="row"))
-    if flows.target is not None and len(np.unique(flows.target[complete])) == 2:
-        auc = roc_auc_score(flows.target[complete], scores)
+    if flows.target is not None and has_both_labels(y := flows.target[complete]):
+        auc = roc_auc_score(y[pd.notna(y)], scores[pd.notna(y)])
         print(f"  AUC against the labels, which it never sees: {auc:.3f}")
 
 
