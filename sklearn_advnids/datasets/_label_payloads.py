@@ -1,4 +1,4 @@
-"""Labelling captured packets from a flow table."""
+"""Labelling the packets or flows of a capture from a flow table."""
 
 import ipaddress
 from collections import Counter
@@ -13,8 +13,14 @@ from sklearn.utils import Bunch
 
 from sklearn_advnids._estimator._sklearn import validate_params
 from sklearn_advnids._estimator._warnings import warn
+from sklearn_advnids.datasets._captures._duration import to_duration
 
 _DURATION = [Real, str, timedelta, np.timedelta64]
+_CONSTRAINTS = {
+    "flows": [Bunch],
+    "clock_offset": _DURATION,
+    "tolerance": [*_DURATION, None],
+}
 _NEEDED = {
     "source",
     "source_port",
@@ -27,11 +33,6 @@ _ICMP = ["icmp", "ipv6-icmp"]
 _ROUNDING = np.timedelta64(1, "ms")
 
 Indices = NDArray[np.intp]
-
-
-def _duration(value: Any) -> np.timedelta64:
-    is_number = isinstance(value, Real) and not isinstance(value, np.timedelta64)
-    return pd.Timedelta(value, "s" if is_number else None).to_timedelta64()
 
 
 def _canonical(address: Any) -> str:
@@ -90,7 +91,7 @@ def _resolution(times: NDArray[np.datetime64]) -> np.timedelta64:
 
 
 def _find_flows(packets: pd.DataFrame, flows: pd.DataFrame) -> Indices:
-    """Return a flow that was under way for each packet, or -1.
+    """Return a flow that was under way between each ``first`` and ``time``, or -1.
 
     Both tables are in time order. The flow that began last is taken or, if that has
     ended, the one that ends last.
@@ -99,29 +100,79 @@ def _find_flows(packets: pd.DataFrame, flows: pd.DataFrame) -> Indices:
     longest = flows["flow"].where(flows["end"] == flows["last_end"])
     flows["longest"] = longest.groupby(flows["key"]).ffill()
     found = pd.merge_asof(packets, flows, on="time", by="key")
-    under_way = [found["time"] <= found["end"], found["time"] <= found["last_end"]]
+    under_way = [found["first"] <= found["end"], found["first"] <= found["last_end"]]
     return np.select(under_way, [found["flow"], found["longest"]], -1).astype(np.intp)
 
 
-def _warn_of_clock(packets: pd.DataFrame, flows: pd.DataFrame, offset: Any) -> None:
+def _warn_of_clock(
+    packets: pd.DataFrame, flows: pd.DataFrame, offset: Any, noun: str
+) -> None:
     starts = flows.assign(start=flows["time"])
     near = pd.merge_asof(packets, starts, on="time", by="key", direction="nearest")
     guess = (near["start"] - near["time"]).median() + offset
     warn(
-        "Most packets whose five-tuple is in the flow table fall outside their flows' "
+        f"Most {noun} whose five-tuple is in the flow table fall outside their flows' "
         "times. The two clocks may differ: the times suggest "
         f"clock_offset={guess.total_seconds():.0f}.",
     )
 
 
+def _match(
+    seen: pd.DataFrame, flows: Bunch, clock_offset: Any, tolerance: Any, noun: str
+) -> tuple[Indices, dict[str, int]]:
+    """Return the labelled flow that was under way at each row of ``seen``, or -1.
+
+    The rows without one are counted by reason. The rows are packets or flows, as
+    ``noun`` says.
+    """
+    table = flows.get("connections")
+    if table is None or (len(table) and table["time"].isna().all()):
+        raise ValueError(
+            "flows has no addresses, ports or times. Raw UNSW-NB15, the 85-column form "
+            "of CICIDS2017 and sensor logs have them."
+        )
+    if flows.target is None:
+        raise ValueError("flows has no labels.")
+    offset, target = to_duration(clock_offset), np.asarray(flows.target, dtype=float)
+    starts, ends = (table[name].to_numpy("M8[ns]") for name in ("time", "end"))
+    slack = _resolution(starts) if tolerance is None else to_duration(tolerance)
+    if np.isnat(offset) or not slack >= np.timedelta64(0, "s"):
+        raise ValueError("clock_offset must be a duration, and tolerance not negative.")
+
+    keys, flow_keys = _conversations(seen, table)
+    spans = pd.DataFrame({"key": flow_keys, "time": starts - _ROUNDING})
+    spans = spans.assign(end=np.fmax(starts, ends) + slack, flow=spans.index)
+    spans = spans[np.isin(flow_keys, keys) & ~np.isnat(starts)]
+    spans = spans.sort_values("time", kind="stable")
+    known = np.isin(keys, spans["key"])
+    first = seen["time"].to_numpy("M8[ns]") + offset
+    last = seen["end"].to_numpy("M8[ns]") + offset if noun == "flows" else first
+    moments = pd.DataFrame({"key": keys, "first": first, "time": last})
+    moments = moments[known & ~np.isnat(last)].sort_values("time", kind="stable")
+
+    verdicts = target[spans["flow"]]
+    found = np.full((3, len(seen)), -1)
+    for kind, is_kind in enumerate([verdicts == 0, verdicts == 1, np.isnan(verdicts)]):
+        found[kind, moments.index] = _find_flows(moments, spans[is_kind])
+    benign, malicious, unlabelled = found
+    flow, disputed = np.maximum(benign, malicious), np.minimum(benign, malicious) >= 0
+    in_time = found.max(axis=0) >= 0
+    if 2 * np.count_nonzero(in_time) < len(moments):
+        beginnings = moments.assign(time=moments["first"]).sort_values("time")
+        _warn_of_clock(beginnings, spans, offset, noun)
+
+    unmatched = {
+        "no flow with its five-tuple": ~known,
+        "outside its flows' times": known & ~in_time,
+        "its flow has no label": (flow < 0) & (unlabelled >= 0),
+        "flows disagree": disputed,
+    }
+    counts = {reason: int(rows.sum()) for reason, rows in unmatched.items()}
+    return np.where(disputed, -1, flow), dict(+Counter(counts))
+
+
 @validate_params(
-    {
-        "payloads": [Bunch],
-        "flows": [Bunch],
-        "clock_offset": _DURATION,
-        "tolerance": [*_DURATION, None],
-    },
-    prefer_skip_nested_validation=True,
+    _CONSTRAINTS | {"payloads": [Bunch]}, prefer_skip_nested_validation=True
 )
 def label_payloads(
     payloads: Bunch, flows: Bunch, *, clock_offset: Any = 0, tolerance: Any = None
@@ -130,7 +181,8 @@ def label_payloads(
 
     A packet belongs to a flow if it has the flow's protocol, addresses and ports, in
     either direction, and its time lies between the flow's start and end. Packets in
-    no flow, or in both a benign and a malicious one, are left out and counted.
+    no labelled flow, or in both a benign and a malicious one, are left out and
+    counted.
 
     Parameters
     ----------
@@ -155,10 +207,12 @@ def label_payloads(
         target : ndarray of shape (n_labelled,)
             The flow's ``attack`` or, where flows have no attack names, its ``target``.
         packets : DataFrame with n_labelled rows
-            With the index of ``payloads.packets``, and the flow's position as ``flow``.
+            With the index of ``payloads.packets``. ``flow`` is now the position of the
+            row of ``flows`` that gave the label.
         skipped : dict
             ``payloads.skipped``, and the packets left out here: ``"no flow with its
-            five-tuple"``, ``"outside its flows' times"`` and ``"flows disagree"``.
+            five-tuple"``, ``"outside its flows' times"``, ``"its flow has no label"``
+            and ``"flows disagree"``.
         n_unmatched : int
             The number of packets left out here.
 
@@ -177,48 +231,93 @@ def label_payloads(
             "payloads has no addresses or times. It must come from a capture, not from "
             "a Payload-Byte table."
         )
-    if flows.get("connections") is None:
-        raise ValueError(
-            "flows has no addresses, ports or times. Raw UNSW-NB15, the 85-column form "
-            "of CICIDS2017 and sensor logs have them."
-        )
-    if flows.target is None:
-        raise ValueError("flows has no labels.")
-    table, offset = flows.connections, _duration(clock_offset)
-    starts, ends = (table[name].to_numpy("M8[ns]") for name in ("time", "end"))
-    slack = _resolution(starts) if tolerance is None else _duration(tolerance)
-    if np.isnat(offset) or not slack >= np.timedelta64(0, "s"):
-        raise ValueError("clock_offset must be a duration, and tolerance not negative.")
-
-    packet_keys, flow_keys = _conversations(payloads.packets, table)
-    times = payloads.packets["time"].to_numpy("M8[ns]") + offset
-    spans = pd.DataFrame({"key": flow_keys, "time": starts - _ROUNDING})
-    spans = spans.assign(end=np.fmax(starts, ends) + slack, flow=spans.index)
-    spans = spans[np.isin(flow_keys, packet_keys) & ~np.isnat(starts)]
-    spans = spans.sort_values("time", kind="stable")
-    known = np.isin(packet_keys, spans["key"])
-    moments = pd.DataFrame({"key": packet_keys, "time": times})
-    moments = moments[known & ~np.isnat(times)].sort_values("time", kind="stable")
-
-    is_malicious = np.asarray(flows.target)[spans["flow"]] == 1
-    benign, malicious = np.full((2, len(times)), -1)
-    benign[moments.index] = _find_flows(moments, spans[~is_malicious])
-    malicious[moments.index] = _find_flows(moments, spans[is_malicious])
-    flow, disputed = np.maximum(benign, malicious), np.minimum(benign, malicious) >= 0
-    if 2 * np.count_nonzero(flow >= 0) < len(moments):
-        _warn_of_clock(moments, spans, offset)
-
-    unmatched = {
-        "no flow with its five-tuple": int((~known).sum()),
-        "outside its flows' times": int((known & (flow < 0)).sum()),
-        "flows disagree": int(disputed.sum()),
-    }
-    rows = np.flatnonzero((flow >= 0) & ~disputed)
-    labels = flows.target if flows.attack is None else flows.attack
+    flow, unmatched = _match(
+        payloads.packets, flows, clock_offset, tolerance, "packets"
+    )
+    rows = np.flatnonzero(flow >= 0)
+    if flows.attack is None:
+        target = np.asarray(flows.target)[flow[rows]].astype(np.int64)
+    else:
+        target = np.asarray(flows.attack)[flow[rows]]
     return Bunch(
         data=payloads.data[rows],
-        target=np.asarray(labels)[flow[rows]],
+        target=target,
         packets=payloads.packets.iloc[rows].assign(flow=flow[rows]),
         skipped=dict(Counter(payloads.skipped) + Counter(unmatched)),
         n_unmatched=sum(unmatched.values()),
     )
+
+
+def _take_labels(labels: Any, flow: Indices) -> Any:
+    """Return the label of each flow, and NaN for -1."""
+    return pd.api.extensions.take(np.asarray(labels), flow, allow_fill=True)
+
+
+@validate_params(
+    _CONSTRAINTS | {"metered": [Bunch]}, prefer_skip_nested_validation=True
+)
+def label_flows(
+    metered: Bunch, flows: Bunch, *, clock_offset: Any = 0, tolerance: Any = None
+) -> Bunch:
+    """Give the flows of a capture the labels of a data set's own table.
+
+    A flow takes the label of a row that has its protocol, addresses and ports, in
+    either direction, and overlaps it in time. So the two meters may cut a connection
+    in different places. A flow that overlaps no labelled row, or both a benign and a
+    malicious one, is kept with NaN for its labels.
+
+    Parameters
+    ----------
+    metered : Bunch
+        A capture from :func:`read_flows`, or a chunk from :func:`iter_flows`. A
+        sensor's log of the same traffic will do as well.
+    flows : Bunch
+        Labelled flows with addresses and times, from :func:`read_flows`.
+    clock_offset : float, str or timedelta, default=0
+        As in :func:`label_payloads`.
+    tolerance : float, str or timedelta, default=None
+        As in :func:`label_payloads`.
+
+    Returns
+    -------
+    labelled : Bunch
+        The fields of ``metered``, with these:
+
+        target : ndarray of shape (n_flows,)
+            1 for malicious flows, 0 for benign ones, and NaN for the rest.
+        attack : ndarray of shape (n_flows,) or None
+            The attack's name. None if ``flows`` has no names.
+        unmatched : dict
+            The number of flows without a label, by the reasons that
+            :func:`label_payloads` gives.
+        n_unmatched : int
+            Their sum.
+
+    See Also
+    --------
+    label_payloads : The same for a capture's packets.
+
+    Examples
+    --------
+    >>> from sklearn.utils import Bunch
+    >>> from sklearn_advnids.datasets import label_flows, make_flows
+    >>> flows = make_flows(50, random_state=0)
+    >>> metered = Bunch(connections=flows.connections[10:20])  # as if from a capture
+    >>> labelled = label_flows(metered, flows)
+    >>> bool((labelled.attack == flows.attack[10:20]).all()), labelled.n_unmatched
+    (True, 0)
+    """
+    seen = metered.get("connections")
+    if seen is None:
+        raise ValueError(
+            "metered has no addresses or times. It must come from read_flows, on a "
+            "capture or a sensor's log."
+        )
+    flow, unmatched = _match(seen, flows, clock_offset, tolerance, "flows")
+    labels = {
+        "target": _take_labels(np.asarray(flows.target) * 1, flow),
+        "attack": None if flows.attack is None else _take_labels(flows.attack, flow),
+        "unmatched": unmatched,
+        "n_unmatched": sum(unmatched.values()),
+    }
+    return Bunch(**metered | labels)

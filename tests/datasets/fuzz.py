@@ -14,7 +14,10 @@ from pathlib import Path
 import numpy as np
 
 from sklearn_advnids.datasets import read_flows, read_payloads
-from sklearn_advnids.datasets._captures import _dissect, _records
+from sklearn_advnids.datasets._captures._dissect import dissect
+from sklearn_advnids.datasets._captures._frames import Walker
+from sklearn_advnids.datasets._captures._packet import FRAGMENT, PACKET
+from sklearn_advnids.datasets._captures._records import END, START, STOP
 
 TOKENS = [
     *(
@@ -49,20 +52,18 @@ def mutate(rng, content):
 
 def fuzz_frames(rng, capture, rounds):
     """Dissect each frame in an array of its own, whose end is the frame's."""
-    from sklearn_advnids.datasets._captures._payloads import _Walker
-
     with capture.open("rb") as stream:
-        data, rows, _ = next(_Walker().frames(stream))
+        data, rows, _ = next(Walker().frames(stream))
     for _ in range(rounds if len(rows) else 0):
         row = rows[[rng.randrange(len(rows))]]
-        start, stop = row[0, _records.START], row[0, _records.STOP]
-        frame = np.frombuffer(bytearray(mutate(rng, data[start:stop].data)), np.uint8)
-        row[0, [_records.START, _records.STOP]] = 0, len(frame)
-        packets = _dissect.dissect(frame, row)
-        if packets[0, _dissect.OUTCOME] <= _dissect.FRAGMENT:
-            _dissect.addresses(frame, packets)
-            start, stop = packets[0, [_dissect.PAYLOAD_START, _dissect.PAYLOAD_STOP]]
-            assert 0 < start < stop <= len(frame)
+        frame = mutate(rng, data[row[0, START] : row[0, STOP]].data)
+        row[0, [START, STOP, END]] = 0, len(frame), len(frame) + rng.randrange(2)
+        (packet,) = packets = np.zeros(1, PACKET)
+        dissect(np.frombuffer(bytearray(frame), np.uint8), row, packets)
+        if packet["has_flow"] or packet["outcome"] <= FRAGMENT:
+            assert 0 < packet["body_start"] <= packet["body_stop"] <= len(frame)
+        if packet["outcome"] <= FRAGMENT:
+            assert packet["body_start"] + packet["payload_at"] < packet["body_stop"]
 
 
 def main(folder, rounds, seed=0):

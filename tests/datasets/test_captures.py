@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from sklearn_advnids.datasets import iter_payloads, read_payloads
-from sklearn_advnids.datasets._captures import _payloads
+from sklearn_advnids.datasets._captures import _frames
 
 needs_tshark = pytest.mark.skipif(not shutil.which("tshark"), reason="no tshark")
 
@@ -92,7 +92,7 @@ def test_pcap_forms(net, write, order, nano):
     payloads = read_payloads(write(capture), n_bytes=3)
     time = pd.Timestamp(1700000000 * 10**9 + (123 if nano else 123000))
     assert payloads.packets.loc[0].tolist() == [
-        *("192.0.2.1", 40000, "198.51.100.7", 40001, "udp", time, 8, 1)
+        *("192.0.2.1", 40000, "198.51.100.7", 40001, "udp", time, 8, 1, 0)
     ]
     assert (bytes(payloads.data), payloads.target) == (b"pac", None)
 
@@ -156,7 +156,7 @@ def test_chunks_equal_the_whole(net, write, monkeypatch, block_size, form):
     pcap = net.pcap([*numbered(net, 11), net.ipv4(6, net.tcp(b""))], 101)
     path = write(pcap if form == "pcap" else net.all_cases())
     whole = read_payloads(path)
-    monkeypatch.setattr(_payloads, "_BLOCK_SIZE", block_size)
+    monkeypatch.setattr(_frames, "_BLOCK_SIZE", block_size)
     chunks = list(iter_payloads(path, 5))
     assert {len(chunk.data) for chunk in chunks[:-1]} == {5}
     np.testing.assert_array_equal(
@@ -184,7 +184,7 @@ def test_cut_off_capture(net, write, form, n_lost):
 
 def test_capture_without_packets(net, write):
     payloads = read_payloads(write(net.pcap([])))
-    assert (payloads.data.shape, payloads.packets.shape) == ((0, 1500), (0, 8))
+    assert (payloads.data.shape, payloads.packets.shape) == ((0, 1500), (0, 9))
 
 
 def test_refusals(net, write):

@@ -1,4 +1,4 @@
-"""A compiled dissector that finds the payload in each captured frame.
+"""A compiled dissector that describes the innermost IP packet of each frame.
 
 Every read is checked against the end of its frame, and every step moves forward.
 """
@@ -8,43 +8,60 @@ from typing import Any
 import numpy as np
 
 from sklearn_advnids._estimator._jit import kernel
-from sklearn_advnids.datasets._captures._records import LINK, START, STOP
-
-# The columns of a packet's description.
-OUTCOME, PROTOCOL, _IP_START, PAYLOAD_START, PAYLOAD_STOP = range(5)
-SOURCE_PORT, DESTINATION_PORT = 5, 6
-ADDRESS_SIZE = 17  # the IP version, then the address
-
-OUTCOMES = (
-    "found",
-    "later fragment",
-    "no payload",
-    "not IP",
-    "not TCP, UDP or ICMP",
-    "unsupported link type",
-    "malformed or snapped header",
+from sklearn_advnids.datasets._captures._packet import (
+    EMPTY,
+    FOUND,
+    FRAGMENT,
+    ICMP,
+    ICMPV6,
+    MALFORMED,
+    NOT_IP,
+    OTHER_LINK,
+    OTHER_PROTOCOL,
+    TCP,
+    UDP,
+    helper,
 )
-FOUND, FRAGMENT, EMPTY, _NOT_IP, _OTHER_PROTOCOL, OTHER_LINK, _MALFORMED = range(7)
+from sklearn_advnids.datasets._captures._records import END, LINK, START, STOP, TIME
 
 # A layer is named by its EtherType or, inside IP, by its protocol number.
 _IPV4, _IPV6, _ETHERNET, _PPPOE = 0x0800, 0x86DD, 0x6558, 0x8864
 _VLANS, _MPLS = (0x8100, 0x88A8, 0x9100), (0x8847, 0x8848)
-_ANY_IP, _UNKNOWN, _BROKEN = -1, -2, -3
-_ICMP, _IP_IN_IP, _TCP, _UDP, _IPV6_IN_IP, _GRE, _ICMPV6 = 1, 4, 6, 17, 41, 47, 58
+_ERSPAN, _ERSPAN_III = 0x88BE, 0x22EB
+_ANY_IP, _UNKNOWN, _BROKEN, _NO_TUNNEL = -1, -2, -3, -4
+_IP_IN_IP, _IPV6_IN_IP, _GRE = 4, 41, 47
 _HOP_BY_HOP, _ROUTING, _FRAGMENT, _AUTHENTICATION, _OPTIONS = 0, 43, 44, 51, 60
+_VXLAN_PORTS, _GENEVE_PORT = (4789, 8472), 6081  # 8472 is Linux's default
+
+# The type that answers, or is answered by, each type of ICMP and of ICMPv6; else -1.
+_COUNTERPARTS = np.full((2, 256), -1)
+_PAIRS = np.array([(8, 0), (10, 9), (13, 14), (15, 16), (17, 18)])
+_COUNTERPARTS[0, _PAIRS] = _PAIRS[:, ::-1]
+_PAIRS = np.array([128, 130, 133, 135, 139, 144])[:, None] + np.arange(2)
+_COUNTERPARTS[1, _PAIRS] = _PAIRS[:, ::-1]
 
 
-@kernel
+@helper
 def _byte(data: Any, at: int) -> Any:
-    return np.int64(data[at])
+    return np.int64(data[np.uint64(at)])  # numba would test a signed index for < 0
 
 
-@kernel
+@helper
 def _short(data: Any, at: int) -> Any:
     return _byte(data, at) << 8 | _byte(data, at + 1)
 
 
-@kernel
+@helper
+def _word(data: Any, at: int) -> Any:
+    return _short(data, at) << 16 | _short(data, at + 2)
+
+
+@helper
+def _long(data: Any, at: int) -> Any:
+    return _word(data, at) << 32 | _word(data, at + 4)
+
+
+@helper
 def _link_layer(data: Any, at: int, stop: int, link: int) -> tuple[int, int]:
     """Return the first layer after a link type's own header, and where it starts."""
     if link == 1:
@@ -60,7 +77,7 @@ def _link_layer(data: Any, at: int, stop: int, link: int) -> tuple[int, int]:
     return _UNKNOWN, at
 
 
-@kernel
+@helper
 def _network_layer(data: Any, at: int, stop: int, layer: int) -> tuple[int, int]:
     """Step over everything that comes before an IP header."""
     while layer not in (_IPV4, _IPV6, _UNKNOWN):
@@ -90,117 +107,157 @@ def _network_layer(data: Any, at: int, stop: int, layer: int) -> tuple[int, int]
     return layer, at
 
 
-@kernel
-def _ip_layer(data: Any, at: int, stop: int) -> tuple[int, int, int, bool]:
-    """Step over an IP header and its extensions.
-
-    Returns the protocol, its bounds, and whether this is a later fragment.
-    """
+@helper
+def _ip_layer(data: Any, at: int, stop: int, end: int, packet: Any) -> tuple[int, int]:
+    """Read an IP header and its extensions; return the protocol and where it starts."""
     version = _byte(data, at) >> 4 if at + 20 <= stop else 0
     if version == 4:
         header, protocol = (_byte(data, at) & 15) * 4, _byte(data, at + 9)
-        length, later = _short(data, at + 2), _short(data, at + 6) & 0x1FFF != 0
+        length, fragment = _short(data, at + 2), _short(data, at + 6) & 0x3FFF
+        packet.offset = (fragment & 0x1FFF) * 8 if fragment else -1
+        packet.datagram = protocol << 16 | _short(data, at + 4)
+        packet.ttl = _byte(data, at + 8)
+        packet.source_high, packet.source_low = 0, _word(data, at + 12)
+        packet.destination_high, packet.destination_low = 0, _word(data, at + 16)
     elif version == 6 and at + 40 <= stop:
         header, protocol, length = 40, _byte(data, at + 6), _short(data, at + 4)
-        length, later = length + 40 if length else 0, False
+        length = length + 40 if length else 0
+        packet.offset, packet.datagram, packet.ttl = -1, 0, _byte(data, at + 7)
+        packet.source_high = _long(data, at + 8)
+        packet.source_low = _long(data, at + 16)
+        packet.destination_high = _long(data, at + 24)
+        packet.destination_low = _long(data, at + 32)
     else:
-        return _BROKEN, at, stop, False
+        return _BROKEN, at
     # The length cuts off link padding. Segmentation offload leaves it at zero.
-    stop = min(stop, at + length) if length else stop
-    at += header
+    packet.version, packet.size = version, length or min(end - at, 1 << 30)
+    stop, at = min(stop, at + packet.size), at + header
     extensions = (_HOP_BY_HOP, _ROUTING, _FRAGMENT, _AUTHENTICATION, _OPTIONS)
-    while not later and protocol in extensions:
+    while packet.offset <= 0 and protocol in extensions:
+        if version == 4 and protocol != _AUTHENTICATION:  # the others are IPv6's alone
+            break
         if at + 8 > stop:
-            return _BROKEN, at, stop, False
+            return _BROKEN, at
         if protocol == _FRAGMENT:
-            size, later = 8, _short(data, at + 2) >> 3 != 0
+            size, packet.offset = 8, _short(data, at + 2) & 0xFFF8
+            packet.datagram = _word(data, at + 4)
         elif protocol == _AUTHENTICATION:
             size = (_byte(data, at + 1) + 2) * 4
         else:
             size = (_byte(data, at + 1) + 1) * 8
         protocol, at = _byte(data, at), at + size
-    return protocol if header >= 20 and at <= stop else _BROKEN, at, stop, later
+    return protocol if header >= 20 and at <= stop else _BROKEN, at
 
 
-@kernel
-def _transport_layer(data: Any, at: int, stop: int, protocol: int) -> tuple[int, int]:
-    """Return the outcome and where the payload starts.
-
-    It runs to the end of the IP packet whatever UDP's length says, as in tshark.
-    """
-    header = 20 if protocol == _TCP else 8
-    if at + header > stop or (protocol == _TCP and _byte(data, at + 12) >> 4 < 5):
-        return _MALFORMED, at
-    if protocol == _TCP:
-        header = (_byte(data, at + 12) >> 4) * 4
-    at += header
-    return FOUND if at < stop else EMPTY if at == stop else _MALFORMED, at
-
-
-@kernel
-def _tunnel(data: Any, at: int, stop: int, protocol: int) -> tuple[int, int]:
-    """Return the layer that a tunnel carries, and where it starts."""
-    if protocol != _GRE:
-        return _ANY_IP, at
+@helper
+def _gre(data: Any, at: int, stop: int) -> tuple[int, int]:
+    """Step over GRE and any ERSPAN; return the next layer and where it starts."""
     if at + 4 > stop:
         return _BROKEN, at
-    flags = _byte(data, at)  # a checksum, a key and a sequence number take a word each
-    n_words = 1 + (flags >> 7) + (flags >> 5 & 1) + (flags >> 4 & 1)
-    return _short(data, at + 2), at + 4 * n_words
+    flags, layer = _byte(data, at), _short(data, at + 2)
+    has_sequence = flags >> 4 & 1  # it takes a word, as do a checksum and a key
+    at += 4 * (1 + (flags >> 7) + (flags >> 5 & 1) + has_sequence)
+    if layer == _ERSPAN:  # type I has neither a sequence number nor a header
+        return _ETHERNET, at + 8 * has_sequence
+    if layer == _ERSPAN_III:
+        if at + 12 > stop:
+            return _BROKEN, at
+        is_ip = _byte(data, at + 10) >> 2 & 31 == 2
+        has_subheader = _byte(data, at + 11) & 1
+        return _ANY_IP if is_ip else _ETHERNET, at + 12 + 8 * has_subheader
+    return layer, at
+
+
+@helper
+def _tunnel(data: Any, at: int, stop: int, protocol: int) -> tuple[int, int]:
+    """Return the layer that a tunnel carries, and where it starts."""
+    if protocol == UDP and at + 36 <= stop:
+        # Anyone may use a tunnel's port, so the header must be a tunnel's as well.
+        port, first = _short(data, at + 2), _word(data, at + 8)
+        if _byte(data, at + 15) == 0:
+            has_policy = first >> 24 == 0x88  # which fills VXLAN's reserved bits
+            if port in _VXLAN_PORTS and (first == 0x08000000 or has_policy):
+                return _ETHERNET, at + 16
+            layer, version = first & 0xFFFF, first >> 30
+            is_geneve = version == 0 and layer in (_ETHERNET, _IPV4, _IPV6)
+            if port == _GENEVE_PORT and is_geneve:
+                return layer, at + 16 + 4 * (first >> 24)
+    elif protocol == _GRE:
+        return _gre(data, at, stop)
+    elif protocol in (_IP_IN_IP, _IPV6_IN_IP):
+        return _ANY_IP, at
+    return _NO_TUNNEL, at
+
+
+@helper
+def _tcp_controls(data: Any, at: int, packet: Any) -> None:
+    """Read TCP's header length, flags and window, which start at ``at``."""
+    packet.header_size = max(_byte(data, at) >> 4, 5) * 4
+    packet.flags, packet.window = _byte(data, at + 1), _short(data, at + 2)
+
+
+@helper
+def _transport_layer(data: Any, at: int, stop: int, packet: Any) -> int:
+    """Read what there is of a transport header, and return the outcome.
+
+    A payload runs to the end of the IP packet whatever UDP's length says, as in tshark.
+    """
+    protocol = packet.protocol
+    if protocol not in (TCP, UDP, ICMP, ICMPV6):
+        packet.has_flow = packet.offset <= 0
+        return OTHER_PROTOCOL
+    if packet.offset > 0:
+        if protocol == TCP and packet.offset == 8 and at + 8 <= stop:
+            _tcp_controls(data, at + 4, packet)
+        return FRAGMENT if at < stop else EMPTY
+    if at + 4 > stop:
+        return MALFORMED
+    packet.has_flow = True
+    if protocol in (TCP, UDP):
+        packet.source_port = _short(data, at)
+        packet.destination_port = _short(data, at + 2)
+    else:
+        counterpart = _COUNTERPARTS[np.int64(protocol == ICMPV6), _byte(data, at)]
+        packet.source_port, packet.one_way = _byte(data, at), counterpart < 0
+        packet.destination_port = _byte(data, at + 1) if packet.one_way else counterpart
+    if protocol != TCP:
+        packet.header_size = 8
+    elif at + 16 <= stop:
+        packet.sequence = _word(data, at + 4)
+        _tcp_controls(data, at + 12, packet)
+        if _byte(data, at + 12) >> 4 < 5:
+            return MALFORMED
+    elif at + 8 <= stop:
+        packet.sequence = _word(data, at + 4)
+    packet.payload_at = packet.header_size or 20
+    at += np.int64(packet.payload_at)
+    return FOUND if at < stop else EMPTY if at == stop else MALFORMED
 
 
 @kernel
-def dissect(data: Any, frames: Any) -> Any:
-    """Return a row that describes each frame; -1 stands for what it doesn't have."""
-    packets = np.full((len(frames), 7), -1, np.int32)
+def dissect(data: Any, frames: Any, packets: Any) -> None:
+    """Fill in a record of ``packets``, which are zeros, for each frame."""
     for row in range(len(frames)):
-        stop = frames[row, STOP]
+        packet, stop, end = packets[row], frames[row, STOP], frames[row, END]
+        packet.time = frames[row, TIME]
+        packet.source_port = packet.destination_port = -1
         layer, at = _link_layer(data, frames[row, START], stop, frames[row, LINK])
         outcome = OTHER_LINK if layer == _UNKNOWN else -1
         while outcome < 0:  # once more for each tunnel
-            layer, at = _network_layer(data, at, stop, layer)
-            if layer < 0:
-                outcome = _NOT_IP if layer == _UNKNOWN else _MALFORMED
+            layer, start = _network_layer(data, at, stop, layer)
+            protocol = _BROKEN
+            if layer >= 0:
+                protocol, at = _ip_layer(data, start, stop, end, packet)
+            if protocol == _BROKEN:
+                outcome, packet.offset = NOT_IP if layer == _UNKNOWN else MALFORMED, -1
                 break
-            packets[row, _IP_START] = at
-            protocol, at, stop, later = _ip_layer(data, at, stop)
-            packets[row, PROTOCOL] = protocol
-            if protocol in (_IP_IN_IP, _IPV6_IN_IP, _GRE) and not later:
-                layer, at = _tunnel(data, at, stop, protocol)
-            elif protocol not in (_TCP, _UDP, _ICMP, _ICMPV6):
-                outcome = _MALFORMED if protocol == _BROKEN else _OTHER_PROTOCOL
-            elif later:
-                outcome = FRAGMENT if at < stop else EMPTY
-            else:
-                if protocol in (_TCP, _UDP) and at + 4 <= stop:
-                    packets[row, SOURCE_PORT] = _short(data, at)
-                    packets[row, DESTINATION_PORT] = _short(data, at + 2)
-                outcome, at = _transport_layer(data, at, stop, protocol)
-        packets[row, OUTCOME] = outcome
-        packets[row, PAYLOAD_START], packets[row, PAYLOAD_STOP] = at, stop
-    return packets
-
-
-@kernel
-def addresses(data: Any, packets: Any) -> Any:
-    """Return the sources and the destinations of packets that have a payload."""
-    both = np.zeros((2, len(packets), ADDRESS_SIZE), np.uint8)
-    for row in range(len(packets)):
-        at = packets[row, _IP_START]
-        version = _byte(data, at) >> 4
-        first, size = (at + 12, 4) if version == 4 else (at + 8, 16)
-        for side in range(2):
-            both[side, row, 0] = version
-            for step in range(size):
-                both[side, row, 1 + step] = data[first + side * size + step]
-    return both
-
-
-@kernel
-def copy_runs(source: Any, starts: Any, lengths: Any, target: Any, places: Any) -> None:
-    """Copy runs of bytes from ``starts`` in the source to ``places`` in the target."""
-    for row in range(len(starts)):
-        run = source[starts[row] : starts[row] + lengths[row]]
-        room = target[places[row] : places[row] + lengths[row]]
-        for step in range(min(len(run), len(room))):
-            room[step] = run[step]
+            packet.protocol, end = protocol, start + packet.size
+            stop, layer, inside = min(stop, end), _NO_TUNNEL, at
+            if packet.offset <= 0:
+                layer, inside = _tunnel(data, at, stop, protocol)
+            if layer == _NO_TUNNEL:
+                outcome = _transport_layer(data, at, stop, packet)
+                packet.body_start, packet.body_stop = at, stop
+                packet.body_size = end - at
+            at = inside
+        packet.outcome = outcome

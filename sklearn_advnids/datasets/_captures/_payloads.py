@@ -1,230 +1,77 @@
-"""Reading pcap and pcapng files, a block of bytes at a time."""
+"""The payloads of captured packets."""
 
-import socket
-import struct
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sklearn_advnids._estimator._warnings import warn
-from sklearn_advnids.datasets._captures import _dissect, _records
-from sklearn_advnids.datasets._tables._files import (
-    PCAPNG_MAGIC,
-    File,
-    FileError,
-    blaming,
-)
-from sklearn_advnids.datasets._tables._parts import Part, Text, map_in_threads
+from sklearn_advnids._estimator._jit import kernel
+from sklearn_advnids.datasets._captures._blocks import Block, read_blocks
+from sklearn_advnids.datasets._captures._ends import addresses, protocols
+from sklearn_advnids.datasets._captures._meter import Meter
+from sklearn_advnids.datasets._captures._packet import FOUND, FRAGMENT, TCP, UDP
+from sklearn_advnids.datasets._tables._files import File
+from sklearn_advnids.datasets._tables._parts import Part, map_in_threads
 from sklearn_advnids.datasets._tables._values import PROTOCOLS
 
-_BLOCK_SIZE = 1 << 23
-_MAX_INTERFACES = 1 << 12
-_FAULTS = {
-    _records.LONG_PACKET: f"a packet over the limit of {_records.MAX_PACKET:,} bytes",
-    _records.LONG_BLOCK: f"a block over the limit of {_records.MAX_BLOCK:,} bytes",
-    _records.BAD_BLOCK: "a block whose lengths disagree",
-    _records.NO_INTERFACE: "a packet from an interface that it doesn't describe",
-}
-_PCAPNG_ORDERS = {b"\x1a\x2b\x3c\x4d": ">", b"\x4d\x3c\x2b\x1a": "<"}
-_RESOLUTION_OPTION, _OFFSET_OPTION = 9, 14
+
+@kernel
+def _copy_runs(source: Any, starts: Any, sizes: Any, target: Any, places: Any) -> None:
+    """Copy runs of bytes from ``starts`` in the source to ``places`` in the target."""
+    for row in range(len(starts)):
+        start, place = np.uint64(starts[row]), np.uint64(places[row])
+        for step in range(np.uint64(sizes[row])):
+            target[place + step] = source[start + step]
 
 
-class _Frames(NamedTuple):
-    """A block of a file, its frames' rows, and the number of frames before it."""
+def _payloads(n_bytes: int, later_fragments: bool, metered: tuple[Block, Any]) -> Part:
+    block, flows = metered
+    outcomes = block.packets["outcome"]
+    is_row = outcomes <= (FRAGMENT if later_fragments else FOUND)
+    rows = np.flatnonzero(is_row)
+    packets = block.packets.take(rows)
 
-    data: NDArray[np.uint8]
-    rows: NDArray[np.int64]
-    n_before: int
-
-
-def _interface(body: memoryview, order: str) -> tuple[int, int, int, int]:
-    """Return an interface's link type, snap length, ticks a second and time offset."""
-    link, _, snap = struct.unpack_from(order + "HHI", body)
-    per_second, offset, at = 10**6, 0, 8
-    while at + 4 <= len(body):
-        code, size = struct.unpack_from(order + "HH", body, at)
-        value = body[at + 4 : at + 4 + size]
-        if code == 0:
-            break
-        if code == _RESOLUTION_OPTION and len(value) == 1:
-            per_second = (2 if value[0] & 0x80 else 10) ** (value[0] & 0x7F)
-        elif code == _OFFSET_OPTION and len(value) == 8:
-            (offset,) = struct.unpack(order + "q", value)
-        at += 4 + size + -size % 4
-    return link, snap, min(per_second, 2**63 - 1), offset
-
-
-class _Walker:
-    """Finds the frames in a capture's bytes, and keeps what its headers have said."""
-
-    def __init__(self) -> None:
-        self.order = ""
-        self.pcap: tuple[int, int] | None = None  # link type, nanoseconds a tick
-        self.interfaces = np.empty((_MAX_INTERFACES, 4), dtype=np.int64)
-        self.n_interfaces = 0
-        self.cut_off = False
-
-    def _describe(self, block: memoryview, at: int) -> tuple[int, int]:
-        """Read any section or interface block at ``at``; return its end and a fault."""
-        if len(block) < at + 12:
-            return at, _records.FINE
-        if block[at : at + 4] == PCAPNG_MAGIC:
-            order = _PCAPNG_ORDERS.get(bytes(block[at + 8 : at + 12]))
-            if order is None:
-                return at, _records.BAD_BLOCK
-            self.order, self.n_interfaces = order, 0
-        kind, size = struct.unpack_from(self.order + "II", block, at)
-        if size > _records.MAX_BLOCK:
-            return at, _records.LONG_BLOCK
-        if kind not in (_records.SECTION, _records.INTERFACE) or at + size > len(block):
-            return at, _records.FINE
-        if size < 20 or block[at + size - 4 : at + size] != block[at + 4 : at + 8]:
-            return at, _records.BAD_BLOCK
-        if kind == _records.INTERFACE:
-            if self.n_interfaces == _MAX_INTERFACES:
-                raise FileError(
-                    f"has over the limit of {_MAX_INTERFACES:,} interfaces."
-                )
-            body = block[at + 8 : at + size - 4]
-            self.interfaces[self.n_interfaces] = _interface(body, self.order)
-            self.n_interfaces += 1
-        return at + size, _records.FINE
-
-    def _walk(self, block: memoryview, out: NDArray[np.int64]) -> tuple[int, int, int]:
-        """Return as the compiled walks do."""
-        data, at = np.frombuffer(block, np.uint8), 0
-        if not self.order and block[:4] != PCAPNG_MAGIC:
-            if len(block) < 24:
-                return 0, 0, _records.FINE
-            self.order, at = ">" if block[0] == 0xA1 else "<", 24
-            magic, link = struct.unpack_from(self.order + "I16xI", block)
-            self.pcap = link & 0xFFFF, 1 if magic == 0xA1B23C4D else 1000
-        if self.pcap:
-            return _records.walk_pcap(data, at, self.order == ">", *self.pcap, out)
-        count = 0
-        while True:
-            after, fault = self._describe(block, at)
-            if not fault:
-                interfaces = self.interfaces[: self.n_interfaces]
-                found, after, fault = _records.walk_pcapng(
-                    data, after, self.order == ">", interfaces, out[count:]
-                )
-                count += found
-            if fault or after == at:
-                return count, after, fault
-            at = after
-
-    def _read(self, stream: Any, rest: memoryview) -> memoryview:
-        """Return ``rest`` and a block more, or what a cut archive still holds."""
-        block, size = np.empty(len(rest) + _BLOCK_SIZE, np.uint8).data, len(rest)
-        block[:size] = rest
-        try:
-            while not self.cut_off and size < len(block):
-                if not (n_read := stream.readinto1(block[size:])):
-                    break
-                size += n_read
-        except EOFError:
-            self.cut_off = True
-        return block[:size]
-
-    def frames(self, stream: Any) -> Iterator[_Frames]:
-        rest, position, n_frames = memoryview(b""), 0, 0
-        # Whatever ``rest`` holds is one record.
-        out = np.empty((_BLOCK_SIZE // _records.MIN_RECORD + 1, 4), dtype=np.int64)
-        while len(block := self._read(stream, rest)) > len(rest):
-            count, at, fault = self._walk(block, out)
-            if fault:
-                raise FileError(
-                    f"is damaged: at byte {position + at:,}, after "
-                    f"{n_frames + count:,} packets, it has {_FAULTS[fault]}."
-                )
-            yield _Frames(np.asarray(block), out[:count].copy(), n_frames)
-            rest, position, n_frames = block[at:], position + at, n_frames + count
-        self.cut_off |= len(rest) > 0
-
-
-def _addresses(packed: NDArray[np.uint8]) -> Text:
-    """Spell out each distinct address once."""
-    buffers = [None, pa.py_buffer(packed)]
-    kind = pa.binary(_dissect.ADDRESS_SIZE)
-    encoded = pa.Array.from_buffers(kind, len(packed), buffers).dictionary_encode()
-    codes = np.asarray(encoded.indices)
-    rows = np.empty(len(encoded.dictionary), dtype=np.intp)
-    rows[codes] = np.arange(len(codes))
-    distinct = packed.take(rows, 0)
-    decimals = pa.array(np.arange(256)).cast(pa.string())
-    octets = [decimals.take(distinct[:, position]) for position in (1, 2, 3, 4)]
-    is_ipv6 = distinct[:, 0] == 6
-    ipv6 = [socket.inet_ntop(socket.AF_INET6, row) for row in distinct[is_ipv6, 1:]]
-    names = pc.replace_with_mask(
-        pc.binary_join_element_wise(*octets, "."), is_ipv6, pa.array(ipv6, pa.string())
-    )
-    return Text(names, codes)
-
-
-def _payloads(n_bytes: int, later_fragments: bool, frames: _Frames) -> Part:
-    packets = _dissect.dissect(frames.data, frames.rows)
-    outcomes = packets[:, _dissect.OUTCOME]
-    wanted = _dissect.FRAGMENT if later_fragments else _dissect.FOUND
-    rows = np.flatnonzero(outcomes <= wanted)
-    counts = zip(_dissect.OUTCOMES, np.bincount(outcomes).tolist(), strict=False)
-    skipped = Counter(dict(list(counts)[wanted + 1 :]))
-    packets = packets.take(rows, 0)
-    sources, destinations = _dissect.addresses(frames.data, packets)
-
-    starts = packets[:, _dissect.PAYLOAD_START].astype(np.int64)
-    lengths = packets[:, _dissect.PAYLOAD_STOP] - starts
+    starts = packets["body_start"].astype(np.int64) + packets["payload_at"]
+    lengths = packets["body_stop"] - starts
     kept = np.minimum(lengths, n_bytes)
     offsets = np.append(0, np.cumsum(kept))
     packed = np.frombuffer(pa.allocate_buffer(offsets[-1]), np.uint8)
-    _dissect.copy_runs(frames.data, starts, kept, packed, offsets)
-    protocols = np.searchsorted(list(PROTOCOLS), packets[:, _dissect.PROTOCOL])
+    _copy_runs(block.data, starts, kept, packed, offsets)
+    has_ports = (packets["protocol"] == TCP) | (packets["protocol"] == UDP)
     columns = {
-        "source": _addresses(sources),
-        "source_port": packets[:, _dissect.SOURCE_PORT].copy(),
-        "destination": _addresses(destinations),
-        "destination_port": packets[:, _dissect.DESTINATION_PORT].copy(),
-        "protocol": Text(pa.array(PROTOCOLS.values()), protocols),
-        "time": frames.rows[rows, _records.TIME].view("M8[ns]"),
+        "source": addresses(packets, "source"),
+        "source_port": np.where(has_ports, packets["source_port"], -1),
+        "destination": addresses(packets, "destination"),
+        "destination_port": np.where(has_ports, packets["destination_port"], -1),
+        "protocol": protocols(packets, PROTOCOLS),
+        "time": packets["time"].copy().view("M8[ns]"),
         "length": lengths,
-        "frame": rows + frames.n_before + 1,
+        "frame": rows + block.first_in_file + 1,
+        "flow": flows[rows],
         # Padding waits for the result, so that each row is written out only once.
         "payload": pa.LargeListArray.from_arrays(offsets, packed),
     }
-    return Part(columns, +skipped)
+    return Part(columns, block.count_skipped(outcomes[~is_row]))
 
 
-def capture_parts(file: File, n_bytes: int, later_fragments: bool) -> Iterator[Part]:
-    """Yield the packets of a capture that have a payload."""
-    walker, links, n_frames, n_unsupported = _Walker(), set(), 0, 0
+def capture_parts(
+    files: Iterable[File], n_bytes: int, later_fragments: bool, verbose: bool = False
+) -> Iterator[Part]:
+    """Yield the packets of captures that have a payload."""
+    meter = Meter()
 
-    def find_payloads(frames: _Frames) -> tuple[_Frames, Part]:
-        return frames, _payloads(n_bytes, later_fragments, frames)
+    def with_flows(block: Block) -> tuple[Block, NDArray[np.int64]]:
+        ids = np.empty(len(block.packets), np.int64)
+        for _ in meter.count(block.packets, ids):
+            pass
+        return block, ids
 
-    with blaming(file.name):
-        for frames, part in map_in_threads(find_payloads, walker.frames(file.stream)):
-            n_frames += len(frames.rows)
-            n_unsupported += part.skipped[_dissect.OUTCOMES[_dissect.OTHER_LINK]]
-            links.update(frames.rows[:1, _records.LINK].tolist())
-            yield part
-        if n_frames and n_unsupported == n_frames:
-            raise FileError(
-                f"has link type {min(links)}. read_payloads reads Ethernet, Linux "
-                "cooked, raw IP and loopback captures."
-            )
-    if walker.cut_off:
-        warn(
-            f"{file.name} is cut off in mid-packet. The {n_frames:,} whole packets "
-            "before the cut were read.",
-        )
-        no_rows = {name: values[:0] for name, values in part.columns.items()}
-        yield Part(no_rows, Counter({"cut off": 1}))
+    files = [files] if isinstance(files, File) else files
+    metered = map(with_flows, read_blocks(files, verbose))
+    return map_in_threads(partial(_payloads, n_bytes, later_fragments), metered)
 
 
 def _pad_into(data: NDArray[np.uint8], piece: tuple[int, pa.LargeListArray]) -> None:
@@ -232,7 +79,7 @@ def _pad_into(data: NDArray[np.uint8], piece: tuple[int, pa.LargeListArray]) -> 
     offsets = np.array(payloads.offsets)
     places = np.arange(first, first + len(payloads)) * data.shape[1]
     source = np.asarray(payloads.values)
-    _dissect.copy_runs(source, offsets[:-1], np.diff(offsets), data.ravel(), places)
+    _copy_runs(source, offsets[:-1], np.diff(offsets), data.ravel(), places)
 
 
 def pad_payloads(payloads: pa.ChunkedArray, n_bytes: int) -> NDArray[np.uint8]:

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from sklearn_advnids._estimator._jit import kernel
+from sklearn_advnids.datasets._captures._packet import helper
 
 MAX_PACKET = 1 << 18  # libpcap's largest snap length
 MAX_BLOCK = 1 << 24
 MIN_RECORD = 16
 
-# The columns of out, and of a pcapng section's interfaces.
-START, STOP, LINK, TIME = range(4)
+# The columns of out. END is where the frame would stop if it had been captured whole.
+START, STOP, END, LINK, TIME = range(5)
+# The columns of a pcapng section's interfaces.
 _LINK, _SNAP, _TICKS_PER_SECOND, _OFFSET = range(4)
 
 FINE, LONG_PACKET, LONG_BLOCK, BAD_BLOCK, NO_INTERFACE = range(5)
@@ -25,11 +27,12 @@ _NO_TIME = np.iinfo(np.int64).min  # NaT
 _LAST_SECOND = 9_000_000_000
 
 
-@kernel
+@helper
 def _unsigned(data: Any, at: int, size: int, big: bool) -> Any:
     value = np.int64(0)
     for step in range(size):
-        value = value << 8 | np.int64(data[at + (step if big else size - 1 - step)])
+        place = at + (step if big else size - 1 - step)
+        value = value << 8 | np.int64(data[np.uint64(place)])
     return value
 
 
@@ -47,12 +50,13 @@ def walk_pcap(
             break
         seconds, ticks = _unsigned(data, at, 4, big), _unsigned(data, at + 4, 4, big)
         out[count, START], out[count, STOP], out[count, LINK] = at + 16, stop, link
+        out[count, END] = max(stop, at + 16 + _unsigned(data, at + 12, 4, big))
         out[count, TIME] = seconds * 10**9 + ticks * tick
         count, at = count + 1, stop
     return count, at, FINE
 
 
-@kernel
+@helper
 def _nanoseconds(ticks: int, per_second: int, offset: int) -> Any:
     seconds, rest = divmod(ticks, per_second)
     if ticks < 0 or abs(float(seconds) + offset) > _LAST_SECOND:
@@ -88,10 +92,11 @@ def walk_pcapng(
             if number >= len(interfaces):
                 return count, at, NO_INTERFACE
             if simple:
-                length, time = _unsigned(data, at + 8, 4, big), _NO_TIME
-                length = min(length, interfaces[number, _SNAP] or length)
+                whole, time = _unsigned(data, at + 8, 4, big), _NO_TIME
+                length = min(whole, interfaces[number, _SNAP] or whole)
             else:
                 length = _unsigned(data, at + 20, 4, big)
+                whole = _unsigned(data, at + 24, 4, big)
                 high = _unsigned(data, at + 12, 4, big)
                 time = _nanoseconds(
                     high << 32 | _unsigned(data, at + 16, 4, big),
@@ -103,6 +108,7 @@ def walk_pcapng(
             if start + length > at + size - 4:
                 return count, at, BAD_BLOCK
             out[count, START], out[count, STOP] = start, start + length
+            out[count, END] = start + max(length, whole)
             out[count, LINK], out[count, TIME] = interfaces[number, _LINK], time
             count += 1
         at += size

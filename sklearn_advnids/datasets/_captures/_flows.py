@@ -1,0 +1,136 @@
+"""Metering captures into the tables that ``read_flows`` returns."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import Bunch
+
+from sklearn_advnids._estimator._warnings import warn
+from sklearn_advnids.datasets._captures._blocks import Block, read_blocks
+from sklearn_advnids.datasets._captures._details import detail_columns
+from sklearn_advnids.datasets._captures._duplicates import CopyFinder
+from sklearn_advnids.datasets._captures._ends import addresses, protocols
+from sklearn_advnids.datasets._captures._meter import Batch, Meter
+from sklearn_advnids.datasets._captures._packet import COPY, FRAGMENT, ICMPV6, TCP, UDP
+from sklearn_advnids.datasets._tables._files import File
+from sklearn_advnids.datasets._tables._parts import Part, map_in_threads, regroup
+from sklearn_advnids.datasets._tables._values import PROTOCOLS, to_ports
+
+_SIDES = ("source", "destination")
+
+
+def _to_part(detailed: bool, batch: Batch) -> Part:
+    flows = batch.flows
+    packets, n_bytes = (
+        flows[name].T.astype(float, "C") for name in ("packets", "bytes")
+    )
+    is_tcp = flows["protocol"] == TCP
+    has_ports = is_tcp | (flows["protocol"] == UDP)
+    start, end = flows["start"].copy(), flows["end"].copy()
+    columns = {
+        "protocol": protocols(flows, PROTOCOLS | {ICMPV6: "icmp"}),
+        "destination_port": np.where(has_ports, flows["destination_port"], 0.0),
+        "duration": (end - start) / 1e9,
+        "source_packets": packets[0],
+        "destination_packets": packets[1],
+        "source_bytes": n_bytes[0],
+        "destination_bytes": n_bytes[1],
+    }
+    for at, side in enumerate(_SIDES if detailed else ()):
+        details = detail_columns(batch.details[:, at], packets[at], n_bytes[at], is_tcp)
+        columns |= {f"{side}_{name}": values for name, values in details.items()}
+    for times in (start, end):
+        times[times < 0] = np.iinfo(np.int64).min  # NaT
+    # These aren't features.
+    columns |= {
+        "source": addresses(flows, "source"),
+        "destination": addresses(flows, "destination"),
+        "ports": np.stack([flows[f"{side}_port"] for side in _SIDES], axis=1),
+        "time": start.view("M8[ns]"),
+        "end": end.view("M8[ns]"),
+        "id": flows["id"].copy(),
+        "ended_early": flows["ended_early"].copy(),
+    }
+    return Part(columns, Counter())
+
+
+def _to_bunch(part: Part) -> Bunch:
+    columns = part.columns
+    edges = {name: columns.pop(name) for name in (*_SIDES, "time")}
+    ports = columns.pop("ports")
+    connections = {
+        "source": edges["source"],
+        "source_port": to_ports(ports[:, 0]),
+        "destination": edges["destination"],
+        "destination_port": to_ports(ports[:, 1]),
+        "protocol": columns["protocol"].copy(),
+        "time": edges["time"],
+        "end": columns.pop("end"),
+        "id": columns.pop("id"),
+    }
+    n_ended_early = int(columns.pop("ended_early").sum())
+    return Bunch(
+        data=pd.DataFrame(columns, copy=False),
+        target=None,
+        attack=None,
+        edges=pd.DataFrame(edges),
+        connections=pd.DataFrame(connections, copy=False),
+        skipped=dict(part.skipped),
+        ignored_columns=[],
+        n_ended_early=n_ended_early,
+    )
+
+
+def _skipped(block: Block) -> Counter[str]:
+    packets = block.packets.compress(~block.packets["has_flow"])
+    is_orphan = (packets["offset"] > 0) & (packets["outcome"] != COPY)
+    return block.count_skipped(np.where(is_orphan, FRAGMENT, packets["outcome"]))
+
+
+def capture_flows(
+    files: Iterable[File],
+    chunk_size: int = sys.maxsize,
+    *,
+    features: str,
+    idle_timeout: Any,
+    active_timeout: Any,
+    max_open_flows: int,
+    drop_duplicates: bool,
+    verbose: bool,
+) -> Iterator[Bunch]:
+    """Return the flows of captures in one chunk or more, from one meter."""
+    detailed = features == "native"
+    meter = Meter(idle_timeout, active_timeout, max_open_flows, detailed)
+    copies, skipped = CopyFinder(), Counter[str]()
+
+    def batches() -> Iterator[Batch]:
+        for block in read_blocks(files, verbose):
+            if drop_duplicates:
+                copies.mark(block.data, block.packets)
+            skipped.update(_skipped(block))
+            yield from meter.count(
+                block.packets, np.empty(len(block.packets), np.int64)
+            )
+        yield from meter.finish()
+
+    def chunks() -> Iterator[Bunch]:
+        parts = map_in_threads(partial(_to_part, detailed), batches())
+        n_ended_early = 0
+        for part in regroup(parts, chunk_size):
+            chunk = _to_bunch(Part(part.columns, skipped))
+            skipped.clear()
+            n_ended_early += chunk.n_ended_early
+            yield chunk
+        if n_ended_early:
+            warn(
+                f"{n_ended_early:,} flows were written out before their timeout, to "
+                f"stay within max_open_flows={max_open_flows:,}. No packet is lost, "
+                "but any of them that went on has a second row."
+            )
+
+    return chunks()
