@@ -1,5 +1,6 @@
-"""Anomaly scores for streams of network edges."""
+"""Scores and context for streams of network flows."""
 
+from sklearn_advnids.stream._context import HostContext
 from sklearn_advnids.stream._midas import MIDASScorer
 
-__all__ = ["MIDASScorer"]
+__all__ = ["HostContext", "MIDASScorer"]

@@ -6,70 +6,38 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.utils import check_array
-from sklearn.utils.validation import validate_data
 
-from sklearn_advnids._table._columns import column_index
-from sklearn_advnids.stream._keys import address_keys, combined_keys
-from sklearn_advnids.stream._times import read_times, time_order
+from sklearn_advnids.stream._times import Times, time_order
+
+Columns = dict[str, NDArray[Any]]
 
 
 class Edges(NamedTuple):
-    """Edges in time order."""
+    """A batch in time order."""
 
-    keys: tuple[Any, ...]  # sources, destinations, and extra keys or None
-    times: NDArray[Any]
-    dated: bool
-    order: NDArray[np.intp] | None  # each one's row in the input, unless it was sorted
+    times: Times
+    columns: Columns  # the keys of "source" and "destination", and whatever else counts
+    order: NDArray[np.intp] | None  # each edge's row in the input; None if it is the same
 
-
-def read_edges(scorer: Any, X: Any, reset: bool) -> Edges:
-    """Validate the columns that ``scorer`` names, and no others."""
-    table = _as_table(X, scorer)
-    named = X if hasattr(X, "columns") else table
-    validate_data(scorer, named, reset=reset, skip_check_array=True)
-
-    def column(which: int | str, parameter: str) -> Any:
-        return _column(table, column_index(scorer, which, parameter))
-
-    keys = (
-        address_keys(column(scorer.source, "source"), "source"),
-        address_keys(column(scorer.destination, "destination"), "destination"),
-        combined_keys([column(key, "extra_keys") for key in scorer.extra_keys or ()]),
-    )
-    times, dated = read_times(column(scorer.time, "time"))
-    if not reset and dated != scorer.dated_:
-        kinds = ("numbers", "datetimes")
-        raise ValueError(
-            f"The time column holds {kinds[dated]}, but the stream began with "
-            f"{kinds[scorer.dated_]}."
-        )
-    order = time_order(times)
-    if order is None:
-        return Edges(keys, times, dated, None)
-    sorted_keys = tuple(key if key is None else key[order] for key in keys)
-    return Edges(sorted_keys, times[order], dated, order)
+    @classmethod
+    def in_time_order(cls, times: Times, columns: Columns) -> "Edges":
+        """Sort rows by time. Those of one time keep their order."""
+        order = time_order(times)
+        if order is None:
+            return cls(times, columns, None)
+        columns = {name: values[order] for name, values in columns.items()}
+        return cls(times[order], columns, order)
 
 
-def _as_table(X: Any, scorer: Any) -> Any:
-    """Return a frame or a 2-D array, leaving every column's type as it is."""
-    table = X
-    if not isinstance(X, pd.DataFrame | np.ndarray):
-        table = nw.from_native(X, eager_only=True, pass_through=True)
-    if isinstance(table, pd.DataFrame | nw.DataFrame) and 0 not in table.shape:
-        return table
-    dtype = object if isinstance(X, list | tuple) else None
-    return check_array(X, dtype=dtype, ensure_all_finite=False, estimator=scorer)
-
-
-def _column(table: Any, index: int) -> Any:
-    """Return a numpy array or a pandas extension array."""
+def read_column(table: Any, position: int) -> Any:
+    """Return a column in its own type, as a numpy or a pandas extension array."""
     if isinstance(table, np.ndarray):
-        return table[:, index]
+        return table[:, position]
     if isinstance(table, pd.DataFrame):
-        series = table.iloc[:, index]
+        series = table.iloc[:, position]
         return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
-    column = table.get_column(table.columns[index])
+    frame = nw.from_native(table, eager_only=True)
+    column = frame.get_column(frame.columns[position])
     if column.dtype in (nw.Categorical, nw.Enum, nw.Int128, nw.UInt128):
         column = column.cast(nw.String)
     if column.dtype == nw.String or (column.dtype.is_integer() and column.null_count()):

@@ -34,13 +34,16 @@ def address_keys(column: Any, name: str) -> Keys:
     return keys
 
 
-def combined_keys(columns: list[Any]) -> Keys | None:
-    """Return one key a row for several columns. A missing value is one more value."""
-    if not columns:
-        return None
+def value_keys(column: Any, name: str) -> Keys:
+    """Return the key of each value. A missing value is one more value."""
+    return _keys(column, name)[0]
+
+
+def combined_keys(columns: list[Any]) -> Keys:
+    """Return one key a row for several columns."""
     combined = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
-        combined += _keys(column, "extra_keys")[0].view(np.uint64)
+        combined += value_keys(column, "extra_keys").view(np.uint64)
         combined = pd.util.hash_array(combined)
     return combined.view(np.int64)
 

@@ -1,17 +1,17 @@
 """MIDAS as a scikit-learn transformer."""
 
+from copy import copy
 from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_advnids._calibration import rows_needed, threshold
+from sklearn_advnids._calibration import hold_out, number_groups, rows_needed, threshold
 from sklearn_advnids._estimator._fitting import fit_method
 from sklearn_advnids._estimator._sklearn import (
     Interval,
@@ -20,16 +20,31 @@ from sklearn_advnids._estimator._sklearn import (
     validate_params,
 )
 from sklearn_advnids._estimator._warnings import warn
-from sklearn_advnids.stream._edges import Edges, read_edges
-from sklearn_advnids.stream._times import tick_length, to_ticks
-
-Floats = NDArray[np.float64]
+from sklearn_advnids._table._columns import column_index
+from sklearn_advnids.stream._base import (
+    COLUMN,
+    MANY_LATE,
+    BaseStream,
+    Floats,
+    State,
+    is_empty,
+)
+from sklearn_advnids.stream._edges import Columns, Edges, read_column
+from sklearn_advnids.stream._keys import combined_keys
+from sklearn_advnids.stream._roles import find_roles
+from sklearn_advnids.stream._ticks import (
+    longest_usual_silence,
+    skip_outages,
+    tick_length,
+    to_ticks,
+    turn_back,
+)
 
 _LONG_STREAM = 500  # rows; fewer may well share a tick
-_MANY_LATE = 10  # rows; fewer are ordinary in any log
+_LONG_SILENCE = 60  # ticks, until calibration has measured what is usual
 
 
-class MIDASScorer(TransformerMixin, BaseEstimator):
+class MIDASScorer(BaseStream):
     """Score each edge of a stream by how suddenly its traffic has grown.
 
     MIDAS [1]_ compares an edge's count in the current tick with its mean count per tick
@@ -47,14 +62,13 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
         source and destination scores. ``"filtering"`` (MIDAS-F) also keeps anomalous
         ticks out of the history, so that a long attack does not come to look normal.
 
-    source : int or str, default=0
-        The column of source addresses: text, integers of any size or categories.
+    source, destination : int or str, default=None
+        The columns of addresses: text, integers of any size or categories. None finds
+        them by name, and otherwise takes the first two columns.
 
-    destination : int or str, default=1
-        The column of destination addresses.
-
-    time : int or str, default=-1
-        The column of times: numbers, datetimes or ISO 8601 text, in any order.
+    time : int or str, default=None
+        The column of times: numbers, datetimes or ISO 8601 text, in any order. None
+        finds it by name, and otherwise takes the last column.
 
     tick : float, str or timedelta, default=None
         The length of a tick. A number is in the unit of the time column, or in seconds
@@ -89,6 +103,9 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
 
     Attributes
     ----------
+    columns_ : dict
+        The positions of the ``"source"``, ``"destination"`` and ``"time"`` columns.
+
     sketches_ : structured ndarray of shape (n_sketches, n_hashes, n_buckets)
         The sketch of edges, followed by those of sources and destinations if needed.
 
@@ -104,11 +121,8 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
     tick_ : int or float
         The length of a tick.
 
-    origin_ : int or float
-        The earliest time of the first batch, at which tick 1 starts.
-
-    end_ : int or float
-        The latest time learned.
+    origin_, end_ : int or float
+        The earliest time of the first batch, and the latest time learned.
 
     alert_threshold_ : float or None
         The score above which a row raises an alert. None without :meth:`calibrate`.
@@ -117,12 +131,19 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
         Every edge and host counts as seen at least once in this many ticks. Infinite
         without :meth:`calibrate`.
 
+    max_silence_ : float
+        A silence of more ticks than this is an outage, and counts as one tick. Infinite
+        without :meth:`calibrate`.
+
     n_samples_seen_ : int
         The number of rows learned.
 
     n_late_ : int
         How many of those came after their tick had closed, and so were counted in the
         tick then current.
+
+    n_set_back_ : int
+        How often the clock was set back, because rows kept coming from long before it.
 
     n_features_in_ : int
         The number of columns seen during :meth:`fit`.
@@ -146,9 +167,7 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "variant": [StrOptions({"basic", "relational", "filtering"})],
-        "source": [Integral, str],
-        "destination": [Integral, str],
-        "time": [Integral, str],
+        **dict.fromkeys(BaseStream._roles, COLUMN),
         "tick": [
             np.timedelta64,
             timedelta,
@@ -168,9 +187,9 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
     def __init__(
         self,
         variant: str = "basic",
-        source: int | str = 0,
-        destination: int | str = 1,
-        time: int | str = -1,
+        source: int | str | None = None,
+        destination: int | str | None = None,
+        time: int | str | None = None,
         tick: float | str | timedelta | np.timedelta64 | None = None,
         n_hashes: int = 2,
         n_buckets: int = 1024,
@@ -194,25 +213,6 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
         self.extra_keys = extra_keys
         self.separate_scores = separate_scores
 
-    def fit(self, X: ArrayLike, y: Any = None) -> Self:
-        """Start a new stream, and learn the edges of ``X``.
-
-        Parameters
-        ----------
-        X : array-like or DataFrame of shape (n_samples, n_features)
-            The edges. Only the columns that the parameters name are read.
-
-        y : None
-            Ignored.
-
-        Returns
-        -------
-        self : object
-            The fitted scorer.
-        """
-        self._fit_and_score(X)
-        return self
-
     def fit_transform(self, X: ArrayLike, y: Any = None) -> Floats:
         """Start a new stream, and score and learn the edges of ``X`` in one pass.
 
@@ -229,26 +229,7 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
         scores : ndarray of shape (n_samples, 1) or (n_samples, 3)
             The scores, in the order of ``X``.
         """
-        return self._fit_and_score(X)
-
-    def partial_fit(self, X: ArrayLike, y: Any = None) -> Self:
-        """Learn the next edges of the stream.
-
-        Parameters
-        ----------
-        X : array-like or DataFrame of shape (n_samples, n_features)
-            The edges.
-
-        y : None
-            Ignored.
-
-        Returns
-        -------
-        self : object
-            The updated scorer.
-        """
-        self.score_stream(X)
-        return self
+        return self._fit(X)
 
     def score_stream(self, X: ArrayLike) -> Floats:
         """Score and learn the next edges of the stream. No ``fit`` need come first.
@@ -264,12 +245,7 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
         scores : ndarray of shape (n_samples,) or (n_samples, 3)
             The scores, in the order of ``X``.
         """
-        if X == [] if isinstance(X, list) else getattr(X, "shape", ())[:1] == (0,):
-            scores = np.empty((0, 3))
-        elif hasattr(self, "sketches_"):
-            scores = self._learn(read_edges(self, X, reset=False))
-        else:
-            scores = self._fit_and_score(X)
+        scores = np.empty((0, 3)) if is_empty(X) else self._stream(X)
         return scores if self.separate_scores else scores[:, 0]
 
     def transform(self, X: ArrayLike) -> Floats:
@@ -277,7 +253,8 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
 
         A batch that mostly lies at or after the end of the fitted stream, and reaches
         beyond it, continues that stream on a copy of its state. Any other batch is
-        replayed from empty sketches, on the fitted time origin.
+        replayed from empty sketches, with tick 1 at the fitted origin, or at its own
+        start if that is earlier.
 
         Parameters
         ----------
@@ -289,36 +266,36 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
         scores : ndarray of shape (n_samples, 1) or (n_samples, 3)
             The scores, in the order of ``X``.
         """
-        from sklearn_advnids.stream._sketch import empty_sketches
-
         check_is_fitted(self)
-        edges = read_edges(self, X, reset=False)
-        n_rows = len(edges.times)
-        n_earlier = int(np.searchsorted(edges.times, self.end_))
-        reaches_beyond = edges.times[-1] > self.end_
-        if reaches_beyond and 2 * n_earlier < n_rows:
-            return self._score(edges, self.sketches_.copy(), self.clock_.copy())[0]
-        scores, n_late = self._score(edges, *empty_sketches(self.sketches_.shape))
-        if 2 * n_late > n_rows and n_late >= _MANY_LATE:
-            warn(
-                "Most rows are late: they precede the start of the fitted stream, so "
-                "they fall in tick 1 and score zero. Split with TimeSeriesSplit."
-            )
-        return scores
+        edges = self._read(X)
+        stream = self
+        if not self._is_continued_by(edges.times):
+            stream = copy(self)
+            stream._restart(min(self.origin_, edges.times[0].item()))
+        return stream._score(edges)[0]
 
     @fit_method
     @validate_params(
         {"false_alarm_rate": [Interval(Real, 0, 1, closed="neither")]},
         prefer_skip_nested_validation=True,
     )
-    def calibrate(self, X: ArrayLike, false_alarm_rate: float = 0.01) -> Self:
-        """Start a new stream with quiet traffic, and set the alert threshold on it.
+    def calibrate(
+        self,
+        X: ArrayLike,
+        false_alarm_rate: float = 0.01,
+        *,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Set the alert threshold on quiet traffic.
 
         The first half of the period builds a history, and the scores of the second half
-        set ``alert_threshold_``. A rare edge's score grows with the age of the stream,
-        and would cross any fixed threshold in the end, so from here on every edge and
-        host counts as seen at least once in ``horizon_`` ticks, an eighth of the
-        period.
+        set ``alert_threshold_``. Two rules then keep that threshold valid. Every edge
+        and host counts as seen at least once in ``horizon_`` ticks, an eighth of the
+        period, or a rare edge's score would grow with the age of the stream. And a
+        silence three times as long as 99% of those in the period is an outage, whose
+        ticks are not counted.
+
+        A running stream is kept. It learns ``X`` only if ``X`` continues it.
 
         Parameters
         ----------
@@ -328,30 +305,42 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
         false_alarm_rate : float, default=0.01
             The share of rows of such traffic that may raise an alert.
 
+        groups : array-like of shape (n_samples,), default=None
+            Rows that must stay together, such as those of a day. The later half of the
+            groups sets the threshold. By default each tick is a group.
+
         Returns
         -------
         self : object
             The scorer, ready for :meth:`alert_stream`.
         """
-        edges = self._start(X)
-        span = (edges.times[-1].item() - self.origin_) / self.tick_
+        is_running = hasattr(self, "sketches_")
+        edges = self._read(X) if is_running else self._start(X)
+        ticks, _ = to_ticks(edges.times, self.origin_, self.tick_)
+        self.max_silence_ = longest_usual_silence(ticks)
+        span = int(skip_outages(ticks, ticks[0], self.max_silence_)[-1] - ticks[0])
         if span < 16:
             raise ValueError(
-                f"X spans {span:.3g} ticks, and calibration needs at least 16. Give a "
+                f"X spans {span} ticks, and calibration needs at least 16. Give a "
                 "longer period, or a shorter tick."
             )
         self.horizon_ = span / 8
-        scores = self._learn(edges).max(axis=1)
-        n_early = np.searchsorted(edges.times, self.origin_ + span / 2 * self.tick_)
-        settled = (
-            scores[n_early:] if edges.order is None else scores[edges.order[n_early:]]
-        )
-        if len(settled) < rows_needed(false_alarm_rate):
+
+        order = np.arange(len(ticks)) if edges.order is None else edges.order
+        numbers = number_groups(groups, len(ticks))
+        units = ticks if numbers is None else numbers[order]
+        held = order[hold_out(len(ticks), 0.5, None, groups=units)[1]]
+        if len(held) < rows_needed(false_alarm_rate):
             raise ValueError(
-                f"The second half of the period has {len(settled)} rows, too few to "
+                f"The second half of the period has {len(held)} rows, too few to "
                 f"calibrate false_alarm_rate={false_alarm_rate}."
             )
-        self.alert_threshold_ = threshold(settled, false_alarm_rate, clearance=1e-9)
+        if is_running and not self._is_continued_by(edges.times):
+            scores, _ = self._score(edges, is_repeat=True)
+        else:
+            scores = self._learn(edges)
+        highest = scores[held].max(axis=1)
+        self.alert_threshold_ = threshold(highest, false_alarm_rate, clearance=1e-9)
         return self
 
     def alert_stream(self, X: ArrayLike) -> NDArray[np.bool_]:
@@ -390,73 +379,88 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
         parts = ["edge", "source", "destination"] if self.separate_scores else ["score"]
         return np.array([f"midas_{part}" for part in parts], dtype=object)
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.string = True
-        return tags
+    def __setstate__(self, state: State) -> None:
+        super().__setstate__(state)
+        if "sketches_" in state and "columns_" not in state:  # format 1
+            self.columns_ = find_roles(self, self._roles)
+            self.max_silence_, self._trusted_end = self.horizon_, self.end_
+            self.n_set_back_ = self._n_skipped = self._late_streak = 0
 
     @property
     def _n_sketches(self) -> int:
         return 1 if self.variant == "basic" and not self.separate_scores else 3
 
-    @fit_method
-    def _fit_and_score(self, X: Any) -> Floats:
-        return self._learn(self._start(X))
+    def _read_other_columns(self, table: Any) -> Columns:
+        columns = [
+            read_column(table, column_index(self, key, "extra_keys"))
+            for key in self.extra_keys or ()
+        ]
+        return {"extra": combined_keys(columns)} if columns else {}
 
-    def _start(self, X: Any) -> Edges:
-        """Read the first batch, and set up an empty stream that starts with it."""
-        from sklearn_advnids.stream._sketch import empty_sketches
-
-        edges = read_edges(self, X, reset=True)
-        self.dated_ = edges.dated
-        self.origin_ = self.end_ = edges.times[0].item()
+    def _set_up(self) -> None:
         self.tick_ = tick_length(self.tick, self.dated_, self.origin_)
         random = check_random_state(self.random_state or 0)
         self.salts_ = random.randint(2**64, size=2 + self.n_hashes, dtype=np.uint64) | 1
-        shape = (self._n_sketches, self.n_hashes, self.n_buckets)
-        self.sketches_, self.clock_ = empty_sketches(shape)
-        self.n_samples_seen_ = self.n_late_ = self._late_streak = 0
-        self.horizon_, self.alert_threshold_ = np.inf, None
-        return edges
+        self.horizon_ = self.max_silence_ = np.inf
+        self.alert_threshold_: float | None = None
 
-    def _learn(self, edges: Edges) -> Floats:
-        if not self.sketches_.flags.writeable:  # loaded as a memory map
-            self.sketches_, self.clock_ = (
-                np.array(self.sketches_),
-                np.array(self.clock_),
+    def _forget(self) -> None:
+        from sklearn_advnids.stream._sketch import empty_sketches
+
+        shape = (self._n_sketches, len(self.salts_) - 2, self.n_buckets)
+        self.sketches_, self.clock_ = empty_sketches(shape)
+        self._n_skipped = 0  # the ticks since origin_ that the clock has left out
+
+    def _advance(self, edges: Edges) -> tuple[Floats, State]:
+        scores, state = self._score(edges)
+        if state["n_set_back_"] > self.n_set_back_:
+            warn(
+                "Most rows are late by so much that the clock was set back to them. An "
+                "earlier row had a time far in the future, or batches are out of order."
             )
-        scores, n_late = self._score(edges, self.sketches_, self.clock_)
-        self.end_ = max(self.end_, edges.times[-1].item())
-        self.n_samples_seen_ += len(scores)
-        self.n_late_ += n_late
-        self._late_streak = (
-            self._late_streak + n_late if 2 * n_late > len(scores) else 0
-        )
-        if self._late_streak >= _MANY_LATE:
+        n_late = state["n_late_"] - self.n_late_
+        if n_late >= MANY_LATE and 2 * n_late > len(scores):
             warn(
                 "Most rows are late: their ticks have closed, so they are counted in "
                 "the current tick, which inflates scores. Send batches in time order, "
-                "and check that no earlier row had a time far in the future."
+                "or choose a longer tick."
             )
-        if self.n_samples_seen_ >= _LONG_STREAM and self.clock_["tick"][0] == 1:
+        if state["n_samples_seen_"] >= _LONG_STREAM and state["clock_"]["tick"] == 1:
             warn(
                 "The whole stream so far falls in one tick, where every score is zero. "
                 "Choose a shorter tick, or check the time column."
             )
-        return scores
+        return scores, state
 
-    def _score(self, edges: Edges, sketches: Any, clock: Any) -> tuple[Floats, int]:
-        """Count a batch into the given state; return its scores and late row count."""
+    def _score(self, edges: Edges, is_repeat: bool = False) -> tuple[Floats, State]:
+        """Return the scores of the next edges, and the state after them.
+
+        With ``is_repeat`` they go back in time, but are counted as if they came next.
+        """
         from sklearn_advnids.stream._sketch import count_and_score
 
-        if len(sketches) != self._n_sketches:
+        if len(self.sketches_) != self._n_sketches:
             raise ValueError("variant or separate_scores has changed; call fit again.")
+        sketches, clock = np.array(self.sketches_), np.array(self.clock_)
+        is_calibrated = self.max_silence_ < np.inf
+        long_silence = self.max_silence_ if is_calibrated else _LONG_SILENCE
+        set_back, state = self._move_clock(edges.times, long_silence * self.tick_)
+
+        ticks, origin_tick = to_ticks(edges.times, self.origin_, self.tick_)
+        tick_one = origin_tick + self._n_skipped
+        if set_back or is_repeat:
+            tick_one = turn_back(clock, int(ticks[0]), tick_one, is_calibrated)
+        last_tick = int(ticks[-1])
+        if is_calibrated:
+            now = tick_one + int(clock["tick"][0]) - 1
+            ticks = skip_outages(ticks, now, self.max_silence_)
         scores, n_late = count_and_score(
             sketches,
             clock,
             self.salts_,
-            edges.keys,
-            *to_ticks(edges.times, self.origin_, self.tick_),
+            tuple(map(edges.columns.get, ("source", "destination", "extra"))),
+            ticks,
+            tick_one,
             decay=0.0 if self.variant == "basic" else float(self.decay),
             threshold=float(self.threshold) if self.variant == "filtering" else None,
             floor=1 / self.horizon_,
@@ -464,4 +468,9 @@ class MIDASScorer(TransformerMixin, BaseEstimator):
         )
         if edges.order is not None:
             scores[edges.order] = scores.copy()
-        return scores, n_late
+        return scores, state | {
+            "sketches_": sketches,
+            "clock_": clock,
+            "n_late_": self.n_late_ + n_late,
+            "_n_skipped": tick_one - origin_tick + last_tick - int(ticks[-1]),
+        }

@@ -1,5 +1,6 @@
-"""Turn times into ticks."""
+"""Read times and lengths of time."""
 
+import contextlib
 from numbers import Real
 from typing import Any
 
@@ -7,10 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids.stream._keys import warn_if_rounded
 
 Times = NDArray[Any]
+
+_YEARS = np.array(["1700", "2250"], "datetime64[s]")  # nanoseconds reach no further
 
 
 def read_times(column: Any) -> tuple[Times, bool]:
@@ -31,11 +33,18 @@ def read_times(column: Any) -> tuple[Times, bool]:
             f"{len(times)} rows, first in row {rows[0]}. Drop or fill those rows."
         )
     if kind in "Mm":
-        return pd.array(times, copy=False).as_unit("ns").asi8, True
+        return _nanoseconds(times), True
     if kind == "f" and times.itemsize < 8:
         warn_if_rounded(times, "time")
     whole = kind == "i" or (kind == "u" and times.max() < 2**63)
     return times.astype(np.int64 if whole else np.float64, copy=False), False
+
+
+def _nanoseconds(times: Times) -> Times:
+    try:
+        return pd.array(times, copy=False).as_unit("ns").asi8
+    except pd.errors.OutOfBoundsDatetime:  # a broken clock must not stop the stream
+        return _nanoseconds(times.clip(*_YEARS))
 
 
 def _parse(values: Times) -> Times:
@@ -69,57 +78,40 @@ def time_order(times: Times) -> NDArray[np.intp] | None:
     return words & (2**shift - 1)
 
 
-def tick_length(tick: Any, dated: bool, origin: float) -> float:
-    """Return the length of a tick in the unit of :func:`read_times`."""
-    if isinstance(tick, Real) and not isinstance(tick, np.timedelta64):
-        length = round(float(tick) * 10**9) if dated else float(tick)
-    else:
-        nanoseconds = 10**9 if tick is None else _nanoseconds(tick)
-        length = nanoseconds if dated else nanoseconds / 10**9
-        if not dated and abs(origin) >= 1e11:
-            _warn_of_unit(origin)
-    if not length > 0:
-        raise ValueError(f"tick={tick!r} must be at least a nanosecond long.")
-    return int(length) if length == int(length) < 2**63 else length
+def is_number(length: Any) -> bool:
+    """Tell a plain number from a duration, which numpy may hold as an integer."""
+    return isinstance(length, Real) and not isinstance(length, np.timedelta64)
 
 
-def _nanoseconds(tick: Any) -> int:
-    message = f"tick={tick!r} is not a duration such as '500ms', '10s' or '1min'."
-    if isinstance(tick, str) and not tick.strip()[-1:].isalpha() and ":" not in tick:
-        raise ValueError(message)  # pandas would read "60" as nanoseconds
-    try:
-        return pd.Timedelta(tick).value
-    except ValueError as error:
-        raise ValueError(message) from error
-
-
-def _warn_of_unit(origin: float) -> None:
-    scale = 1 + (abs(origin) >= 1e14) + (abs(origin) >= 1e17)
-    unit = ("milliseconds", "microseconds", "nanoseconds")[scale - 1]
-    warn(
-        f"Times such as {origin} look like epoch {unit}, but are read as seconds or "
-        f"ticks. Give tick in their unit: tick={1000**scale:_} is a second.",
-    )
-
-
-def to_ticks(
-    times: Times, origin: float, length: float
-) -> tuple[NDArray[np.int64], int]:
-    """Return the tick of each of the sorted times, and the tick of ``origin``."""
-    span = max(times[-1].item() - origin, origin - times[0].item())
-    if span >= 2**62 * length:
+def to_seconds(length: Any, parameter: str) -> float:
+    """Return a duration in seconds, and a number as it is. Either must be positive."""
+    is_text = isinstance(length, str)
+    seconds = 0.0
+    if is_number(length):
+        seconds = float(length)
+    # pandas would read "60" as nanoseconds.
+    elif not is_text or length.strip()[-1:].isalpha() or ":" in length:
+        with contextlib.suppress(ValueError):
+            seconds = pd.Timedelta(length).value / 10**9
+    if not 0 < seconds < np.inf:
         raise ValueError(
-            f"The times lie up to {span} from the stream's start, which is too many "
-            f"ticks of length {length}. Check the time column, and tick."
+            f"{parameter}={length!r} is not a positive number, or a duration such as "
+            "'500ms', '10s' or '1min'."
         )
-    if times.dtype.kind == "i" and all(
-        isinstance(x, int) and abs(x) < 2**63 for x in (origin, length, span)
-    ):
-        if length == 1:
-            return times, int(origin)
-        ticks = times - int(origin)
-        ticks //= int(length)
-        return ticks, 0
-    elapsed = np.subtract(times, origin, dtype=np.float64)
-    elapsed /= length
-    return np.floor(elapsed, out=elapsed).astype(np.int64), 0
+    return seconds
+
+
+def epoch_unit(time: float) -> tuple[str, int] | None:
+    """Return the likely unit of a time too large for seconds, and how many make one."""
+    scale = sum(abs(time) >= limit for limit in (1e11, 1e14, 1e17))
+    units = ("milliseconds", "microseconds", "nanoseconds")
+    return (units[scale - 1], 1000**scale) if scale else None
+
+
+def check_seconds(time: float) -> None:
+    """Refuse a numeric time that cannot be in seconds."""
+    if found := epoch_unit(time):
+        raise ValueError(
+            f"Times such as {time} look like epoch {found[0]}, but numbers are read as "
+            f"seconds. Divide them by {found[1]:_}, or convert them to datetimes."
+        )

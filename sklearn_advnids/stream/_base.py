@@ -1,0 +1,197 @@
+"""What the stream transformers share: input, a clock, and learning all or nothing."""
+
+from abc import ABCMeta, abstractmethod
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import validate_data
+
+from sklearn_advnids._estimator._fitting import fit_method
+from sklearn_advnids._table._validation import check_predict_input, check_table
+from sklearn_advnids.stream._edges import Columns, Edges, read_column
+from sklearn_advnids.stream._keys import address_keys
+from sklearn_advnids.stream._roles import find_roles
+from sklearn_advnids.stream._times import Times, read_times
+
+Floats = NDArray[np.float64]
+State = dict[str, Any]  # new values for fitted attributes
+
+COLUMN = [Integral, str, None]  # the constraint on a parameter that chooses a column
+MANY_LATE = 10  # rows; fewer are ordinary in any log
+
+
+class BaseStream(TransformerMixin, BaseEstimator, metaclass=ABCMeta):
+    """A transformer whose answer for a row depends on the rows before it.
+
+    Fitted arrays are never changed in place. A batch yields a new state, which replaces
+    the old in one step, so an error or an interrupt leaves the stream as it was.
+    """
+
+    _roles: ClassVar[tuple[str, ...]] = ("source", "destination", "time")
+
+    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Start a new stream, and learn the rows of ``X``.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            Rows with a source, a destination and a time, in any order.
+
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : object
+            The fitted transformer.
+        """
+        self._fit(X)
+        return self
+
+    def partial_fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Learn the next rows of the stream.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            The rows; there may be none.
+
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : object
+            The updated transformer.
+        """
+        if not is_empty(X):
+            self._stream(X)
+        return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = True
+        return tags
+
+    @abstractmethod
+    def _set_up(self) -> None:
+        """Set the fitted attributes that no later row changes."""
+
+    @abstractmethod
+    def _forget(self) -> None:
+        """Set the others as they are before the first row."""
+
+    @abstractmethod
+    def _read_other_columns(self, table: Any) -> Columns:
+        """Return what counts in a table besides its addresses and times."""
+
+    @abstractmethod
+    def _advance(self, edges: Edges) -> tuple[Floats, State]:
+        """Return the output for the stream's next rows, and the state after them."""
+
+    @fit_method
+    def _fit(self, X: Any) -> Floats:
+        return self._learn(self._start(X))
+
+    def _stream(self, X: Any) -> Floats:
+        """Learn the next rows, which may be the first, and return their output."""
+        if hasattr(self, "n_samples_seen_"):
+            return self._learn(self._read(X))
+        return self._fit(X)
+
+    def _learn(self, edges: Edges) -> Floats:
+        output, state = self._advance(edges)
+        vars(self).update(state)
+        return output
+
+    def _start(self, X: Any) -> Edges:
+        """Read the first batch, and set up an empty stream that starts with it."""
+        edges = self._read(X, reset=True)
+        self.origin_ = edges.times[0].item()
+        self._set_up()
+        self._restart(self.origin_)
+        return edges
+
+    def _restart(self, origin: float) -> None:
+        self.origin_ = self.end_ = self._trusted_end = origin
+        self.n_samples_seen_ = self.n_late_ = self.n_set_back_ = self._late_streak = 0
+        self._forget()
+
+    def _read(self, X: Any, reset: bool = False) -> Edges:
+        table = as_table(X)
+        if reset or not hasattr(self, "feature_names_in_"):
+            validate_data(self, table, reset=reset, skip_check_array=True)
+        else:
+            check_predict_input(self, table)
+        if reset:
+            self.columns_ = find_roles(self, self._roles)
+        columns = {
+            end: address_keys(read_column(table, self.columns_[end]), end)
+            for end in ("source", "destination")
+        }
+        times, dated = read_times(read_column(table, self.columns_["time"]))
+        if reset:
+            self.dated_ = dated
+        elif dated != self.dated_:
+            kinds = ("numbers", "datetimes")
+            raise ValueError(
+                f"The time column holds {kinds[dated]}, but the stream began with "
+                f"{kinds[self.dated_]}."
+            )
+        return Edges.in_time_order(times, columns | self._read_other_columns(table))
+
+    def _is_continued_by(self, times: Times) -> bool:
+        """Tell whether a batch lies mostly after the stream, and reaches beyond it."""
+        n_earlier = np.searchsorted(times, self._trusted_end)
+        return bool(times[-1] > self._trusted_end and 2 * n_earlier < len(times))
+
+    def _move_clock(self, times: Times, long_silence: float) -> tuple[bool, State]:
+        """Return whether a batch sets the clock back, and the clock after the batch.
+
+        The clock follows the latest time, so one wrong time could leave it ahead for
+        good. It is set back once many rows in succession lie a long silence behind it.
+        """
+        streak = self._late_streak + len(times)
+        if not _lie_behind(times, self.end_, long_silence):
+            streak = 0
+        set_back = streak >= MANY_LATE
+        end, trusted_end = times[-1].item(), _trusted_end(times, self.origin_)
+        if not set_back:
+            end, trusted_end = max(end, self.end_), max(trusted_end, self._trusted_end)
+        return set_back, {
+            "end_": end,
+            "n_samples_seen_": self.n_samples_seen_ + len(times),
+            "_trusted_end": trusted_end,
+            "n_set_back_": self.n_set_back_ + set_back,
+            "_late_streak": 0 if set_back else streak,
+        }
+
+
+def as_table(X: Any) -> Any:
+    """Return a frame or a 2-D array, in which no address has been rounded."""
+    return check_table(np.array(X, dtype=object) if isinstance(X, list | tuple) else X)
+
+
+def is_empty(X: Any) -> bool:
+    """Tell whether a batch has no rows."""
+    return X == [] if isinstance(X, list) else getattr(X, "shape", ())[:1] == (0,)
+
+
+def _lie_behind(times: Times, end: float, long_silence: float) -> bool:
+    """Tell whether a long silence parts most of the sorted times from ``end``."""
+    middle = len(times) // 2
+    if end - times[middle].item() <= long_silence:
+        return False
+    earlier = times[middle : np.searchsorted(times, end)].astype(np.float64)
+    return bool(np.diff(earlier, append=end).max() > long_silence)
+
+
+def _trusted_end(times: Times, origin: float) -> float:
+    """Return the last sorted time that is not twice as far from ``origin`` as most."""
+    most = times[len(times) * 9 // 10].item()
+    limit = min(most + abs(most - origin), times[-1].item())
+    return times[np.searchsorted(times, limit, "right") - 1].item()

@@ -1,0 +1,391 @@
+"""What each end of a flow has done lately, as a scikit-learn transformer."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_advnids._estimator._sklearn import Interval, _check_feature_names_in, _wrap_data_with_container
+from sklearn_advnids._table._columns import is_frame
+from sklearn_advnids.stream._base import (
+    COLUMN,
+    BaseStream,
+    Floats,
+    State,
+    as_table,
+    is_empty,
+)
+from sklearn_advnids.stream._context_names import REGULARITY, context_name
+from sklearn_advnids.stream._edges import Columns, Edges, read_column
+from sklearn_advnids.stream._keys import combined_keys, value_keys
+from sklearn_advnids.stream._times import Times, check_seconds, to_seconds
+
+_ENDS = ("source", "destination")
+# Each measure, and the role of the column without which it is left out.
+_MEASURES = {"flows": "time", "peers": "time", "ports": "port", "unanswered": "reply"}
+_REGULARITY_SECONDS = 3600
+
+
+class HostContext(BaseStream):
+    """Replace the addresses and time of each flow with what its ends have done lately.
+
+    A single flow of a scan, a flood or a beacon looks ordinary; its neighbours give it
+    away. For each window, and for both the source and the destination, this adds:
+
+    - ``flows``: how many flows the source opened, or the destination received;
+    - ``peers``: how many distinct hosts were at the other end of those;
+    - ``ports``: how many distinct destination ports they had;
+    - ``unanswered``: the share of them that got no packet back.
+
+    They have names such as ``source_peers_10s``. A last column, ``pair_regularity``, is
+    the shortest of the last four gaps between flows from this source to this
+    destination, as a share of the longest. It is near 1 for a beacon, and 0 unless the
+    pair has had five flows within an hour. The other columns of ``X`` come first,
+    unchanged, and the result is the same kind of frame as ``X``.
+
+    Counts are exact. A row's window holds the row itself, and the rows before it that
+    are less than the window's length older. A row that arrives late is counted at its
+    own time. Validate with :class:`~sklearn.model_selection.TimeSeriesSplit`, since
+    shuffled folds thin every window.
+
+    Parameters
+    ----------
+    windows : float, str, timedelta or a sequence of them, default=(10, 300)
+        The lengths of the windows, in seconds or as durations such as ``"5min"``.
+
+    max_flows : int, default=250_000
+        How many of the latest flows are remembered, at 33 bytes each. No window holds
+        more. With more traffic than that in a window, the window is cut short, so its
+        counts are too low and never too high.
+
+    source, destination : int or str, default=None
+        The columns of addresses: text, integers of any size or categories. None finds
+        them by name, and otherwise takes the first two columns.
+
+    time : int or str, default=None
+        The column of times: datetimes, ISO 8601 text or seconds. None finds it by name,
+        and otherwise takes the last column.
+
+    port : int or str, default=None
+        The column of destination ports. None finds it under any name that the readers
+        give it. Without one, the ``ports`` columns are left out.
+
+    reply : int or str, default=None
+        The column that counts the packets or bytes from the destination. A flow is
+        unanswered if that is zero. None finds it under any name that the readers give
+        it. Without one, the ``unanswered`` columns are left out.
+
+    Attributes
+    ----------
+    columns_ : dict
+        The positions of the ``"source"``, ``"destination"`` and ``"time"`` columns, and
+        of ``"port"`` and ``"reply"`` if there are any.
+
+    windows_ : ndarray of shape (n_windows,)
+        The lengths of the windows in seconds.
+
+    recent_ : dict of ndarray
+        The times, hashed addresses, ports and replies of the flows remembered.
+
+    dated_ : bool
+        Whether the times are datetimes. If so the next two are in nanoseconds.
+
+    origin_, end_ : int or float
+        The earliest time of the first batch, and the latest time learned.
+
+    n_samples_seen_ : int
+        The number of rows learned.
+
+    n_late_ : int
+        How many of those were older than a row of an earlier batch.
+
+    n_cut_short_ : int
+        How many had a window cut short by ``max_flows``.
+
+    n_set_back_ : int
+        How often the clock was set back, because rows kept coming from long before it.
+
+    n_features_in_ : int
+        The number of columns seen during :meth:`fit`.
+
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if they are all strings.
+
+    See Also
+    --------
+    MIDASScorer : Scores for sudden growth, against the whole history of the stream.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sklearn_advnids.stream import HostContext
+    >>> scan = pd.DataFrame(
+    ...     {"source": "10.0.0.9", "destination": list("abcd"), "time": [0, 1, 2, 11]}
+    ... )
+    >>> HostContext(windows=10).fit_transform(scan)["source_peers_10s"].tolist()
+    [1.0, 2.0, 3.0, 2.0]
+    """
+
+    _roles = (*BaseStream._roles, "port", "reply")
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "windows": [
+            "array-like",
+            np.timedelta64,
+            timedelta,
+            str,
+            Interval(Real, 0, None, closed="neither"),
+        ],
+        "max_flows": [Interval(Integral, 1, 2**30, closed="both")],
+        **dict.fromkeys(_roles, COLUMN),
+    }
+
+    def __init__(
+        self,
+        windows: float | str | timedelta | Sequence[Any] = (10, 300),
+        *,
+        max_flows: int = 250_000,
+        source: int | str | None = None,
+        destination: int | str | None = None,
+        time: int | str | None = None,
+        port: int | str | None = None,
+        reply: int | str | None = None,
+    ) -> None:
+        self.windows = windows
+        self.max_flows = max_flows
+        self.source = source
+        self.destination = destination
+        self.time = time
+        self.port = port
+        self.reply = reply
+
+    def fit_transform(self, X: ArrayLike, y: Any = None) -> Any:
+        """Start a new stream, and add context to the flows of ``X`` and learn them.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            The flows, with their addresses and times, in any order.
+
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        flows : ndarray or DataFrame of shape (n_samples, n_features_out)
+            The flows with their context, in the order of ``X``.
+        """
+        return self._join(X, self._fit(X))
+
+    def transform(self, X: ArrayLike) -> Any:
+        """Add context to flows without learning them.
+
+        The context comes from ``X`` and from the flows learned before, so
+        ``fit(past).transform(future)`` is the tail of one pass. Flows that have been
+        learned already are not counted twice: such a batch is taken by itself.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            The flows.
+
+        Returns
+        -------
+        flows : ndarray or DataFrame of shape (n_samples, n_features_out)
+            The flows with their context, in the order of ``X``.
+        """
+        check_is_fitted(self)
+        edges = self._read(X)
+        past = {} if self._has_learned(edges) else self.recent_
+        return self._join(X, self._count(edges, past)[0])
+
+    def transform_stream(self, X: ArrayLike) -> Any:
+        """Add context to the next flows and learn them. No ``fit`` need come first.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            The flows. Once the stream has begun, there may be none.
+
+        Returns
+        -------
+        flows : ndarray or DataFrame of shape (n_samples, n_features_out)
+            The flows with their context, in the order of ``X``.
+        """
+        if is_empty(X) and hasattr(self, "recent_"):
+            X = np.empty((0, self.n_features_in_)) if isinstance(X, list) else X
+            flows = self._join(X, np.empty((0, len(self._context_names()))))
+        else:
+            flows = self._join(X, self._stream(X))
+        return _wrap_data_with_container("transform", flows, X, self)
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
+        """Return the names of the columns that :meth:`transform` gives.
+
+        Parameters
+        ----------
+        input_features : array-like of str or None, default=None
+            The names of the input's columns, if :meth:`fit` saw none.
+
+        Returns
+        -------
+        feature_names_out : ndarray of str objects
+            The names of the columns that pass through, and then of the context.
+        """
+        check_is_fitted(self)
+        passed = _check_feature_names_in(self, input_features)[self._passed()]
+        return np.array([*passed, *self._context_names()], dtype=object)
+
+    def _set_up(self) -> None:
+        if not self.dated_:
+            check_seconds(self.origin_)
+        given: Any = self.windows if np.ndim(self.windows) else [self.windows]
+        seconds = [to_seconds(window, "windows") for window in given]
+        if not 0 < len(seconds) == len(set(seconds)):
+            raise ValueError(f"windows={self.windows!r} must be distinct lengths.")
+        self.windows_ = np.array(seconds)
+        names = getattr(self, "feature_names_in_", ())
+        if taken := sorted(set(names) & set(self._context_names())):
+            raise ValueError(f"X already has context columns, such as {taken[0]!r}.")
+
+    def _forget(self) -> None:
+        self.recent_: Columns = {}
+        self.n_cut_short_ = 0
+
+    def _read_other_columns(self, table: Any) -> Columns:
+        ports = np.zeros(len(table), np.int64)
+        unanswered = np.zeros(len(table), bool)
+        if "port" in self.columns_:
+            ports = value_keys(read_column(table, self.columns_["port"]), "port")
+        if "reply" in self.columns_:
+            replies = read_column(table, self.columns_["reply"])
+            unanswered = value_keys(replies, "reply") == 0
+        return {"port": ports, "unanswered": unanswered}
+
+    def _advance(self, edges: Edges) -> tuple[Floats, State]:
+        context, n_cut_short = self._count(edges, self.recent_)
+        set_back, state = self._move_clock(edges.times, self._span(self.windows_.max()))
+        n_late = 0 if set_back else int(np.searchsorted(edges.times, self.end_))
+        # Flows are forgotten in the order that they came, whatever their times claim.
+        n_kept = max(self.max_flows - len(edges.times), 0)
+        recent = {}
+        for name, new in self._flows(edges).items():
+            old = self.recent_.get(name, new[:0])
+            kept = old[max(len(old) - n_kept, 0) :]
+            recent[name] = np.concatenate([kept, new[-self.max_flows :]])
+        return context, state | {
+            "recent_": recent,
+            "n_late_": self.n_late_ + n_late,
+            "n_cut_short_": self.n_cut_short_ + n_cut_short,
+        }
+
+    def _flows(self, edges: Edges) -> Columns:
+        """Return a batch in the form in which it is remembered."""
+        times = edges.times if self.dated_ else edges.times.astype(np.float64)
+        return {"time": times, **edges.columns}
+
+    def _span(self, seconds: float) -> float:
+        """Return a length of time in the unit of the time column."""
+        return round(seconds * 10**9) if self.dated_ else float(seconds)
+
+    def _has_learned(self, edges: Edges) -> bool:
+        """Tell whether most of a batch, or of what is remembered, is in the other."""
+        times, known_times = edges.times, self.recent_["time"]
+        if times[0] >= self._trusted_end < times[-1]:
+            return False
+        overlap = (known_times >= times[0]) & (known_times <= times[-1])
+        known = _fingerprints(self.recent_, overlap)
+        first = np.searchsorted(times, known_times.min())
+        last = np.searchsorted(times, known_times.max(), "right")
+        batch = _fingerprints(self._flows(edges), slice(first, last))
+        n_shared = min(batch.isin(known).sum(), known.isin(batch).sum())
+        return bool(2 * n_shared > min(len(times) - first, len(known_times)))
+
+    def _count(self, edges: Edges, past: Columns) -> tuple[Floats, int]:
+        """Return the context of a batch, and how many of its rows were cut short."""
+        from sklearn_advnids.stream import _windows
+
+        lengths = [self._span(seconds) for seconds in self.windows_]
+        hour = self._span(_REGULARITY_SECONDS)
+        places = np.arange(len(edges.times)) if edges.order is None else edges.order
+        times, flows, places = _merge(
+            past, self._flows(edges), places, max(*lengths, hour)
+        )
+        context = np.empty((2 * len(lengths) * len(_MEASURES) + 1, len(edges.times)))
+        blocks = context[:-1].reshape(2, len(lengths), len(_MEASURES), -1)
+
+        windows = [_windows.window_starts(times, n, self.max_flows) for n in lengths]
+        same_pair = _windows.link(flows["source"], flows["destination"])
+        for end, end_blocks in zip(_ENDS, blocks, strict=True):
+            hosts = _windows.number_hosts(_windows.link(flows[end], flows[end]))
+            same_port = _windows.link(hosts, flows["port"])
+            for (starts, _), out in zip(windows, end_blocks, strict=True):
+                _windows.count_in_windows(
+                    hosts, same_pair, same_port, flows["unanswered"], starts, places, out
+                )
+        starts, _ = _windows.window_starts(times, hour, self.max_flows)
+        _windows.measure_regularity(times, same_pair, starts, places, context[-1])
+
+        wanted = [role in self.columns_ for role in _MEASURES.values()]
+        if not all(wanted):
+            context = context[[*wanted * 2 * len(lengths), True]]
+        is_cut = windows[self.windows_.argmax()][1]
+        return context.T, int(np.count_nonzero(is_cut & (places >= 0)))
+
+    def _context_names(self) -> list[str]:
+        names = [
+            context_name(end, measure, seconds)
+            for end in _ENDS
+            for seconds in self.windows_
+            for measure, role in _MEASURES.items()
+            if role in self.columns_
+        ]
+        return [*names, REGULARITY]
+
+    def _passed(self) -> list[int]:
+        """Return the positions of the columns that pass through."""
+        replaced = [self.columns_[role] for role in BaseStream._roles]
+        return [at for at in range(self.n_features_in_) if at not in replaced]
+
+    def _join(self, X: Any, context: Floats) -> Any:
+        """Return the columns that pass through and the context, in the type of X."""
+        passed, names = self._passed(), self._context_names()
+        if isinstance(X, pd.DataFrame):
+            added = pd.DataFrame(context, X.index, names, copy=False)
+            joined = pd.concat([X.iloc[:, passed], added], axis=1)
+            return joined.set_axis(self.get_feature_names_out(), axis=1)
+        if is_frame(X):
+            frame = nw.from_native(X, eager_only=True)
+            columns = {frame.columns[at]: frame[:, at] for at in passed}
+            columns |= dict(zip(names, context.T, strict=True))
+            return nw.from_dict(columns, backend=frame.implementation).to_native()
+        if not passed:
+            return context
+        return np.hstack([(X if is_empty(X) else as_table(X))[:, passed], context])
+
+
+def _fingerprints(flows: Columns, rows: Any) -> pd.Index:
+    """Return a number for each of some rows, which is the same for equal flows."""
+    columns = [flows[name][rows].view(np.int64) for name in ("time", *_ENDS, "port")]
+    return pd.Index(combined_keys(columns))
+
+
+def _merge(
+    past: Columns, batch: Columns, places: NDArray[np.intp], reach: float
+) -> tuple[Times, Columns, NDArray[np.intp]]:
+    """Return a batch and the past flows within its reach, together in time order.
+
+    Each row's place in the output comes with them; it is -1 for the past flows.
+    """
+    first, last = batch["time"][[0, -1]].tolist()
+    past = past or {name: values[:0] for name, values in batch.items()}
+    rows = np.flatnonzero((past["time"] > first - reach) & (past["time"] <= last))
+    flows = {name: np.concatenate([past[name][rows], batch[name]]) for name in batch}
+    flows["place"] = np.concatenate([np.full(len(rows), -1), places])
+    times, flows, _ = Edges.in_time_order(flows.pop("time"), flows)
+    return times, flows, flows.pop("place")

@@ -1,0 +1,134 @@
+"""Exact counts over sliding windows, at a cost per row that no window's length changes.
+
+Each row is linked to the previous row with the same host, the same pair of hosts, or
+the same host and port. A row brings a new peer or port into a window if its link points
+outside, and takes it out again if no row inside links back to it.
+"""
+
+import secrets
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sklearn_advnids._estimator._jit import kernel
+
+Keys = NDArray[np.int64]
+Rows = NDArray[np.int64]
+
+N_GAPS = 4  # regularity compares so many gaps
+
+# No result depends on it. It is secret so that nobody can pick addresses that collide.
+_SALT = np.uint64(secrets.randbits(64))
+
+
+def link(first: Keys, second: Keys) -> Rows:
+    """Return, for each row, the previous one with both keys the same, or -1."""
+    slots = np.full(2 << len(first).bit_length(), -1, np.int32)
+    return _link(first, second, _SALT, slots)
+
+
+@kernel
+def _link(first: Keys, second: Keys, salt: np.uint64, slots: NDArray[np.int32]) -> Rows:
+    previous = np.empty(len(first), np.int64)
+    half, mask = np.uint64(32), np.uint64(len(slots) - 1)
+    for row in range(len(first)):
+        word = (np.uint64(first[row]) ^ salt) * np.uint64(0x9E3779B97F4A7C15)
+        word = (word ^ word >> half) + np.uint64(second[row])
+        word = (word ^ word >> half) * np.uint64(0xD6E8FEB86659FD93)
+        previous[row] = word >> half & mask
+    for row in range(len(first)):
+        slot = np.uint64(previous[row])
+        other = slots[slot]
+        while other >= 0 and (
+            first[other] != first[row] or second[other] != second[row]
+        ):
+            slot = (slot + np.uint64(1)) & mask
+            other = slots[slot]
+        previous[row], slots[slot] = other, row
+    return previous
+
+
+@kernel
+def number_hosts(same_host: Rows) -> Rows:
+    """Return a number from 0 for the host of each row."""
+    hosts, n_hosts = np.empty_like(same_host), 0
+    for row, previous in enumerate(same_host):
+        hosts[row] = n_hosts if previous < 0 else hosts[previous]
+        n_hosts += previous < 0
+    return hosts
+
+
+@kernel
+def window_starts(times: NDArray[Any], length: Any, max_rows: int) -> tuple[Rows, Any]:
+    """Return the first row of each row's window, and whether ``max_rows`` cut it."""
+    starts, is_cut = np.empty(len(times), np.int64), np.empty(len(times), np.bool_)
+    start = 0
+    for row, time in enumerate(times):
+        while start < row and times[start] <= time - length:
+            start += 1
+        starts[row] = max(start, row + 1 - max_rows)
+        is_cut[row] = starts[row] > start
+    return starts, is_cut
+
+
+@kernel
+def count_in_windows(
+    hosts: Rows,
+    same_peer: Rows,
+    same_port: Rows,
+    unanswered: NDArray[np.bool_],
+    starts: Rows,
+    places: Rows,
+    out: NDArray[np.float64],
+) -> None:
+    """Write each host's flows, peers, ports and share unanswered in the row's window.
+
+    They go to the column of ``out`` that ``places`` gives, unless that is negative.
+    """
+    counts = np.zeros((hosts.max() + 1, 4), np.int32)
+    is_last = np.ones((len(hosts), 2), np.bool_)  # with its peer, and with its port
+    start = 0
+    for row in range(len(hosts)):
+        while start < starts[row]:
+            host = hosts[start]
+            counts[host, 0] -= 1
+            counts[host, 1] -= is_last[start, 0]
+            counts[host, 2] -= is_last[start, 1]
+            counts[host, 3] -= unanswered[start]
+            start += 1
+        host = hosts[row]
+        counts[host, 0] += 1
+        counts[host, 3] += unanswered[row]
+        for kind, previous in enumerate((same_peer[row], same_port[row])):
+            if previous < start:
+                counts[host, 1 + kind] += 1
+            else:
+                is_last[previous, kind] = False
+        if (place := places[row]) >= 0:
+            for kind in range(3):
+                out[kind, place] = counts[host, kind]
+            out[3, place] = counts[host, 3] / counts[host, 0]
+
+
+@kernel
+def measure_regularity(
+    times: NDArray[Any],
+    same_pair: Rows,
+    starts: Rows,
+    places: Rows,
+    out: NDArray[np.float64],
+) -> None:
+    """Write the shortest of each pair's last gaps as a share of the longest."""
+    for row, place in enumerate(places):
+        if place < 0:
+            continue
+        shortest, longest, later = np.inf, 0.0, row
+        for _ in range(N_GAPS):
+            earlier = same_pair[later]
+            if earlier < starts[row]:
+                longest = 0.0
+                break
+            gap = float(times[later] - times[earlier])
+            shortest, longest, later = min(shortest, gap), max(longest, gap), earlier
+        out[place] = shortest / longest if longest > 0 else 0.0
