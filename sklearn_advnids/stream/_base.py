@@ -105,7 +105,7 @@ class BaseStream(TransformerMixin, BaseEstimator, metaclass=ABCMeta):
 
     def _learn(self, edges: Edges) -> Floats:
         output, state = self._advance(edges)
-        vars(self).update(state)
+        self.__dict__.update(state)
         return output
 
     def _start(self, X: Any) -> Edges:
@@ -146,8 +146,8 @@ class BaseStream(TransformerMixin, BaseEstimator, metaclass=ABCMeta):
 
     def _is_continued_by(self, times: Times) -> bool:
         """Tell whether a batch lies mostly after the stream, and reaches beyond it."""
-        n_earlier = np.searchsorted(times, self._trusted_end)
-        return bool(times[-1] > self._trusted_end and 2 * n_earlier < len(times))
+        middle = times[(len(times) - 1) // 2]
+        return bool(middle > self._trusted_end or middle >= self.end_ < times[-1])
 
     def _move_clock(self, times: Times, long_silence: float) -> tuple[bool, State]:
         """Return whether a batch sets the clock back, and the clock after the batch.

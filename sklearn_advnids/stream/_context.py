@@ -11,7 +11,11 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_advnids._estimator._sklearn import Interval, _check_feature_names_in, _wrap_data_with_container
+from sklearn_advnids._estimator._sklearn import (
+    Interval,
+    _check_feature_names_in,
+    _wrap_data_with_container,
+)
 from sklearn_advnids._table._columns import is_frame
 from sklearn_advnids.stream._base import (
     COLUMN,
@@ -244,8 +248,10 @@ class HostContext(BaseStream):
     def _set_up(self) -> None:
         if not self.dated_:
             check_seconds(self.origin_)
-        given: Any = self.windows if np.ndim(self.windows) else [self.windows]
-        seconds = [to_seconds(window, "windows") for window in given]
+        given: Any = self.windows
+        seconds = [
+            to_seconds(w, "windows") for w in (given if np.ndim(given) else [given])
+        ]
         if not 0 < len(seconds) == len(set(seconds)):
             raise ValueError(f"windows={self.windows!r} must be distinct lengths.")
         self.windows_ = np.array(seconds)
@@ -296,7 +302,7 @@ class HostContext(BaseStream):
     def _has_learned(self, edges: Edges) -> bool:
         """Tell whether most of a batch, or of what is remembered, is in the other."""
         times, known_times = edges.times, self.recent_["time"]
-        if times[0] >= self._trusted_end < times[-1]:
+        if times[0] >= self.end_ < times[-1]:
             return False
         overlap = (known_times >= times[0]) & (known_times <= times[-1])
         known = _fingerprints(self.recent_, overlap)
@@ -326,7 +332,13 @@ class HostContext(BaseStream):
             same_port = _windows.link(hosts, flows["port"])
             for (starts, _), out in zip(windows, end_blocks, strict=True):
                 _windows.count_in_windows(
-                    hosts, same_pair, same_port, flows["unanswered"], starts, places, out
+                    hosts,
+                    same_pair,
+                    same_port,
+                    flows["unanswered"],
+                    starts,
+                    places,
+                    out,
                 )
         starts, _ = _windows.window_starts(times, hour, self.max_flows)
         _windows.measure_regularity(times, same_pair, starts, places, context[-1])

@@ -165,6 +165,9 @@ class MIDASScorer(BaseStream):
     array([0. , 0.8, 3. , 6.2])
     """
 
+    alert_threshold_: float | None
+    max_silence_: float
+
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "variant": [StrOptions({"basic", "relational", "filtering"})],
         **dict.fromkeys(BaseStream._roles, COLUMN),
@@ -359,7 +362,7 @@ class MIDASScorer(BaseStream):
         if getattr(self, "alert_threshold_", None) is None:
             raise NotFittedError("Call calibrate on quiet traffic before alert_stream.")
         over = self.score_stream(X) > self.alert_threshold_
-        return over.any(axis=1) if self.separate_scores else over
+        return np.asarray(over.any(axis=1)) if self.separate_scores else over
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
         """Return the names of the columns that :meth:`transform` gives.
@@ -402,13 +405,13 @@ class MIDASScorer(BaseStream):
         random = check_random_state(self.random_state or 0)
         self.salts_ = random.randint(2**64, size=2 + self.n_hashes, dtype=np.uint64) | 1
         self.horizon_ = self.max_silence_ = np.inf
-        self.alert_threshold_: float | None = None
+        self.alert_threshold_ = None
+        self.sketches_ = np.empty((self._n_sketches, self.n_hashes, self.n_buckets))
 
     def _forget(self) -> None:
         from sklearn_advnids.stream._sketch import empty_sketches
 
-        shape = (self._n_sketches, len(self.salts_) - 2, self.n_buckets)
-        self.sketches_, self.clock_ = empty_sketches(shape)
+        self.sketches_, self.clock_ = empty_sketches(self.sketches_.shape)
         self._n_skipped = 0  # the ticks since origin_ that the clock has left out
 
     def _advance(self, edges: Edges) -> tuple[Floats, State]:

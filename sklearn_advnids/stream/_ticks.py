@@ -19,8 +19,8 @@ def tick_length(tick: Any, dated: bool, origin: float) -> float:
     elif not is_number(tick) and (found := epoch_unit(origin)):
         unit, per_second = found
         warn(
-            f"Times such as {origin} look like epoch {unit}, but are read as seconds or "
-            f"ticks. Give tick in their unit: tick={per_second:_} is a second.",
+            f"Times such as {origin} look like epoch {unit}, but are read as seconds "
+            f"or ticks. Give tick in their unit: tick={per_second:_} is a second.",
         )
     if not length > 0:
         raise ValueError(f"tick={tick!r} must be at least a nanosecond long.")

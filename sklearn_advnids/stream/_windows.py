@@ -100,12 +100,14 @@ def count_in_windows(
         host = hosts[row]
         counts[host, 0] += 1
         counts[host, 3] += unanswered[row]
-        for kind, previous in enumerate((same_peer[row], same_port[row])):
+        for kind in range(2):
+            previous = same_port[row] if kind else same_peer[row]
             if previous < start:
                 counts[host, 1 + kind] += 1
             else:
                 is_last[previous, kind] = False
-        if (place := places[row]) >= 0:
+        place = places[row]
+        if place >= 0:
             for kind in range(3):
                 out[kind, place] = counts[host, kind]
             out[3, place] = counts[host, 3] / counts[host, 0]

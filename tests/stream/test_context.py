@@ -2,6 +2,7 @@
 
 import pickle
 from datetime import timedelta
+from itertools import pairwise
 
 import joblib
 import numpy as np
@@ -62,7 +63,7 @@ def random_flows(n_rows=300, seed=0, steps=(0, 0, 1, 2, 10, 40)):
 
 def in_chunks(context, X, cuts):
     bounds = [0, *sorted(cuts), len(X)]
-    chunks = [X[start:stop] for start, stop in zip(bounds, bounds[1:], strict=False)]
+    chunks = [X[start:stop] for start, stop in pairwise(bounds)]
     return pd.concat([context.transform_stream(chunk) for chunk in chunks])
 
 
@@ -199,7 +200,7 @@ def test_epoch_milliseconds_are_refused():
 
 
 def test_a_column_named_like_the_context_is_refused():
-    with pytest.raises(ValueError, match="already has.*source_flows_10s"):
+    with pytest.raises(ValueError, match=r"already has.*source_flows_10s"):
         HostContext().fit(FLOWS.assign(source_flows_10s=1))
 
 

@@ -233,7 +233,7 @@ def test_missing_values_name_their_row(column, values, gap, message, frame):
 
 def test_a_time_column_of_other_text():
     with pytest.raises(ValueError, match="starts with 'tcp'"):
-        scores(EDGES.assign(protocol="tcp"))
+        scores(EDGES.assign(ts="tcp"))
 
 
 def test_a_stream_keeps_its_kind_of_time():
@@ -262,7 +262,7 @@ def test_a_missing_extra_key_is_a_value(size):
 def test_an_empty_batch_is_nothing_to_a_stream():
     scorer = MIDASScorer()
     assert scorer.score_stream(EDGES[:0]).shape == scorer.score_stream([]).shape == (0,)
-    with pytest.raises(ValueError, match="0 sample"):
+    with pytest.raises(ValueError, match="at least one cell"):
         scorer.fit(EDGES[:0])
 
 

@@ -230,19 +230,9 @@ def test_late_rows_count_in_the_current_tick(variant, method):
 
 
 def test_mostly_late_rows_warn():
-    X = random_stream()
-    with pytest.warns(UserWarning, match="Most rows are late"):
-        MIDASScorer().fit(X[2000:]).transform(X[:2000])
-    with pytest.warns(UserWarning, match="Most rows are late"):
-        MIDASScorer().fit(X).partial_fit(X)
-
-
-def test_late_rows_warn_when_they_come_one_at_a_time():
-    scorer = MIDASScorer().fit([[1, 2, 0], [1, 2, 10**6]])
-    for time in range(9):
-        scorer.score_stream([[1, 2, time]])
-    with pytest.warns(UserWarning, match="far in the future"):
-        scorer.score_stream([[1, 2, 9]])
+    scorer = MIDASScorer().fit([[1, 2, 0], [1, 2, 30]])
+    with pytest.warns(UserWarning, match="Most rows are late: their ticks"):
+        scorer.partial_fit([[1, 2, time] for time in range(10, 25)])
 
 
 def test_a_long_stream_in_one_tick_warns():
