@@ -14,14 +14,13 @@ from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids.datasets._captures._blocks import Block, read_blocks
 from sklearn_advnids.datasets._captures._details import detail_columns
 from sklearn_advnids.datasets._captures._duplicates import CopyFinder
-from sklearn_advnids.datasets._captures._ends import addresses, protocols
+from sklearn_advnids.datasets._captures._ends import SIDES, address_columns, pop_addresses, protocols
 from sklearn_advnids.datasets._captures._meter import Batch, Meter
 from sklearn_advnids.datasets._captures._packet import COPY, FRAGMENT, ICMPV6, TCP, UDP
 from sklearn_advnids.datasets._tables._files import File
 from sklearn_advnids.datasets._tables._parts import Part, map_in_threads, regroup
 from sklearn_advnids.datasets._tables._values import PROTOCOLS, to_ports
 
-_SIDES = ("source", "destination")
 
 
 def _to_part(detailed: bool, batch: Batch) -> Part:
@@ -41,16 +40,15 @@ def _to_part(detailed: bool, batch: Batch) -> Part:
         "source_bytes": n_bytes[0],
         "destination_bytes": n_bytes[1],
     }
-    for at, side in enumerate(_SIDES if detailed else ()):
+    for at, side in enumerate(SIDES if detailed else ()):
         details = detail_columns(batch.details[:, at], packets[at], n_bytes[at], is_tcp)
         columns |= {f"{side}_{name}": values for name, values in details.items()}
     for times in (start, end):
         times[times < 0] = np.iinfo(np.int64).min  # NaT
     # These aren't features.
     columns |= {
-        "source": addresses(flows, "source"),
-        "destination": addresses(flows, "destination"),
-        "ports": np.stack([flows[f"{side}_port"] for side in _SIDES], axis=1),
+        **address_columns(flows),
+        "ports": np.stack([flows[f"{side}_port"] for side in SIDES], axis=1),
         "time": start.view("M8[ns]"),
         "end": end.view("M8[ns]"),
         "id": flows["id"].copy(),
@@ -61,7 +59,8 @@ def _to_part(detailed: bool, batch: Batch) -> Part:
 
 def _to_bunch(part: Part) -> Bunch:
     columns = part.columns
-    edges = {name: columns.pop(name) for name in (*_SIDES, "time")}
+    edges = {side: pop_addresses(columns, side) for side in SIDES}
+    edges["time"] = columns.pop("time")
     ports = columns.pop("ports")
     connections = {
         "source": edges["source"],

@@ -1,21 +1,25 @@
 """The payloads of captured packets."""
 
+import sys
+from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
+from sklearn.utils import Bunch
 
 from sklearn_advnids._estimator._jit import kernel
 from sklearn_advnids.datasets._captures._blocks import Block, read_blocks
-from sklearn_advnids.datasets._captures._ends import addresses, protocols
+from sklearn_advnids.datasets._captures._ends import SIDES, address_columns, pop_addresses, protocols
 from sklearn_advnids.datasets._captures._meter import Meter
 from sklearn_advnids.datasets._captures._packet import FOUND, FRAGMENT, TCP, UDP
 from sklearn_advnids.datasets._tables._files import File
-from sklearn_advnids.datasets._tables._parts import Part, map_in_threads
-from sklearn_advnids.datasets._tables._values import PROTOCOLS
+from sklearn_advnids.datasets._tables._parts import Part, map_in_threads, regroup
+from sklearn_advnids.datasets._tables._values import PROTOCOLS, to_ports
 
 
 @kernel
@@ -27,7 +31,7 @@ def _copy_runs(source: Any, starts: Any, sizes: Any, target: Any, places: Any) -
             target[place + step] = source[start + step]
 
 
-def _payloads(n_bytes: int, later_fragments: bool, metered: tuple[Block, Any]) -> Part:
+def _to_part(n_bytes: int, later_fragments: bool, metered: tuple[Block, Any]) -> Part:
     block, flows = metered
     outcomes = block.packets["outcome"]
     is_row = outcomes <= (FRAGMENT if later_fragments else FOUND)
@@ -42,9 +46,8 @@ def _payloads(n_bytes: int, later_fragments: bool, metered: tuple[Block, Any]) -
     _copy_runs(block.data, starts, kept, packed, offsets)
     has_ports = (packets["protocol"] == TCP) | (packets["protocol"] == UDP)
     columns = {
-        "source": addresses(packets, "source"),
+        **address_columns(packets),
         "source_port": np.where(has_ports, packets["source_port"], -1),
-        "destination": addresses(packets, "destination"),
         "destination_port": np.where(has_ports, packets["destination_port"], -1),
         "protocol": protocols(packets, PROTOCOLS),
         "time": packets["time"].copy().view("M8[ns]"),
@@ -57,23 +60,6 @@ def _payloads(n_bytes: int, later_fragments: bool, metered: tuple[Block, Any]) -
     return Part(columns, block.count_skipped(outcomes[~is_row]))
 
 
-def capture_parts(
-    files: Iterable[File], n_bytes: int, later_fragments: bool, verbose: bool = False
-) -> Iterator[Part]:
-    """Yield the packets of captures that have a payload."""
-    meter = Meter()
-
-    def with_flows(block: Block) -> tuple[Block, NDArray[np.int64]]:
-        ids = np.empty(len(block.packets), np.int64)
-        for _ in meter.count(block.packets, ids):
-            pass
-        return block, ids
-
-    files = [files] if isinstance(files, File) else files
-    metered = map(with_flows, read_blocks(files, verbose))
-    return map_in_threads(partial(_payloads, n_bytes, later_fragments), metered)
-
-
 def _pad_into(data: NDArray[np.uint8], piece: tuple[int, pa.LargeListArray]) -> None:
     first, payloads = piece
     offsets = np.array(payloads.offsets)
@@ -82,10 +68,41 @@ def _pad_into(data: NDArray[np.uint8], piece: tuple[int, pa.LargeListArray]) -> 
     _copy_runs(source, offsets[:-1], np.diff(offsets), data.ravel(), places)
 
 
-def pad_payloads(payloads: pa.ChunkedArray, n_bytes: int) -> NDArray[np.uint8]:
+def _pad(payloads: pa.ChunkedArray, n_bytes: int) -> NDArray[np.uint8]:
     """Return payloads as rows of ``n_bytes``, padded with zeros."""
     data = np.zeros((len(payloads), n_bytes), dtype=np.uint8)
     firsts = np.cumsum([0, *map(len, payloads.chunks)])
     pieces = zip(firsts, payloads.chunks, strict=False)
     list(map_in_threads(partial(_pad_into, data), pieces))
     return data
+
+
+def _to_bunch(n_bytes: int, part: Part) -> Bunch:
+    columns, ends = part.columns, {}
+    data = _pad(columns.pop("payload"), n_bytes)
+    for side in SIDES:
+        ends[side] = pop_addresses(columns, side)
+        ends[f"{side}_port"] = to_ports(columns.pop(f"{side}_port"))
+    packets = pd.DataFrame(ends | columns, copy=False)
+    return Bunch(data=data, target=None, packets=packets, skipped=dict(part.skipped))
+
+
+def capture_payloads(
+    files: Iterable[File],
+    chunk_size: int = sys.maxsize,
+    *,
+    n_bytes: int,
+    later_fragments: bool,
+    verbose: bool,
+) -> Iterator[Bunch]:
+    """Return the packets of captures that have a payload, in one chunk or more."""
+
+    def metered() -> Iterator[tuple[Block, NDArray[np.int64]]]:
+        meter = Meter()
+        for block in read_blocks(files, verbose):
+            ids = np.empty(len(block.packets), np.int64)
+            deque(meter.count(block.packets, ids), maxlen=0)  # the flows aren't needed
+            yield block, ids
+
+    parts = map_in_threads(partial(_to_part, n_bytes, later_fragments), metered())
+    return map(partial(_to_bunch, n_bytes), regroup(parts, chunk_size))
