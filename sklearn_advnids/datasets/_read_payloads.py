@@ -1,5 +1,6 @@
 """Reading packet payloads from captures and Payload-Byte tables."""
 
+import sys
 from collections.abc import Iterator
 from numbers import Integral
 from pathlib import Path
@@ -31,7 +32,6 @@ from sklearn_advnids.datasets._tables._files import (
 )
 from sklearn_advnids.datasets._tables._parts import Part, regroup
 from sklearn_advnids.datasets._tables._table import Table
-from sklearn_advnids.datasets._tables._values import to_ports
 
 _POSITIVE = [Interval(Integral, 1, None, closed="left")]
 _CONSTRAINTS = {
@@ -74,6 +74,7 @@ class _PayloadReader:
                 f"A capture ({captures[0]}) and a Payload-Byte table ({min(tables)}) "
                 "can't be joined, since only tables have labels. Read them apart."
             )
+        self.has_captures = bool(captures)
         self.names = common_columns(list(tables.values())) if tables else set()
 
     def _files(self) -> Iterator[tuple[File, Table | None]]:
@@ -85,15 +86,22 @@ class _PayloadReader:
                     _check_layout(table)
             yield file, table
 
+    def chunks(self, size: int) -> Iterator[Bunch]:
+        if not self.has_captures:
+            return map(self.bunch, regroup(self.parts(), size))
+        from sklearn_advnids.datasets._captures._payloads import capture_payloads
+
+        return capture_payloads(
+            open_files(self.paths),
+            size,
+            n_bytes=self.n_bytes,
+            later_fragments=self.later_fragments,
+            verbose=False,
+        )
+
     def parts(self) -> Iterator[Part]:
         for file, table in self._files():
-            if table is None:
-                from sklearn_advnids.datasets._captures._payloads import (
-                    capture_parts,  # numba
-                )
-
-                yield from capture_parts(file, self.n_bytes, self.later_fragments)
-                continue
+            assert table is not None
             for columns, skipped in clean_parts(file, table, self.options):
                 payloads = columns["payload"][:, : self.n_bytes]
                 if padding := self.n_bytes - payloads.shape[1]:
@@ -113,15 +121,8 @@ class _PayloadReader:
         columns = part.columns
         data = columns.pop("payload")
         target = self._target(columns.get("attack", columns.get("label")))
-        if isinstance(data, np.ndarray):
-            names = [name for name in PAYLOAD_BYTE.features if name in columns]
-            columns = {name: columns[name] for name in names}
-        else:
-            from sklearn_advnids.datasets._captures._payloads import pad_payloads
-
-            data = pad_payloads(data, self.n_bytes)
-            for name in ("source_port", "destination_port"):
-                columns[name] = to_ports(columns[name])
+        names = [name for name in PAYLOAD_BYTE.features if name in columns]
+        columns = {name: columns[name] for name in names}
         packets = pd.DataFrame(columns, index=pd.RangeIndex(len(data)), copy=False)
         skipped = dict(part.skipped)
         return Bunch(data=data, target=target, packets=packets, skipped=skipped)
@@ -197,8 +198,8 @@ def read_payloads(
     """
     paths = list_paths(path_or_paths)
     reader = _PayloadReader(paths, n_bytes, later_fragments, Options(decimal))
-    (part,) = regroup(reader.parts())
-    return reader.bunch(part)
+    (payloads,) = reader.chunks(sys.maxsize)
+    return payloads
 
 
 @validate_params(
@@ -248,4 +249,4 @@ def iter_payloads(
     """
     paths = list_paths(path_or_paths)
     reader = _PayloadReader(paths, n_bytes, later_fragments, Options(decimal))
-    return map(reader.bunch, regroup(reader.parts(), chunk_size))
+    return reader.chunks(chunk_size)
