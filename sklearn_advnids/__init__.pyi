@@ -21,6 +21,7 @@ from .ood import MannWhitneyOODDetector as MannWhitneyOODDetector
 from .ood import NovelAttackDetector as NovelAttackDetector
 from .preprocessing import FlowPreprocessor as FlowPreprocessor
 from .preprocessing import PayloadVectorizer as PayloadVectorizer
+from .stream import HostContext as HostContext
 from .stream import MIDASScorer as MIDASScorer
 
 __version__: str
