@@ -3,5 +3,6 @@
 from sklearn_advnids.plotting._certainty import CertaintyDisplay
 from sklearn_advnids.plotting._novelty import NoveltyDisplay
 from sklearn_advnids.plotting._robustness import RobustnessDisplay
+from sklearn_advnids.plotting._timeline import TimelineDisplay
 
-__all__ = ["CertaintyDisplay", "NoveltyDisplay", "RobustnessDisplay"]
+__all__ = ["CertaintyDisplay", "NoveltyDisplay", "RobustnessDisplay", "TimelineDisplay"]

@@ -14,7 +14,7 @@ from sklearn_advnids._estimator._fitting import fit_method
 from sklearn_advnids._table._validation import check_predict_input, check_table
 from sklearn_advnids.stream._edges import Columns, Edges, read_column
 from sklearn_advnids.stream._keys import address_keys
-from sklearn_advnids.stream._roles import find_roles
+from sklearn_advnids.stream._roles import EDGE_ROLES, find_roles
 from sklearn_advnids.stream._times import Times, read_times
 
 Floats = NDArray[np.float64]
@@ -31,7 +31,7 @@ class BaseStream(TransformerMixin, BaseEstimator, metaclass=ABCMeta):
     the old in one step, so an error or an interrupt leaves the stream as it was.
     """
 
-    _roles: ClassVar[tuple[str, ...]] = ("source", "destination", "time")
+    _roles: ClassVar[tuple[str, ...]] = EDGE_ROLES
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Start a new stream, and learn the rows of ``X``.

@@ -28,6 +28,7 @@ from sklearn_advnids.stream._base import (
 from sklearn_advnids.stream._context_names import REGULARITY, context_name
 from sklearn_advnids.stream._edges import Columns, Edges, read_column
 from sklearn_advnids.stream._keys import combined_keys, value_keys
+from sklearn_advnids.stream._roles import EDGE_ROLES
 from sklearn_advnids.stream._times import Times, check_seconds, to_seconds
 
 _ENDS = ("source", "destination")
@@ -136,7 +137,7 @@ class HostContext(BaseStream):
     [1.0, 2.0, 3.0, 2.0]
     """
 
-    _roles = (*BaseStream._roles, "port", "reply")
+    _roles = (*EDGE_ROLES, "port", "reply")
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "windows": [
             "array-like",
@@ -361,7 +362,7 @@ class HostContext(BaseStream):
 
     def _passed(self) -> list[int]:
         """Return the positions of the columns that pass through."""
-        replaced = [self.columns_[role] for role in BaseStream._roles]
+        replaced = [self.columns_[role] for role in EDGE_ROLES]
         return [at for at in range(self.n_features_in_) if at not in replaced]
 
     def _join(self, X: Any, context: Floats) -> Any:

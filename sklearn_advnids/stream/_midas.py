@@ -31,7 +31,7 @@ from sklearn_advnids.stream._base import (
 )
 from sklearn_advnids.stream._edges import Columns, Edges, read_column
 from sklearn_advnids.stream._keys import combined_keys
-from sklearn_advnids.stream._roles import find_roles
+from sklearn_advnids.stream._roles import EDGE_ROLES, find_roles
 from sklearn_advnids.stream._ticks import (
     longest_usual_silence,
     skip_outages,
@@ -170,7 +170,7 @@ class MIDASScorer(BaseStream):
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "variant": [StrOptions({"basic", "relational", "filtering"})],
-        **dict.fromkeys(BaseStream._roles, COLUMN),
+        **dict.fromkeys(EDGE_ROLES, COLUMN),
         "tick": [
             np.timedelta64,
             timedelta,

@@ -5,6 +5,8 @@ from typing import Any
 
 from sklearn_advnids._table._columns import column_index, find_columns, plain_name
 
+EDGE_ROLES = ("source", "destination", "time")
+
 # The readers' own name comes first. Letter case and punctuation don't count.
 _NAMES = {
     "source": "source src source_ip src_ip src_addr id.orig_h ipv4_src_addr",

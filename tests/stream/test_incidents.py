@@ -1,0 +1,108 @@
+"""Alerts grouped into incidents."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pandas.testing import assert_frame_equal
+
+from sklearn_advnids.stream import group_alerts
+
+SCAN = [("mallory", f"10.0.0.{n}", 100 + n) for n in range(30)]
+FLOOD = [(f"bot {n % 20}", "10.0.0.7", 110 + n) for n in range(60)]
+PORT_SCAN = [("eve", "mail", 50 + n) for n in range(40)]
+EDGES = pd.DataFrame(
+    [*SCAN, *FLOOD, *PORT_SCAN, ("alice", "mail", 60), ("bob", "web", 61)],
+    columns=["source", "destination", "time"],
+)
+ALERTS = (EDGES.source != "bob").to_numpy()
+
+
+def test_a_scan_and_a_flood_are_one_incident_each():
+    assert group_alerts(EDGES, ALERTS).drop(columns="rows").to_numpy().tolist() == [
+        ["10.0.0.7", "destination", 110, 169, 60, 20],
+        ["eve", "source", 50, 89, 40, 1],
+        ["mallory", "source", 100, 129, 30, 30],
+        ["mail", "destination", 60, 60, 1, 1],
+    ]
+
+
+@pytest.mark.parametrize(("gap", "sizes"), [("10min", [3, 1]), (599, [2, 1, 1])])
+def test_a_longer_silence_ends_an_incident(gap, sizes):
+    edges = [["a", "b", time] for time in (0, 600, 700, 1301)]
+    assert group_alerts(edges, [1] * 4, gap=gap).n_flows.tolist() == sizes
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_scores_rank_incidents_whichever_way_they_run(sign):
+    scores = ALERTS * 1.0
+    scores[[130, 3]] = 9, 5
+    incidents = group_alerts(EDGES, ALERTS, sign * scores)
+    assert incidents.host.tolist() == ["mail", "mallory", "10.0.0.7", "eve"]
+    assert incidents.score.tolist() == [sign * 9, sign * 5, sign, sign]
+    assert incidents.worst_row.tolist()[:2] == [130, 3]
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(0, 3), st.integers(0, 3), st.integers(0, 50), st.booleans()
+        ),
+        max_size=30,
+    )
+)
+def test_each_alert_is_in_one_incident_of_one_of_its_hosts(rows):
+    edges = pd.DataFrame(rows, columns=["source", "destination", "time", "alert"])
+    incidents = group_alerts(edges, edges.alert, gap=5)
+    grouped = sorted(row for rows in incidents.rows for row in rows)
+    assert grouped == np.flatnonzero(edges.alert).tolist()
+    for incident in incidents.itertuples():
+        own = edges.iloc[incident.rows]
+        peers = own["source" if incident.role == "destination" else "destination"]
+        assert set(own[incident.role]) == {incident.host}
+        assert (incident.n_flows, incident.n_peers) == (len(own), peers.nunique())
+        assert [incident.first_time, incident.last_time] == [
+            min(own.time),
+            max(own.time),
+        ]
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        pl.from_pandas,
+        lambda X: X.astype({"source": "category", "destination": "category"}),
+        lambda X: X.assign(time=X.time.astype(str)),
+        lambda X: X.assign(size=1).iloc[:, ::-1].set_index(X.index[::-1]),
+    ],
+)
+def test_edges_in_any_form(convert):
+    dated = EDGES.assign(time=pd.to_datetime(EDGES.time, unit="s"))
+    expected = group_alerts(dated, ALERTS)
+    assert expected.first_time[0] == pd.Timestamp("1970-01-01 00:01:50")
+    found = group_alerts(convert(dated), ALERTS)
+    assert_frame_equal(found, expected, check_dtype=False)
+
+
+def test_no_alerts_give_an_empty_table_with_the_same_columns():
+    scores = np.zeros(len(EDGES))
+    incidents = group_alerts(EDGES, scores > 0, scores)
+    assert incidents.empty
+    assert list(incidents) == list(group_alerts(EDGES, ALERTS, scores))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((EDGES, np.where(ALERTS, -1, 1)), "== -1"),
+        ((EDGES, ALERTS[1:]), "alerts has shape"),
+        ((EDGES, ALERTS, [1.0]), "scores has shape"),
+        ((EDGES, ALERTS, None, "10"), "gap="),
+        ((EDGES.assign(time=EDGES.time + 1.7e12), ALERTS), "epoch milliseconds"),
+    ],
+)
+def test_bad_input(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        group_alerts(*arguments)
