@@ -24,7 +24,9 @@ _NAMES = {
     """,
 }
 _EDGE_POSITIONS = {"source": 0, "destination": 1, "time": -1}
-_MEASUREMENT = re.compile("port|proto|service|state|bytes|pkts|packets|^dur|duration")
+_MEASUREMENT = re.compile(
+    "port|origp|respp|proto|service|state|bytes|pkts|packets|^dur|duration"
+)
 _WIDEST_EDGE_LIST = 16  # columns
 
 

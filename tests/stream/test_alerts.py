@@ -71,3 +71,29 @@ def test_what_cannot_be_calibrated(n_rows, rate, message):
     with pytest.raises(ValueError, match=message):
         scorer.calibrate(quiet_stream(10, n_rows), rate)
     assert not hasattr(scorer, "sketches_")
+
+
+@every_variant
+def test_calibrating_again_keeps_the_stream(variant):
+    quiet, recent, later = np.split(quiet_stream(n_hosts=10), [40_000, 80_000])
+    running = MIDASScorer(variant).calibrate(quiet).partial_fit(recent)
+    sketches, clock = running.sketches_.copy(), running.clock_.copy()
+    running.calibrate(recent, 0.05)
+    assert_array_equal(running.sketches_, sketches)
+    assert_array_equal(running.clock_, clock)
+    assert running.n_samples_seen_ == 80_000
+    assert running.alert_stream(later).mean() == pytest.approx(0.05, rel=0.25)
+
+
+def test_calibrating_on_the_next_rows_learns_them():
+    past, quiet = np.split(quiet_stream(n_hosts=10, n_rows=5000), 2)
+    scorer = MIDASScorer().fit(past).calibrate(quiet)
+    assert_array_equal(scorer.sketches_, MIDASScorer().fit([*past, *quiet]).sketches_)
+
+
+def test_the_later_groups_set_the_threshold():
+    quiet = quiet_stream(n_hosts=10, n_rows=5000)
+    groups = np.arange(5000) >= 4901
+    scorer = MIDASScorer().calibrate(quiet, groups=groups)
+    highest = scorer.transform(quiet)[groups].max()  # 99 rows are just enough for 1%
+    assert scorer.alert_threshold_ == pytest.approx(highest)

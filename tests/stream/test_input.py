@@ -288,3 +288,24 @@ def test_synthetic_edges_work_as_they_come():
 def test_real_edges_work_as_they_come(data_dir, name):
     edges = read_flows(data_dir / "flows" / name).edges
     assert MIDASScorer().fit_transform(edges).max() > 0
+
+
+def test_columns_are_found_by_name():
+    flows = make_flows(300, random_state=0)
+    for X in flows.connections, flows.data.join(flows.edges), flows.edges.iloc[:, ::-1]:
+        assert_array_equal(scores(X), scores(flows.edges.to_numpy()))
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        make_flows(300, random_state=0).data,
+        np.ones((300, 1500), np.uint8),
+        EDGES.set_axis(["orig_p", "resp_p", "n"], axis=1),
+        EDGES.set_axis(["source", "destination", "sbytes"], axis=1),
+        EDGES[["src", "dst"]],
+    ],
+)
+def test_other_tables_are_refused(X):
+    with pytest.raises(ValueError, match="not a table of edges"):
+        MIDASScorer().fit(X)
