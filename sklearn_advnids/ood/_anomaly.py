@@ -1,0 +1,198 @@
+"""The detector that needs no labels."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import OutlierMixin
+from sklearn.utils import Tags
+
+from sklearn_advnids._calibration import even_out, number_groups, runs_of_rows
+from sklearn_advnids._estimator._fitting import draw_seed, fit_method
+from sklearn_advnids._estimator._warnings import warn
+from sklearn_advnids._table._columns import column_names
+from sklearn_advnids._table._rows import take_rows
+from sklearn_advnids._table._validation import check_fit_input, check_predict_input
+from sklearn_advnids.ood._base import FRACTION, Array, BaseDetector
+from sklearn_advnids.ood._evidence._flows._profile import FlowProfile
+
+_MAX_ROWS = 100_000
+_N_RUNS = 25  # of a day's traffic, a run is about an hour
+
+
+class FlowAnomalyDetector(OutlierMixin, BaseDetector):
+    """Flag the flows that are unlike a network's ordinary traffic, and say why.
+
+    It needs no labels, and takes tables as :func:`~sklearn_advnids.datasets.read_flows`
+    gives them. Put :class:`~sklearn_advnids.HostContext` before it to catch scans and
+    floods, whose single flows look ordinary.
+
+    Parameters
+    ----------
+    false_alarm_rate : float, default=0.01
+        The share of later ordinary flows that may be flagged. It can be changed after
+        ``fit``, which needs at least ``1 / false_alarm_rate`` rows.
+    random_state : int, RandomState instance or None, default=None
+        Fixes which training rows are remembered.
+
+    Attributes
+    ----------
+    offset_ : float
+        The score below which a row is flagged.
+    calibration_scores_ : ndarray of shape (n_calibration_rows,)
+        The sorted scores of the training rows, each taken while its run was held out.
+    ignored_columns_ : list
+        The names or numbers of the addresses, times, ids and labels in ``X``.
+    profile_ : object
+        What was learnt about ordinary flows.
+    n_samples_seen_ : int
+        Number of rows given to ``fit``.
+    n_features_in_ : int
+        Number of columns seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if ``X`` had any.
+
+    Notes
+    -----
+    The score adds up four kinds of evidence: how far a flow is from the most similar
+    training flows; that distance beside those flows' own spacing; how rare each of its
+    cells is; and how much busier than usual its hosts are. Low counts in the columns of
+    ``HostContext`` are never evidence.
+
+    Numbers are compared on a log scale. Text, and columns whose names mark them as
+    ports, protocols or TCP flags, are only equal or different. A missing cell is no
+    evidence, unless 1% or more of its column was missing in training. Then it is a
+    value like any other.
+
+    Time and memory are bounded: ``fit`` reads a random sample of at most 100,000 rows,
+    and remembers about 6,000 of them. A saved model therefore holds real flows, though
+    not their addresses or times.
+
+    Examples
+    --------
+    >>> from sklearn_advnids.ood import FlowAnomalyDetector
+    >>> import numpy as np, pandas as pd
+    >>> rng = np.random.default_rng(0)
+    >>> week = pd.DataFrame({
+    ...     "destination_port": rng.choice([53, 443], 1000),
+    ...     "source_bytes": rng.integers(200, 900, 1000),
+    ... })
+    >>> detector = FlowAnomalyDetector(random_state=0).fit(week)
+    >>> today = pd.DataFrame({"destination_port": [443, 23], "source_bytes": 500})
+    >>> detector.predict(today)
+    array([ 1, -1])
+    >>> detector.describe(today)[1]
+    'destination_port 23, never seen'
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "false_alarm_rate": [FRACTION],
+        "random_state": ["random_state"],
+    }
+    _rate_parameter = "false_alarm_rate"
+    _batch_rows = 2**15
+
+    def __init__(
+        self, false_alarm_rate: float = 0.01, random_state: Any = None
+    ) -> None:
+        self.false_alarm_rate = false_alarm_rate
+        self.random_state = random_state
+
+    @fit_method
+    def fit(self, X: ArrayLike, y: Any = None, groups: ArrayLike | None = None) -> Self:
+        """Learn ordinary traffic, and set the threshold on parts held out in turn.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Ordinary flows, best in the order in which the sensor wrote them. About 1%
+            of them may be attacks.
+        y : None
+            Ignored.
+        groups : array-like of shape (n_samples,), default=None
+            The hour, day or host of each row. A group is held out whole, and gives the
+            threshold at most ten rows, or as many as the median group. By default the
+            groups are 25 runs of consecutive rows.
+
+        Returns
+        -------
+        self : object
+            The fitted detector.
+        """
+        table, _ = check_fit_input(self, X, None)
+        n_rows = table.shape[0]
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        rows = np.sort(rng.choice(n_rows, min(n_rows, _MAX_ROWS), replace=False))
+        given = number_groups(groups, n_rows)
+        if given is None:
+            runs = runs_of_rows(len(rows), _N_RUNS)
+        else:
+            runs = pd.factorize(given[rows])[0]
+        if not runs.any():
+            unit = "sample" if n_rows == 1 else "group"
+            raise ValueError(f"Nothing can be held out of 1 {unit}. Fit on more.")
+
+        self.n_samples_seen_ = n_rows
+        self.profile_ = FlowProfile()
+        scores = self.profile_.fit_score(take_rows(table, rows), runs, rng)
+        self.ignored_columns_ = self.profile_.encoder.ignored
+        if self.ignored_columns_:
+            warn(
+                f"The columns {self.ignored_columns_} hold addresses, times, ids or "
+                "labels, and are ignored. Drop them, or put HostContext before the "
+                "detector to learn from addresses and times."
+            )
+        if given is not None:
+            scores = scores[even_out(np.arange(len(rows)), runs, rng)]
+        self._set_calibration(-scores)
+        return self
+
+    def _score_batch(self, X: Any) -> Array:
+        return -self.profile_.score(X)
+
+    def explain(self, X: ArrayLike) -> pd.DataFrame:
+        """Return how much each cell adds to its row's strangeness.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows to explain.
+
+        Returns
+        -------
+        parts : pandas.DataFrame of shape (n_samples, n_features)
+            From 0 up, with the columns of ``X``, and its index if it has one. A row
+            sums to minus its :meth:`score_samples`.
+        """
+        rows = check_predict_input(self, X)
+        return pd.DataFrame(
+            np.vstack([*map(self.profile_.explain, self._batches(rows))]),
+            index=X.index if isinstance(X, pd.DataFrame) else None,
+            columns=column_names(X),
+        )
+
+    def describe(self, X: ArrayLike) -> NDArray[np.object_]:
+        """Say in a sentence what is strangest about each row, and what is usual.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows to describe, flagged or not.
+
+        Returns
+        -------
+        sentences : ndarray of str of shape (n_samples,)
+            Up to three cells of each row. "Usually" gives the middle 90% of a column's
+            numbers or its commonest levels, or else those of the most similar flows.
+        """
+        batches = self._batches(check_predict_input(self, X))
+        n_sampled = _MAX_ROWS if self.n_samples_seen_ > _MAX_ROWS else None
+        parts = [self.profile_.describe(batch, n_sampled) for batch in batches]
+        return np.array([sentence for part in parts for sentence in part], dtype=object)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.string = True
+        return tags
