@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,56 +12,51 @@ from sklearn.utils import Bunch
 
 from sklearn_advnids._estimator._sklearn import Interval, StrOptions, validate_params
 from sklearn_advnids.datasets._layouts._labels import UNKNOWN, Speller, is_code
-from sklearn_advnids.datasets._layouts._layout import PAYLOAD_BYTE, byte_column
-from sklearn_advnids.datasets._tables._clean import (
-    Options,
-    clean_parts,
-    common_columns,
-    open_table,
-)
+from sklearn_advnids.datasets._layouts._recognise import open_known_table
+from sklearn_advnids.datasets._layouts._sensors import all_sensors
+from sklearn_advnids.datasets._layouts._sensors._payload_byte import BYTE_COLUMN, LAYOUT
+from sklearn_advnids.datasets._tables._clean import clean_parts, shared_columns
 from sklearn_advnids.datasets._tables._files import (
     CAPTURE,
-    PATHS_CONSTRAINT,
     File,
-    FileError,
-    Paths,
-    blaming,
-    list_paths,
+    Source,
+    list_sources,
     open_files,
 )
+from sklearn_advnids.datasets._tables._parser import Options, Parser
 from sklearn_advnids.datasets._tables._parts import Part, regroup
-from sklearn_advnids.datasets._tables._table import Table
 
 _POSITIVE = [Interval(Integral, 1, None, closed="left")]
 _CONSTRAINTS = {
-    "path_or_paths": PATHS_CONSTRAINT,
     "n_bytes": _POSITIVE,
     "later_fragments": ["boolean"],
     "decimal": [StrOptions({".", ","}), None],
 }
-_TABLE_COLUMNS = {*PAYLOAD_BYTE.features, "label", "attack"}
+_TABLE_COLUMNS = {*LAYOUT.features, "label", "attack"}
 
 
-def _check_layout(table: Table) -> None:
-    if table.layout is not PAYLOAD_BYTE:
-        raise FileError(
-            f"is a table of {table.layout.name} flows, which has no payloads. Read it "
-            "with read_flows."
+def _check_layout(file: File, table: Parser) -> None:
+    if table.schema is not LAYOUT:
+        raise ValueError(
+            f"{file.name} is a table of {table.schema.name} flows, which has no "
+            "payloads. Read it with read_flows."
         )
-    n_bytes = sum(name.startswith("payload_byte_") for name in table.positions)
-    for name in map(byte_column, range(1, n_bytes + 1)):
-        if name not in table.positions:
-            raise FileError(f"has {n_bytes} byte columns, but lacks {name}.")
+    n_bytes = sum(name.startswith(BYTE_COLUMN) for name in table.names)
+    for number in range(1, n_bytes + 1):
+        if (name := f"{BYTE_COLUMN}{number}") not in table.names:
+            raise ValueError(
+                f"{file.name} has {n_bytes} byte columns, but lacks {name}."
+            )
 
 
 class _PayloadReader:
     """Reads the headers of all files at once, and their packets when asked."""
 
     def __init__(
-        self, paths: list[Path], n_bytes: int, later_fragments: bool, options: Options
+        self, paths: list[Source], n_bytes: int, later_fragments: bool, options: Options
     ) -> None:
         self.paths, self.n_bytes, self.later_fragments = paths, n_bytes, later_fragments
-        self.options, self.speller = options, Speller()
+        self.options, self.speller = options, Speller(LAYOUT)
         captures, tables = [], {}
         for file, table in self._files():
             if table is None:
@@ -75,15 +69,14 @@ class _PayloadReader:
                 "can't be joined, since only tables have labels. Read them apart."
             )
         self.has_captures = bool(captures)
-        self.names = common_columns(list(tables.values())) if tables else set()
+        self.names = shared_columns(list(tables.values())) if tables else set()
 
-    def _files(self) -> Iterator[tuple[File, Table | None]]:
+    def _files(self) -> Iterator[tuple[File, Parser | None]]:
         for file in open_files(self.paths):
             table = None
             if file.kind != CAPTURE:
-                with blaming(file.name):
-                    table = open_table(file, self.options)
-                    _check_layout(table)
+                table = open_known_table(file, self.options)
+                _check_layout(file, table)
             yield file, table
 
     def chunks(self, size: int) -> Iterator[Bunch]:
@@ -102,7 +95,7 @@ class _PayloadReader:
     def parts(self) -> Iterator[Part]:
         for file, table in self._files():
             assert table is not None
-            for columns, skipped in clean_parts(file, table, self.options):
+            for columns, skipped in clean_parts(file, table, self.names):
                 payloads = columns["payload"][:, : self.n_bytes]
                 if padding := self.n_bytes - payloads.shape[1]:
                     payloads = np.pad(payloads, [(0, 0), (0, padding)])
@@ -112,7 +105,7 @@ class _PayloadReader:
     def _target(self, labels: pd.Categorical | None) -> NDArray[Any] | None:
         if labels is None or (len(labels) and labels.categories.empty):
             return None
-        names = self.speller.spell(labels, UNKNOWN)
+        names = np.array([*map(self.speller.spell, labels.categories), UNKNOWN], object)
         if all(map(is_code, names[:-1])):
             names = np.array([*map(int, names[:-1]), -1], dtype=np.int64)
         return names[labels.codes]
@@ -121,7 +114,7 @@ class _PayloadReader:
         columns = part.columns
         data = columns.pop("payload")
         target = self._target(columns.get("attack", columns.get("label")))
-        names = [name for name in PAYLOAD_BYTE.features if name in columns]
+        names = [name for name in LAYOUT.features if name in columns]
         columns = {name: columns[name] for name in names}
         packets = pd.DataFrame(columns, index=pd.RangeIndex(len(data)), copy=False)
         skipped = dict(part.skipped)
@@ -130,7 +123,7 @@ class _PayloadReader:
 
 @validate_params(_CONSTRAINTS, prefer_skip_nested_validation=True)
 def read_payloads(
-    path_or_paths: Paths,
+    path_or_paths: Any,
     n_bytes: int = 1500,
     *,
     later_fragments: bool = False,
@@ -144,8 +137,8 @@ def read_payloads(
 
     Parameters
     ----------
-    path_or_paths : path-like or iterable of path-like
-        Captures, or tables in CSV or Parquet; plain, gzip, bzip2, xz or zip.
+    path_or_paths : path-like, binary file object, DataFrame, or a list of these
+        Captures, or tables in CSV or Parquet; plain, gzip, bzip2, xz, zstd, lz4 or zip.
     n_bytes : int, default=1500
         The width of a row. Longer payloads are cut, shorter ones padded with zeros.
     later_fragments : bool, default=False
@@ -196,8 +189,10 @@ def read_payloads(
           source  destination_port protocol
     0  192.0.2.1                53      udp
     """
-    paths = list_paths(path_or_paths)
-    reader = _PayloadReader(paths, n_bytes, later_fragments, Options(decimal))
+    paths = list_sources(path_or_paths)
+    reader = _PayloadReader(
+        paths, n_bytes, later_fragments, Options(all_sensors(), decimal)
+    )
     (payloads,) = reader.chunks(sys.maxsize)
     return payloads
 
@@ -206,7 +201,7 @@ def read_payloads(
     _CONSTRAINTS | {"chunk_size": _POSITIVE}, prefer_skip_nested_validation=True
 )
 def iter_payloads(
-    path_or_paths: Paths,
+    path_or_paths: Any,
     chunk_size: int = 100_000,
     *,
     n_bytes: int = 1500,
@@ -217,7 +212,7 @@ def iter_payloads(
 
     Parameters
     ----------
-    path_or_paths : path-like or iterable of path-like
+    path_or_paths : path-like, binary file object, DataFrame, or a list of these
         As in :func:`read_payloads`.
     chunk_size : int, default=100_000
         The number of payloads in each chunk but the last.
@@ -247,6 +242,8 @@ def iter_payloads(
     ...     [chunk.data.shape for chunk in iter_payloads(path, 3, n_bytes=8)]
     [(3, 8), (2, 8)]
     """
-    paths = list_paths(path_or_paths)
-    reader = _PayloadReader(paths, n_bytes, later_fragments, Options(decimal))
+    paths = list_sources(path_or_paths)
+    reader = _PayloadReader(
+        paths, n_bytes, later_fragments, Options(all_sensors(), decimal)
+    )
     return reader.chunks(chunk_size)

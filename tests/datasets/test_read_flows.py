@@ -39,7 +39,7 @@ def test_raw_unsw(tables, write):
     assert flows.attack.tolist() == ["Normal", "DoS"]
     start, end = pd.to_datetime([1421927414, 1421927415], unit="s")
     assert flows.edges.loc[0].tolist() == ["192.0.2.1", "198.51.100.7", start]
-    connection = ["192.0.2.1", 101, "198.51.100.7", 103, "tcp", start, end]
+    connection = ["192.0.2.1", 101, "198.51.100.7", 103, "tcp", start, end, 0]
     assert flows.connections.loc[0].tolist() == connection
     assert flows.skipped == {}
 
@@ -78,7 +78,8 @@ def test_ports(tables, write):
         "http",
         "1.5",
     ]
-    flows = read_flows(write(tables.raw(*({"dsport": port} for port in ports))))
+    with pytest.warns(UserWarning, match="5 of 10 flows.*'port out of range': 3"):
+        flows = read_flows(write(tables.raw(*({"dsport": port} for port in ports))))
     np.testing.assert_equal(
         flows.data["dsport"].values, [49320, np.nan, 80, 80, np.nan]
     )
@@ -94,12 +95,14 @@ def test_missing_and_infinite_values_are_kept_as_nan(tables, write, cell):
 def test_broken_rows_are_counted_and_spare_the_others(tables, write):
     broken = [{"dur": "fast"}, {"srcip": "#REF!", "dur": "#DIV/0!"}, {"Label": '"0'}]
     rows = tables.raw({}, *broken, {"Stime": "noon"}, {"dur": "1,2"}, {"dur": "7"})
-    flows = read_flows(write([*rows, rows[0], rows[1][:20]]))
+    with pytest.warns(UserWarning, match="6 of 8 flows were skipped") as caught:
+        flows = read_flows(write([*rows, rows[0], rows[1][:20]]))
+    assert [warning.filename for warning in caught] == [__file__]
+    assert flows.connections["id"].tolist() == [0, 6]
     assert flows.data["dur"].tolist() == [0.25, 7]
     assert flows.skipped == {
         "unreadable dur": 2,
         "unreadable time": 1,
-        "unreadable sport": 1,
         "unclosed quote": 1,
         "wrong number of fields": 2,
     }
@@ -134,11 +137,9 @@ def test_mangled_dash(tables, write, dash):
 
 def test_rows_without_a_verdict(tables, write):
     rows = tables.raw({}, {"Label": ""}, {"Label": "", "attack_cat": "DoS"})
-    with pytest.warns(UserWarning, match="1 of 3 flows are labelled neither") as caught:
-        flows = read_flows(write(rows))
-    assert caught[0].filename == __file__
-    assert flows.attack.tolist() == ["Normal", "Unknown", "DoS"]
-    assert flows.target.tolist() == [0, 0, 1]
+    flows = read_flows(write(rows))
+    assert flows.attack.tolist() == ["Normal", np.nan, "DoS"]
+    np.testing.assert_equal(flows.target, [0, np.nan, 1])
     assert read_flows(write(tables.raw({"Label": ""}))).target is None
 
 
@@ -194,7 +195,9 @@ def test_cicids_times(tables, write, cell, expected):
     "cell", ["3:56", "56:00.0", "1/13/2024 3:56", "now", "9999-01-01"]
 )
 def test_partial_times_are_not_filled_in(tables, write, cell):
-    flows = read_flows(write(tables.cicids((cell, "Bot"), ("6/7/2017 9:00", "Bot"))))
+    path = write(tables.cicids((cell, "Bot"), ("6/7/2017 9:00", "Bot")))
+    with pytest.warns(UserWarning, match="1 of 2 flows"):
+        flows = read_flows(path)
     assert flows.skipped == {"unreadable time": 1}
 
 
@@ -229,7 +232,7 @@ def test_zeek(tables, write):
 def test_zeek_json_equals_tsv(tables, write, monkeypatch, spelling):
     header, *rows = tables.samples["zeek"]
     if spelling == "late keys":
-        monkeypatch.setattr(_files, "_HEAD_SIZE", 100)
+        monkeypatch.setattr(_files, "_HEAD_SIZE", 250)
         rows = rows[::-1]
     text = tables.text([header, *rows])
     frame = pd.read_csv(
@@ -275,10 +278,12 @@ def test_suricata(tables, write):
     ]
     assert times(flows) == ["2021-06-06 13:34:31.140759"]
     assert flows.skipped == {"not a flow event": 2}
-    cut = read_flows(write(text + text[:50]))
+    with pytest.warns(UserWarning, match=r"1 of 2 flows.*{'invalid JSON': 1}"):
+        cut = read_flows(write(text + text[:50]))
+    with pytest.warns(UserWarning, match="invalid JSON"):
+        assert read_flows(write("null\n" + text)).skipped == cut.skipped
     tables.assert_same(cut, flows)
     assert cut.skipped == {"invalid JSON": 1, "not a flow event": 2}
-    assert read_flows(write("null\n" + text)).skipped == cut.skipped
     with pytest.raises(ValueError, match=r"no flows.*'not a flow event': 1"):
         read_flows(write(tables.json(events[:1])))
 
@@ -332,10 +337,11 @@ def test_files_that_differ(tables, write):
         flows = read_flows(paths)
     assert caught[0].filename == __file__
     assert (flows.data.shape, flows.edges) == ((6, 41), None)
-    with pytest.raises(ValueError, match=r"a is UNSW-NB15.*c is CICIDS2017"):
+    with pytest.raises(ValueError, match=r"a is UNSW-NB15.*c is CICFlowMeter"):
         read_flows([paths[0], write(tables.samples["cicids"], "c")])
 
 
+@pytest.mark.filterwarnings("ignore:.* flows were skipped")
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=15)
 @given(
     cells=st.lists(st.floats(allow_infinity=False, allow_nan=False) | st.just("x")),
@@ -360,8 +366,6 @@ def test_chunks_hold_every_number_exactly(
     ("content", "message"),
     [
         (b"", "is empty"),
-        (b"\xd4\xc3\xb2\xa1" + bytes(20), "packet capture.*read_payloads"),
-        (gzip.compress(b"\n\r\r\n" + bytes(20)), "packet capture.*read_payloads"),
         ("payload_byte_1,label\n1,0\n", "Payload-Byte table.*read_payloads"),
         ("#path\tdns\n#fields\tts\tuid\tproto\tquery\n", "Zeek dns log"),
         ("<!DOCTYPE html><title>Sign in</title>", "HTML"),
@@ -392,11 +396,10 @@ def test_wrong_paths(tmp_path):
         read_flows(tmp_path.glob("*.csv"))
 
 
-@pytest.mark.filterwarnings("ignore:3 of 766 flows")
 @pytest.mark.parametrize(
     ("pattern", "shape"),
     [
-        ("zeek_*", (1176, 16)),
+        ("zeek_*", (123761, 16)),
         ("suricata_*", (3512, 15)),
         ("cicids2017_flows_*", (1021, 79)),
         ("cicids2017_ml_*", (21999, 77)),

@@ -2,35 +2,36 @@
 
 import re
 import unicodedata
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sklearn_advnids.datasets._layouts._layout import fold
+from sklearn_advnids._table._columns import plain_name
+from sklearn_advnids.datasets._layouts._layout import Sensor, words
+from sklearn_advnids.datasets._layouts._sensors import all_sensors
+from sklearn_advnids.datasets._tables._values import MISSING
 
 NORMAL, UNKNOWN, UNNAMED = "Normal", "Unknown", "Attack"
+# What a label says. A blank leaves the verdict to the other label column.
+_BLANK, _UNLABELLED, _BENIGN, _MALICIOUS = range(-2, 2)
 
-_NAMES = (
-    *(NORMAL, UNKNOWN, UNNAMED, "BENIGN"),
-    *("Analysis", "Backdoor", "DoS", "Exploits", "Fuzzers", "Generic"),
-    *("Reconnaissance", "Shellcode", "Worms"),
-    *("Bot", "DDoS", "DoS GoldenEye", "DoS Hulk", "DoS Slowhttptest", "DoS slowloris"),
-    *("FTP-Patator", "Heartbleed", "Infiltration", "PortScan", "SSH-Patator"),
-    *(f"Web Attack - {name}" for name in ("Brute Force", "Sql Injection", "XSS")),
+_PLACEHOLDERS = {*MISSING, "needmanuallabel", "nolabel"}
+_NO_VERDICT = re.compile("unknown|background.*|unlabell?ed|notlabell?ed")
+_NO, _YES = words("0 false no f n"), words("1 true yes t y")
+_BAD = "attack|malicious|anomaly|anomalous|abnormal|intrusion|malware"
+_BENIGN_WORDS = re.compile(
+    "(normal|benign|legitimate|legit)(traffic|flows?|activity|final)?"
+    f"|(no|non|not|notan?)({_BAD})s?(traffic)?"
 )
-_BY_SPELLING = {fold(name): name for name in _NAMES} | {
-    "backdoors": "Backdoor",
-    "malicious": UNNAMED,
-    "true": UNNAMED,
-    "false": NORMAL,
-    "background": UNKNOWN,
-    "unlabeled": UNKNOWN,
-    "unlabelled": UNKNOWN,
-}
+_MALICIOUS_WORDS = re.compile(f"({_BAD})s?(traffic)?")
+# A name with one of these words in it is an attack's, in any data set.
+_ATTACK_WORDS = re.compile(
+    r"(?<![a-z])(d?dos|drdos|botnet|flood|(port)?scan|brute|injection|xss|ransomware)"
+)
 _MANGLED_DASH = re.compile("(?<=^webattack).{1,4}(?=brute|sql|xss)")
-_BENIGN = [NORMAL, "BENIGN", "0"]
 
 
 def is_code(name: str) -> bool:
@@ -38,59 +39,139 @@ def is_code(name: str) -> bool:
     return re.fullmatch(r"-?[0-9]{1,18}", name) is not None
 
 
+def _key(label: Any) -> str:
+    """Reduce a label to what is left when its spelling doesn't count."""
+    text = re.sub(r"^(-?\d+)\.0*$", r"\1", str(label).strip().lower())
+    if is_code(text) or text in MISSING:
+        return text
+    return _MANGLED_DASH.sub("", plain_name(unicodedata.normalize("NFC", text))) or text
+
+
 class Speller:
     """Spells each label one way: as its data set does, or else as first met."""
 
-    def __init__(self) -> None:
-        self._met: dict[str, str] = {}
+    def __init__(self, layout: Sensor) -> None:
+        names = [name for one in (*all_sensors(), layout) for name in one.attacks]
+        self.attacks = {_key(name): name for name in names} | {"backdoors": "Backdoor"}
+        self.relabel = layout.relabel
+        self._met = {name.casefold(): name for name in (NORMAL, UNKNOWN, "BENIGN")}
 
-    def _spell(self, name: str) -> str:
-        if known := _BY_SPELLING.get(_MANGLED_DASH.sub("", fold(name))):
-            return known
-        name = unicodedata.normalize("NFC", " ".join(name.split()))
-        return self._met.setdefault(name.casefold(), name)
-
-    def spell(self, labels: pd.Categorical, blank: str) -> NDArray[Any]:
-        """Return a name for each of the codes of ``labels``, the last for blanks."""
-        return np.array([*map(self._spell, labels.categories), blank], dtype=object)
-
-
-def _verdicts(names: NDArray[Any], binary: bool) -> NDArray[np.int8]:
-    """Return 0 for benign names, 1 for malicious ones and -1 for mute ones."""
-    mute = np.isin(names, [UNKNOWN, "-1"])
-    if binary:
-        mute |= [is_code(name) and name not in ("0", "1") for name in names]
-    return np.where(mute, -1, ~np.isin(names, _BENIGN)).astype(np.int8)
-
-
-def read_labels(
-    label: pd.Categorical | None,
-    attack: pd.Categorical | None,
-    blank_attack: str | None,
-    speller: Speller,
-) -> tuple[NDArray[np.int8] | None, NDArray[Any] | None]:
-    """Return each flow's verdict, and its attack's name, as far as the table has them.
-
-    The label decides. Where it is mute or absent, the attack's name does, unless
-    ``blank_attack`` is None.
-    """
-    verdict = None
-    if label is not None:
-        verdict = _verdicts(speller.spell(label, UNKNOWN), binary=True)[label.codes]
-    if attack is not None and blank_attack is not None:
-        names = speller.spell(attack, blank_attack if label is None else UNKNOWN)
-        by_name = _verdicts(names, binary=False)[attack.codes]
-        verdict = (
-            by_name if verdict is None else np.where(verdict < 0, by_name, verdict)
+    def spell(self, label: str) -> str:
+        """Return the one spelling of a label."""
+        for pattern, name in self.relabel.items():
+            if re.fullmatch(pattern, label, re.IGNORECASE):
+                return name
+        name = unicodedata.normalize("NFC", " ".join(label.split()))
+        return self.attacks.get(_key(name)) or self._met.setdefault(
+            name.casefold(), name
         )
-    if verdict is None or (len(verdict) and verdict.max() < 0):
-        return None, None
-    if attack is None and verdict.min(initial=0) == 0:
-        return verdict, None
 
-    names = np.array([NORMAL, UNNAMED, UNKNOWN], dtype=object)[verdict]
-    if attack is not None:
-        attacks = speller.spell(attack, UNNAMED)
-        attacks[np.isin(attacks, [NORMAL, "BENIGN", UNKNOWN])] = UNNAMED
-        names[verdict == 1] = attacks[attack.codes[verdict == 1]]
-    return verdict, names
+
+class Labels:
+    """Reads the label columns of a file's rows, chunk after chunk."""
+
+    def __init__(self, layout: Sensor, benign_label: Any) -> None:
+        self.layout, self.speller = layout, Speller(layout)
+        self.given = benign_label
+        is_many = isinstance(benign_label, Iterable) and not isinstance(
+            benign_label, str
+        )
+        many = (
+            benign_label if is_many else [] if benign_label is None else [benign_label]
+        )
+        self.benign = set(map(_key, many))
+        # Whether the user has said that 0 and 1, or no and yes, mean something else.
+        self.recoded = any(is_code(key) or key in _YES for key in self.benign - {"0"})
+        self.any_benign = is_many and not self.benign
+        self.any_labelled = self.any_named = False
+
+    def _verdict(self, label: str) -> int:
+        key = _key(self.speller.spell(label))
+        if key in self.benign or _key(label) in self.benign:
+            return _BENIGN
+        if _BENIGN_WORDS.fullmatch(key) or (key in _NO and not self.recoded):
+            return _BENIGN
+        if key in _PLACEHOLDERS or (key == "-1" and not self.recoded):
+            return _BLANK
+        return _UNLABELLED if _NO_VERDICT.fullmatch(key) else _MALICIOUS
+
+    def _says_only_malicious(self, name: str) -> bool:
+        return _key(name) in _YES or _MALICIOUS_WORDS.fullmatch(_key(name)) is not None
+
+    def _is_known_attack(self, label: str) -> bool:
+        name = self.speller.spell(label)
+        return (
+            self._says_only_malicious(name)
+            or _key(name) in self.speller.attacks
+            or _ATTACK_WORDS.search(name.lower()) is not None
+        )
+
+    def _verdicts(self, column: pd.Categorical, blank: str) -> NDArray[np.int8]:
+        verdicts = list(map(self._verdict, [*column.categories, blank]))
+        return np.array(verdicts, dtype=np.int8)[column.codes]
+
+    def _judge(
+        self, label: pd.Categorical, attack: pd.Categorical
+    ) -> tuple[NDArray[np.int8], list[str]]:
+        """Return each row's verdict, and the unknown labels taken for attacks.
+
+        The label decides. Where it is blank, the attack's name does.
+        """
+        verdict = self._verdicts(label, "")
+        blank = verdict == _BLANK
+        deciding = set(label.categories)
+        if blank.any():
+            verdict[blank] = self._verdicts(attack[blank], "")
+            deciding.update(attack[blank].remove_unused_categories().categories)
+        taken = [one for one in deciding if self._verdict(one) == _MALICIOUS]
+        return verdict, sorted(one for one in taken if not self._is_known_attack(one))
+
+    def has_benign(self, label: pd.Categorical, attack: pd.Categorical) -> bool:
+        """Tell whether any of these rows reads as benign."""
+        return bool((self._judge(label, attack)[0] == _BENIGN).any())
+
+    def _names(self, column: pd.Categorical) -> NDArray[Any]:
+        """Return an attack's name for each of a column's codes, the last for blanks."""
+        names = [self.speller.spell(label) for label in column.categories]
+        is_name = [
+            self._verdict(name) == _MALICIOUS
+            and (is_code(name) or not self._says_only_malicious(name))
+            for name in names
+        ]
+        return np.where([*is_name, False], np.array([*names, ""], object), UNNAMED)
+
+    def read(
+        self,
+        label: pd.Categorical,
+        attack: pd.Categorical,
+        has_attack_column: bool,
+        benign_elsewhere: Callable[[], bool],
+    ) -> tuple[NDArray[Any] | None, NDArray[Any] | None]:
+        """Return ``target`` and ``attack``; None while no row has had a label."""
+        verdict, strange = self._judge(label, attack)
+        self.any_benign = self.any_benign or bool((verdict == _BENIGN).any())
+        if strange and not self.any_benign:
+            if not benign_elsewhere():
+                given = "" if self.given is None else f", not even {self.given!r},"
+                raise ValueError(
+                    f"No label reads as benign{given} and {strange[:10]} aren't known "
+                    "attacks. Pass the benign one as benign_label, or benign_label=[] "
+                    "if every flow is an attack."
+                )
+            self.any_benign = True
+        unlabelled = verdict < 0
+        self.any_labelled |= not unlabelled.all()
+        if not self.any_labelled and (len(verdict) or not has_attack_column):
+            return None, None
+        target = np.where(unlabelled, np.nan, verdict) if unlabelled.any() else verdict
+        target = target.astype(np.float64 if unlabelled.any() else np.int64)
+
+        column = attack
+        if not has_attack_column and attack.categories.empty:
+            column = label
+            self.any_named |= not {UNNAMED, "1"}.issuperset(self._names(label))
+            if not self.any_named:
+                return target, None
+        names = np.array([*self._names(column), np.nan, NORMAL], dtype=object)
+        codes = np.where(column.codes < 0, -3, column.codes)
+        return target, names[np.where(verdict == _MALICIOUS, codes, -1 - unlabelled)]

@@ -1,276 +1,284 @@
-"""The tables that can be read, described as data."""
+"""The description of a table: what it calls its columns, and what they hold."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, NamedTuple
 
-TEXT_KINDS = ("text", "lower", "upper")
-_MIN_FEATURES = 5
-_BYTE = re.compile(r"payloadbyte(\d{1,6})")
+from sklearn_advnids._table._columns import plain_name
+from sklearn_advnids.datasets._tables._parser import (
+    ID_KINDS,
+    NUMBER_KINDS,
+    TEXT_KINDS,
+    TIME_KINDS,
+    Quirks,
+)
 
+Formula = str | Callable[..., Any]
 
-@lru_cache(maxsize=4096)
-def fold(name: str) -> str:
-    """Reduce a name to its letters and digits, so that its spelling doesn't count."""
-    return re.sub("[^a-z0-9]", "", name.lower())
-
-
-def _names(text: str) -> tuple[str, ...]:
-    return tuple(text.split())
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The columns of one data set or sensor, under the names that we give them.
-
-    Beside its features, a table may have the columns of ``_ROLES``. A feature is a
-    number unless ``kinds`` says that it is a whole ``"count"``, a ``"port"``, ``"hex"``
-    digits, a true or false ``"flag"``, ``"text"``, or text to put in ``"lower"`` or
-    ``"upper"`` case.
-    """
-
-    name: str
-    features: tuple[str, ...]
-    kinds: dict[str, str]
-    # What files call a column, where that differs. A slash leads into a JSON object.
-    spellings: dict[str, str]
-    # The features that hold the source port, the destination port and the protocol.
-    five_tuple: tuple[str, ...] = ()
-    # The feature that holds the duration, and its unit in seconds.
-    duration: tuple[str, float] = ("", 0)
-    # Columns that tell the layout even where few of its features are to be seen.
-    signs: tuple[str, ...] = ()
-    # The value of the event column in the records that are flows.
-    event: str | None = None
-    # Sensors leave out what is unset, so a column that a log lacks is all missing.
-    sensor: bool = False
-    # What a blank attack name means. None if the name alone gives no verdict.
-    blank_attack: str | None = None
-    # Text that is a category here, though elsewhere it marks a missing value.
-    categories: dict[str, str] = field(default_factory=dict)
-
-    def kind(self, name: str) -> str:
-        """Return the kind of value that a column holds."""
-        return self.kinds.get(name) or _ROLES.get(name, "number")
-
-    def match(self, header: Iterable[str]) -> dict[str, int]:
-        """Return the position of each known column; of a repeated one, the first.
-
-        The layout's own spelling goes before ours, since a log shipper may have added
-        a ``source`` or a ``time`` that is something else.
-        """
-        theirs = {fold(key): name for key, name in self.spellings.items()}
-        ours = {fold(name): name for name in (*self.features, *_ROLES)}
-        spelled: dict[str, int] = {}
-        others: dict[str, int] = {}
-        for position, key in enumerate(map(fold, header)):
-            if key in theirs:
-                spelled.setdefault(theirs[key], position)
-            elif key in ours:
-                others.setdefault(ours[key], position)
-            elif self is PAYLOAD_BYTE and (byte := _BYTE.fullmatch(key)):
-                others.setdefault(byte_column(int(byte[1])), position)
-        return dict(sorted((others | spelled).items(), key=lambda item: item[1]))
-
-
-def byte_column(number: int) -> str:
-    """Return the name of a payload's byte, counted from 1."""
-    return f"payload_byte_{number}"
-
-
-_ROLES = {
+# The columns that aren't features, and their kinds.
+ROLES = {
+    "id": "id",
     "source": "lower",
     "destination": "lower",
     "time": "time",
     "end": "time",
-    "label": "text",
-    "attack": "text",
+    "label": "verbatim",
+    "attack": "verbatim",
     "event": "lower",
 }
+COMMON = (
+    "protocol",
+    "destination_port",
+    "duration",
+    "source_packets",
+    "destination_packets",
+    "source_bytes",
+    "destination_bytes",
+)
+_KINDS = ROLES | {
+    "protocol": "lower",
+    "source_port": "port",
+    "destination_port": "port",
+}
+_MIN_FEATURES = 5
 
-UNSW_NB15 = Layout(
-    "UNSW-NB15",
-    _names("""
-        sport dsport dur proto service state spkts dpkts sbytes dbytes rate sttl dttl
-        sload dload sloss dloss sinpkt dinpkt sjit djit swin stcpb dtcpb dwin tcprtt
-        synack ackdat smean dmean trans_depth response_body_len ct_srv_src ct_state_ttl
-        ct_dst_ltm ct_src_dport_ltm ct_dst_sport_ltm ct_dst_src_ltm is_ftp_login
-        ct_ftp_cmd ct_flw_http_mthd ct_src_ltm ct_srv_dst is_sm_ips_ports
+
+def words(text: str) -> tuple[str, ...]:
+    """Return the names in a text, which white space separates."""
+    return tuple(text.split())
+
+
+# What people call these columns when they publish any sensor's table again.
+_USUAL = {
+    "source": words("""
+        src_ip source_ip src_addr source_address orig_h origin_address src_ip_zeek
     """),
-    kinds={
-        "sport": "port",
-        "dsport": "port",
-        "proto": "lower",
-        "service": "lower",
-        "state": "upper",
-        "is_ftp_login": "flag",
-        "is_sm_ips_ports": "flag",
-    },
-    spellings={
-        "srcip": "source",
-        "dstip": "destination",
-        "stime": "time",
-        "ltime": "end",
-        "smeansz": "smean",
-        "dmeansz": "dmean",
-        "res_bdy_len": "response_body_len",
-        "sintpkt": "sinpkt",
-        "dintpkt": "dinpkt",
-        "attack_cat": "attack",
-    },
-    five_tuple=("sport", "dsport", "proto"),
-    duration=("dur", 1),
-    blank_attack="Normal",
-    categories={"service": "-", "state": "-"},
-)
-
-# The raw files are published without it.
-UNSW_NB15_RAW_HEADER = _names("""
-    srcip sport dstip dsport proto state dur sbytes dbytes sttl dttl sloss dloss service
-    sload dload spkts dpkts swin dwin stcpb dtcpb smeansz dmeansz trans_depth
-    res_bdy_len sjit djit stime ltime sintpkt dintpkt tcprtt synack ackdat
-    is_sm_ips_ports ct_state_ttl ct_flw_http_mthd is_ftp_login ct_ftp_cmd ct_srv_src
-    ct_srv_dst ct_dst_ltm ct_src_ltm ct_src_dport_ltm ct_dst_sport_ltm ct_dst_src_ltm
-    attack_cat label
-""")
-
-CICIDS2017 = Layout(
-    "CICIDS2017",
-    _names("""
-        source_port destination_port protocol flow_duration total_fwd_packets
-        total_backward_packets total_length_of_fwd_packets total_length_of_bwd_packets
-        fwd_packet_length_max fwd_packet_length_min fwd_packet_length_mean
-        fwd_packet_length_std bwd_packet_length_max bwd_packet_length_min
-        bwd_packet_length_mean bwd_packet_length_std flow_bytes_s flow_packets_s
-        flow_iat_mean flow_iat_std flow_iat_max flow_iat_min fwd_iat_total fwd_iat_mean
-        fwd_iat_std fwd_iat_max fwd_iat_min bwd_iat_total bwd_iat_mean bwd_iat_std
-        bwd_iat_max bwd_iat_min fwd_psh_flags bwd_psh_flags fwd_urg_flags bwd_urg_flags
-        fwd_header_length bwd_header_length fwd_packets_s bwd_packets_s
-        min_packet_length max_packet_length packet_length_mean packet_length_std
-        packet_length_variance fin_flag_count syn_flag_count rst_flag_count
-        psh_flag_count ack_flag_count urg_flag_count cwe_flag_count ece_flag_count
-        down_up_ratio average_packet_size avg_fwd_segment_size avg_bwd_segment_size
-        fwd_avg_bytes_bulk fwd_avg_packets_bulk fwd_avg_bulk_rate bwd_avg_bytes_bulk
-        bwd_avg_packets_bulk bwd_avg_bulk_rate subflow_fwd_packets subflow_fwd_bytes
-        subflow_bwd_packets subflow_bwd_bytes init_win_bytes_forward
-        init_win_bytes_backward act_data_pkt_fwd min_seg_size_forward active_mean
-        active_std active_max active_min idle_mean idle_std idle_max idle_min
+    "destination": words("""
+        dst_ip dest_ip destination_ip dst_addr destination_address resp_h
+        response_address dest_ip_zeek
     """),
-    kinds={"source_port": "port", "destination_port": "port", "time": "cicids time"},
-    spellings={
-        "Source IP": "source",
-        "Destination IP": "destination",
-        "Timestamp": "time",
-        "Label": "attack",
-        # The names in the Parquet copies that go around.
-        "Fwd Packets Length Total": "total_length_of_fwd_packets",
-        "Bwd Packets Length Total": "total_length_of_bwd_packets",
-        "Packet Length Min": "min_packet_length",
-        "Packet Length Max": "max_packet_length",
-        "Avg Packet Size": "average_packet_size",
-        "Init Fwd Win Bytes": "init_win_bytes_forward",
-        "Init Bwd Win Bytes": "init_win_bytes_backward",
-        "Fwd Act Data Packets": "act_data_pkt_fwd",
-        "Fwd Seg Size Min": "min_seg_size_forward",
-    },
-    five_tuple=("source_port", "destination_port", "protocol"),
-    duration=("flow_duration", 1e-6),
-    blank_attack="Unknown",
-)
-
-ZEEK = Layout(
-    "Zeek conn",
-    _names("""
-        orig_p resp_p proto service duration orig_bytes resp_bytes conn_state local_orig
-        local_resp missed_bytes history orig_pkts orig_ip_bytes resp_pkts resp_ip_bytes
+    "source_port": words("source_port src_port origin_port src_port_zeek"),
+    "destination_port": words("""
+        destination_port dst_port dest_port response_port dest_port_zeek
     """),
-    kinds={
-        "orig_p": "port",
-        "resp_p": "port",
-        "proto": "lower",
-        "service": "lower",
-        "conn_state": "upper",
-        "local_orig": "flag",
-        "local_resp": "flag",
-        "history": "text",  # its letter case tells the direction
-    },
-    spellings={
-        "ts": "time",
-        "id.orig_h": "source",
-        "id.orig_p": "orig_p",
-        "id.resp_h": "destination",
-        "id.resp_p": "resp_p",
-        "detailedlabel": "attack",
-        "_path": "event",
-    },
-    five_tuple=("orig_p", "resp_p", "proto"),
-    duration=("duration", 1),
-    event="conn",
-    sensor=True,
-)
-
-SURICATA = Layout(
-    "Suricata eve",
-    _names("""
-        src_port dest_port proto app_proto pkts_toserver pkts_toclient bytes_toserver
-        bytes_toclient age state reason tcp_flags tcp_flags_ts tcp_flags_tc tcp_state
-    """),
-    kinds={
-        "src_port": "port",
-        "dest_port": "port",
-        "proto": "lower",
-        "app_proto": "lower",
-        "state": "lower",
-        "reason": "lower",
-        "tcp_flags": "hex",
-        "tcp_flags_ts": "hex",
-        "tcp_flags_tc": "hex",
-        "tcp_state": "lower",
-    },
-    spellings={
-        "event_type": "event",
-        "src_ip": "source",
-        "dest_ip": "destination",
-        "flow/start": "time",
-        "flow/end": "end",
-        "flow/pkts_toserver": "pkts_toserver",
-        "flow/pkts_toclient": "pkts_toclient",
-        "flow/bytes_toserver": "bytes_toserver",
-        "flow/bytes_toclient": "bytes_toclient",
-        "flow/age": "age",
-        "flow/state": "state",
-        "flow/reason": "reason",
-        "tcp/tcp_flags": "tcp_flags",
-        "tcp/tcp_flags_ts": "tcp_flags_ts",
-        "tcp/tcp_flags_tc": "tcp_flags_tc",
-        "tcp/state": "tcp_state",
-    },
-    five_tuple=("src_port", "dest_port", "proto"),
-    duration=("age", 1),
-    signs=("event_type", "timestamp"),
-    event="flow",
-    sensor=True,
-)
-
-PAYLOAD_BYTE = Layout(
-    "Payload-Byte",
-    _names("ttl total_len protocol t_delta"),
-    kinds={"ttl": "count", "total_len": "count", "protocol": "lower"},
-    spellings={"attack_cat": "attack"},
-    signs=(byte_column(1),),
-)
+    "protocol": words("protocol proto"),
+}
 
 
-def recognise(header: list[str]) -> Layout | None:
-    """Return the layout that has these column names, if one has."""
-    keys = set(map(fold, header)) - {""}
-    for layout in (PAYLOAD_BYTE, UNSW_NB15, CICIDS2017, ZEEK, SURICATA):
-        if layout.signs and keys.issuperset(map(fold, layout.signs)):
-            return layout
-        known = layout.match(header)
-        n_features = len(known.keys() & layout.features)
-        mostly = 2 * n_features >= len(layout.features) or 2 * len(known) > len(keys)
-        if n_features >= _MIN_FEATURES and mostly:
-            return layout
-    return None
+@dataclass(eq=False)
+class Layout:
+    """Says what the columns of a table of your own hold, for :func:`read_flows`.
+
+    Parameters
+    ----------
+    columns : dict
+        For each column to read, the name to give it and the name that it has in the
+        file, or a tuple of such names. Letter case and punctuation don't count.
+
+        ``source``, ``destination``, ``time``, ``end``, ``id``, ``label`` (benign or
+        not) and ``attack`` (its name) go to the result's other fields. Any other
+        column is a feature. A feature that has the name of a common feature, or
+        ``source_port``, is taken for it, in seconds and IP bytes.
+    kinds : dict, default={}
+        The kind of each feature that isn't a number: ``"text"``, text to put in
+        ``"lower"`` or ``"upper"`` case, a ``"port"``, a true or false ``"flag"``, or
+        ``"hex"`` digits. A ``time`` or an ``end`` may be given as ``"milliseconds"``.
+    common : dict, default={}
+        For each common feature that needs converting, a function that computes it.
+        Its parameters name the columns that it needs, and it gets them as arrays. In
+        place of a function, a column's name takes that column as it is, and a tuple
+        gives several ways, of which the first that the file allows is used.
+    name : str, default="the layout"
+        What error messages call the layout.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sklearn_advnids.datasets import Layout, read_flows
+    >>> table = pd.DataFrame(
+    ...     [["TCP", 443, 1500, 6, 5, 420, 1168, "pass"]],
+    ...     columns=["Proto", "Port", "Millis", "Out", "In", "Sent", "Got", "Verdict"],
+    ... )
+    >>> layout = Layout(
+    ...     {
+    ...         "protocol": "Proto",
+    ...         "destination_port": "Port",
+    ...         "millis": "Millis",
+    ...         "source_packets": "Out",
+    ...         "destination_packets": "In",
+    ...         "source_bytes": "Sent",
+    ...         "destination_bytes": "Got",
+    ...         "label": "Verdict",
+    ...     },
+    ...     common={"duration": lambda millis: millis / 1000},
+    ... )
+    >>> flows = read_flows(table, features="common", layout=layout, benign_label="pass")
+    >>> flows.data.loc[0].tolist()
+    ['tcp', np.float64(443.0), np.float64(1.5), ...]
+    >>> flows.target
+    array([0])
+    """
+
+    columns: Mapping[str, str | Sequence[str]]
+    _: KW_ONLY
+    kinds: Mapping[str, str] = field(default_factory=dict)
+    common: Mapping[str, Formula | tuple[Formula, ...]] = field(default_factory=dict)
+    name: str = "the layout"
+
+    def __post_init__(self) -> None:
+        known = (*NUMBER_KINDS, *TEXT_KINDS, *TIME_KINDS, *ID_KINDS)
+        for problem, wrong in {
+            "kinds names columns that columns lacks": self.kinds.keys() - self._names(),
+            f"kinds may be {known}, not": set(self.kinds.values()).difference(known),
+            f"common may have source_port and {COMMON}, not": (
+                self.common.keys() - {"source_port", *COMMON}
+            ),
+        }.items():
+            if wrong:
+                raise ValueError(f"{problem}: {sorted(wrong)}.")
+        if not self._names() - ROLES.keys():
+            raise ValueError(f"columns has no feature: {list(self.columns)}.")
+
+    def _names(self) -> set[str]:
+        return set(self.columns)
+
+
+class Unnamed(NamedTuple):
+    """The columns of a data set that is published without a header."""
+
+    header: tuple[str, ...]
+    n_optional: int  # the last columns, which some files lack
+    beginning: str  # a pattern for how a row begins, with commas between its cells
+
+
+@dataclass(eq=False)
+class Sensor(Layout):
+    """A layout that is recognised from a file's header; the schema of its tables.
+
+    Each module in ``_sensors`` has one, as ``LAYOUT``. ``columns`` lists only the names
+    that files spell otherwise than we do, and a file may lack any column.
+    """
+
+    _: KW_ONLY
+    features: tuple[str, ...] = ()
+    # Columns that tell the layout, spelled just so, where its features don't.
+    signs: tuple[str, ...] = ()
+    # Columns that rule the layout out.
+    never: tuple[str, ...] = ()
+    unnamed: Unnamed | None = None
+    quirks: Quirks = Quirks()  # noqa: RUF009
+    # Columns that only the formulas in ``common`` read.
+    helpers: tuple[str, ...] = ()
+    # What the formulas need to know about a whole file, told from its first rows.
+    constants: Mapping[str, Callable[..., float]] = field(default_factory=dict)
+    # The attacks of the public data sets in this layout, as these spell them.
+    attacks: tuple[str, ...] = ()
+    # What to read in place of the labels that match a pattern.
+    relabel: Mapping[str, str] = field(default_factory=dict)
+    # What a blank attack name means, where no label column decides.
+    blank_attack: str = ""
+    # Undoes what is known to be wrong with the times of a public data set.
+    mend_times: Callable[[Any], Any] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._spellings = {
+            name: (keys,) if isinstance(keys, str) else tuple(keys)
+            for name, keys in self.columns.items()
+        }
+        # The layout's spellings go before ours, since a log shipper may have added a
+        # source or a time that is something else.
+        theirs = [(name, key) for name, keys in self._spellings.items() for key in keys]
+        ours = [
+            name for name in (*self.features, *self.helpers, *ROLES) if name != "id"
+        ]
+        self._own = theirs + [(name, name) for name in ours]
+        self._usual = [
+            (name, key)
+            for role, keys in _USUAL.items()
+            if (name := self.common.get(role, role)) in self._names()
+            for key in keys
+        ]
+
+    def _names(self) -> set[str]:
+        return {*self.features, *self.helpers, *ROLES}
+
+    def kind(self, name: str) -> str:
+        """Return the kind of value that a column holds."""
+        return self.kinds.get(name) or _KINDS.get(name, "number")
+
+    def spellings(self) -> dict[str, tuple[str, ...]]:
+        """Return what files call each column."""
+        names = (*self.features, *self.helpers, "label")
+        return {name: (name,) for name in names} | self._spellings
+
+    def _find(self, header: Sequence[str], keys: list[Any]) -> dict[str, int]:
+        free: dict[str, list[int]] = {}
+        for position, key in enumerate(header):
+            free.setdefault(plain_name(key), []).append(position)
+        found: dict[str, int] = {}
+        for name, key in keys:
+            if name not in found and (positions := free.get(plain_name(key))):
+                found[name] = positions.pop(0)
+        return found
+
+    def match(self, header: Sequence[str]) -> dict[str, int]:
+        """Return the position of each known column; of a repeated one, the first."""
+        return self._find(header, self._own + self._usual)
+
+    def score(self, header: Sequence[str]) -> tuple[Any, ...] | None:
+        """Return how well a header fits, to compare layouts by; None if it doesn't."""
+        keys = set(map(plain_name, header)) - {""}
+        found = self.match(header)
+        n_features = len(found.keys() & self.features)
+        # Names that any table may have don't count toward the least that must be there.
+        n_own = len(self._find(header, self._own).keys() & self.features)
+        mostly = 2 * n_features >= len(self.features) or 2 * len(found) > len(keys)
+        fits = n_own >= _MIN_FEATURES and mostly
+        signed = bool(self.signs) and {*map(str.lower, header)}.issuperset(self.signs)
+        if not (fits or signed) or keys.intersection(map(plain_name, self.never)):
+            return None
+        n_native = len(keys.intersection(map(plain_name, self.features)))
+        return fits, signed, len(found), n_native, not self.signs, self.name
+
+    def header_for(self, row: Sequence[str]) -> list[str] | None:
+        """Return the header for a first row that has no names, or only numbers."""
+        if self.unnamed is None:
+            return None
+        header, n_optional, beginning = self.unnamed
+        index = [""] if row[:2] == ["", "0"] else []  # as pandas writes one
+        cells = list(row[len(index) :])
+        if 0 <= len(header) - len(cells) <= n_optional and (
+            cells == list(map(str, range(len(cells))))
+            or re.match(beginning, ",".join(row), re.IGNORECASE)
+        ):
+            return [*index, *header[: len(cells)]]
+        return None
+
+
+class _UserSensor(Sensor):
+    """A user's layout, which reads the columns that it lists, and needs them all."""
+
+    def match(self, header: Sequence[str]) -> dict[str, int]:
+        keys = [(name, key) for name, keys in self._spellings.items() for key in keys]
+        return self._find(header, keys)
+
+    def spellings(self) -> dict[str, tuple[str, ...]]:
+        return self._spellings
+
+    def score(self, header: Sequence[str]) -> tuple[Any, ...] | None:
+        found = self.match(header)
+        return (len(found),) if 2 * len(found) > len(self.columns) else None
+
+
+def as_sensor(layout: Layout) -> Sensor:
+    """Return a user's layout as a schema for the parsers."""
+    features = tuple(name for name in layout.columns if name not in ROLES)
+    return _UserSensor(
+        layout.columns,
+        kinds=layout.kinds,
+        common=layout.common,
+        name=layout.name,
+        features=features,
+    )

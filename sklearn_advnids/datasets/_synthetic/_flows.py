@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.utils import Bunch
 
 from sklearn_advnids._estimator._sklearn import Interval, validate_params
-from sklearn_advnids.datasets._layouts._layout import UNSW_NB15
+from sklearn_advnids.datasets._layouts._sensors._unsw_nb15 import LAYOUT
 from sklearn_advnids.datasets._synthetic._random import (
     after_start,
     draw_in_shares,
@@ -254,10 +254,11 @@ def make_flows(
             "protocol": proto.copy(),
             "time": after_start(seconds),
             "end": after_start(seconds + numbers["dur"]),
+            "id": np.arange(len(seconds)),
         }
     )
     return Bunch(
-        data=pd.DataFrame({name: columns[name] for name in UNSW_NB15.features}),
+        data=pd.DataFrame({name: columns[name] for name in LAYOUT.features}),
         target=malicious.astype(np.int64),
         attack=_field("attack").astype(object)[kind],
         edges=connections[["source", "destination", "time"]],

@@ -1,4 +1,4 @@
-"""The byte columns of Payload-Byte tables, as one uint8 array."""
+"""Columns that each hold one byte, as one uint8 array."""
 
 import io
 from typing import Any
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from sklearn_advnids.datasets._tables._values import Mask, to_numbers
 
+BYTES = "payload"  # the name of the one column that they become
 _STEP = 1 << 18  # these characters and their temporaries stay in the cache
 _NOT_A_BYTE, _LINE_END = 8, 64  # in hundreds
 

@@ -1,35 +1,41 @@
 """Opening files, compressed or not, and telling what they hold."""
 
 import bz2
+import codecs
 import gzip
 import io
 import json
 import lzma
 import os
+import shutil
+import tempfile
+import weakref
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from sklearn_advnids._table._columns import is_frame
+
 PathLike = str | os.PathLike[str]
-Paths = PathLike | Iterable[PathLike]
-PATHS_CONSTRAINT = [str, os.PathLike, Iterable]
 
 MAX_LINE = 1 << 20
 _HEAD_SIZE = 1 << 16
 _BLOCK_SIZE = 1 << 22
 
-CAPTURE, PARQUET, TEXT = "a packet capture", "a Parquet table", "text"
+CAPTURE, PARQUET, TEXT, FRAME = "capture", "Parquet", "text", "frame"
 PCAPNG_MAGIC = b"\n\r\r\n"
 _PCAP_MAGICS = (b"\xa1\xb2\xc3\xd4", b"\xa1\xb2\x3c\x4d")
 _DECOMPRESSORS: dict[bytes, Any] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
+    b"\x28\xb5\x2f\xfd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
+    b"\x04\x22\x4d\x18": lambda stream: pa.CompressedInputStream(stream, "lz4"),
 }
 _KINDS = {
     **{magic[::order]: CAPTURE for magic in _PCAP_MAGICS for order in (1, -1)},
@@ -38,7 +44,6 @@ _KINDS = {
     b"\x93NUMPY": "a NumPy array; load it with numpy.load",
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
     b"ARROW1": "a Feather table; save it as Parquet",
-    b"\x28\xb5\x2f\xfd": "compressed with Zstandard; unpack it",
     b"7z\xbc\xaf": "a 7-Zip archive; unpack it",
     b"PK\x03\x04": "an archive within an archive; unpack it",
     b"%PDF": "a PDF document",
@@ -51,8 +56,8 @@ class File(NamedTuple):
 
     name: str
     kind: str
-    stream: Any
-    encoding: str
+    stream: Any  # or the DataFrame, if that is the kind
+    encoding: str = "utf-8"
 
 
 class FileError(ValueError):
@@ -73,20 +78,74 @@ def blaming(name: str) -> Iterator[None]:
         raise ValueError(f"{name} is damaged or cut off: {error}") from error
 
 
-def list_paths(paths: Paths) -> list[Path]:
-    """Return one path or many as a list, having checked that each exists."""
-    many = [paths] if isinstance(paths, str | os.PathLike) else paths
-    found = [Path(path).expanduser() for path in many]
-    if not found:
-        raise ValueError("No file was given: the list of paths is empty.")
-    for path in found:
-        path.stat()
-        if path.is_dir():
-            raise IsADirectoryError(
-                f"{path} is a folder. Pass the files in it, such as "
-                "sorted(Path(folder).glob('*.csv'))."
+class _Cursor(io.RawIOBase):
+    """A place of our own in a user's file object, which stays open when this closes."""
+
+    def __init__(self, file: Any) -> None:
+        self.file, self.position = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if whence == os.SEEK_CUR:
+            offset, whence = self.position + offset, os.SEEK_SET
+        self.file.seek(offset, whence)
+        self.position = self.file.tell()
+        return self.position
+
+    def readinto(self, buffer: Any) -> int:
+        self.file.seek(self.position)
+        data = self.file.read(len(buffer))
+        buffer[: len(data)] = data
+        self.position += len(data)
+        return len(data)
+
+
+class Source:
+    """A path, a binary file object or a DataFrame, which can be read more than once."""
+
+    def __init__(self, given: Any) -> None:
+        self.content = given
+        if is_frame(given):
+            self.name = "The DataFrame"
+        elif isinstance(given, str | os.PathLike):
+            self.content = Path(given).expanduser()
+            self.name = str(self.content)
+            self.content.stat()
+            if self.content.is_dir():
+                raise IsADirectoryError(
+                    f"{self.name} is a folder. Pass the files in it, such as "
+                    "sorted(Path(folder).glob('*.csv'))."
+                )
+        elif hasattr(given, "read") and isinstance(given.read(0), bytes):
+            self.name = str(getattr(given, "name", "") or "The file object")
+            if not getattr(given, "seekable", bool)() or given.tell():
+                self.content = tempfile.TemporaryFile()  # noqa: SIM115
+                weakref.finalize(self, self.content.close)
+                shutil.copyfileobj(given, self.content)
+        else:
+            raise TypeError(
+                "Pass a path, a file object opened in binary mode ('rb'), a DataFrame "
+                f"or a list of these, not {type(given).__name__}."
             )
-    return found
+
+    def open(self) -> Any:
+        """Return the bytes as a new stream."""
+        if isinstance(self.content, Path):
+            return self.content.open("rb")
+        return io.BufferedReader(_Cursor(self.content))
+
+
+def list_sources(given: Any) -> list[Source]:
+    """Return one source or many as a list, having checked each."""
+    is_one = isinstance(given, str | bytes) or hasattr(given, "read") or is_frame(given)
+    many = given if isinstance(given, Iterable) and not is_one else [given]
+    if sources := list(map(Source, many)):
+        return sources
+    raise ValueError("No file was given: the list of paths is empty.")
 
 
 def _peek(stream: Any, size: int) -> bytes:
@@ -96,16 +155,24 @@ def _peek(stream: Any, size: int) -> bytes:
 
 
 def _identify(name: str, stream: Any, stack: ExitStack) -> File:
+    head = _peek(stream, 512)
     for magic, decompress in _DECOMPRESSORS.items():
-        if _peek(stream, len(magic)) == magic:
+        if head.startswith(magic):
             stream = stack.enter_context(decompress(stream))
+            if stream.seekable():
+                head = _peek(stream, 24)
+                with suppress(EOFError):  # a capture that is cut off is still read
+                    head = stream.read(512)
+                stream.seek(0)
+            else:
+                stream = stack.enter_context(io.BufferedReader(stream))
+                head = stream.peek()
             break
-    head = _peek(stream, 24)
     if not head:
         raise FileError("is empty.")
     kinds = (kind for magic, kind in _KINDS.items() if head.startswith(magic))
     kind = next(kinds, TEXT)
-    if kind == TEXT and _peek(stream, 262)[257:] == b"ustar":
+    if kind == TEXT and head[257:262] == b"ustar":
         kind = "a tar archive; unpack it"
     if kind not in (CAPTURE, PARQUET, TEXT):
         raise FileError(f"is {kind}.")
@@ -128,38 +195,54 @@ def _members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     return members
 
 
-def open_files(paths: list[Path]) -> Iterator[File]:
+def open_files(sources: list[Source]) -> Iterator[File]:
     """Open each file in turn; it stays open until the next one is asked for."""
-    for path in paths:
-        with path.open("rb") as stream, ExitStack() as stack:
+    for source in sources:
+        if is_frame(source.content):
+            yield File(source.name, FRAME, source.content)
+            continue
+        with source.open() as stream, ExitStack() as stack:
             if _peek(stream, 4) not in (b"PK\x03\x04", b"PK\x05\x06"):
-                with blaming(str(path)):
-                    file = _identify(str(path), stream, stack)
+                with blaming(source.name):
+                    file = _identify(source.name, stream, stack)
                 yield file
                 continue
-            with blaming(str(path)):
+            with blaming(source.name):
                 archive = stack.enter_context(zipfile.ZipFile(stream))
                 members = _members(archive)
             for member in members:
-                name = f"{member.filename} in {path}"
+                name = f"{member.filename} in {source.name}"
                 with blaming(name):
                     packed = stack.enter_context(archive.open(member))
                     file = _identify(name, packed, stack)
                 yield file
 
 
-def text_blocks(file: File) -> Iterator[str]:
+def _last_line_end(text: bytes, start: int, stop: int) -> int:
+    """Return the position after the last line end in a range, or 0."""
+    return text.rfind(b"\n", start, stop) + 1 or text.rfind(b"\r", start, stop) + 1
+
+
+def text_blocks(file: File) -> Iterator[bytes]:
     """Yield a file's text in blocks of whole lines, of which the first is short."""
-    size = _HEAD_SIZE
-    with io.TextIOWrapper(file.stream, file.encoding, errors="replace") as text:
-        while block := text.read(size):
-            block += text.readline(MAX_LINE + 1)
-            start = 0
-            while len(block) - start > MAX_LINE:
-                start = block.rfind("\n", start, start + MAX_LINE + 1) + 1
-                if not start:
-                    raise FileError(
-                        f"has a line longer than the limit of {MAX_LINE:,} characters."
-                    )
-            yield block if block.endswith("\n") else block + "\n"
-            size = _BLOCK_SIZE
+    stream, rest, size = file.stream, b"", _HEAD_SIZE
+    if not file.encoding.startswith("utf-8"):
+        stream = codecs.EncodedFile(stream, "utf-8", file.encoding, "replace")
+    while block := stream.read(size):
+        is_last, block, end = len(block) < size, rest + block, 0
+        while after := _last_line_end(block, end, end + MAX_LINE + 1):
+            end = after
+        if len(block) - end > MAX_LINE:
+            raise FileError(f"has a line longer than the limit of {MAX_LINE:,} bytes.")
+        if is_last and end < len(block):
+            block, end = block + b"\n", len(block) + 1
+        if end:
+            yield block[:end]
+        rest, size = block[end:], _BLOCK_SIZE
+    if rest:
+        yield rest + b"\n"
+
+
+def decode(block: bytes) -> str:
+    """Return a block as text whose lines end in a line feed."""
+    return io.TextIOWrapper(io.BytesIO(block), "utf-8-sig", "replace").read()

@@ -1,6 +1,7 @@
 """Turning a column's cells into numbers or categories."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from re import fullmatch
 from typing import Any
 
@@ -16,7 +17,13 @@ from sklearn_advnids.datasets._tables._parts import Text
 Mask = NDArray[np.bool_]
 
 MISSING = ["", "-", "(empty)", "?", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"]
-PROTOCOLS = {1: "icmp", 6: "tcp", 17: "udp", 58: "ipv6-icmp"}
+# IANA's keywords. Any other protocol goes by its number.
+PROTOCOLS = {
+    **{1: "icmp", 2: "igmp", 4: "ipv4", 6: "tcp", 8: "egp", 9: "igp", 17: "udp"},
+    **{33: "dccp", 41: "ipv6", 46: "rsvp", 47: "gre", 50: "esp", 51: "ah"},
+    **{58: "ipv6-icmp", 88: "eigrp", 89: "ospf", 103: "pim", 112: "vrrp"},
+    **{115: "l2tp", 132: "sctp", 136: "udplite"},
+}
 _INFINITE = r"^[+-]?(inf|infinity|∞|nan)$"
 _HEXADECIMAL = "^0x[0-9a-f]{1,15}$"
 _FLAGS = {"t": 1, "true": 1, "yes": 1, "f": 0, "false": 0, "no": 0}
@@ -136,11 +143,24 @@ def to_text(cells: pa.Array, kind: str, keep: str | None) -> Text:
     """Return cells in their kind's letter case; ``keep`` doesn't mean missing here."""
     names, codes = distinct_text(cells)
     lower = pc.utf8_lower(names)
-    missing = _is_in(lower, [text for text in MISSING if text != keep])
-    if kind != "text":
+    marks = [""] if kind == "verbatim" else [mark for mark in MISSING if mark != keep]
+    missing = _is_in(lower, marks)
+    if kind in ("lower", "upper"):
         names = pc.utf8_rtrim(lower if kind == "lower" else pc.utf8_upper(names), ".")
     names = pc.replace_substring_regex(names, r"^(-?\d+)[.,]0*$", r"\1")  # 1.0 is 1
     return Text(pc.if_else(missing, None, names), codes)
+
+
+def to_ids(cells: pa.Array, kind: str, decimal: str) -> pa.Array:
+    """Return ids as text or as exact whole numbers; null where there is none."""
+    if kind == "id":
+        cells = _tidy(cells)
+        return pc.if_else(_is_in(cells, MISSING), None, cells)
+    with suppress(pa.ArrowInvalid):
+        return cells.cast(pa.uint64())
+    numbers, _ = to_numbers(cells, decimal=decimal)
+    known = (numbers >= 0) & (numbers < 2**64)
+    return pa.array(np.where(known, numbers, 0).astype(np.uint64), mask=~known)
 
 
 def to_ports(numbers: NDArray[Any]) -> Any:

@@ -1,0 +1,79 @@
+"""Tables of Argus, such as CTU-13 and Bot-IoT, which count whole frames."""
+
+from sklearn_advnids.datasets._layouts._common import ETHERNET
+from sklearn_advnids.datasets._layouts._layout import Sensor, Unnamed, words
+
+_BOT_IOT_HEADER = words("""
+    pkSeqID stime flgs proto saddr sport daddr dport pkts bytes state ltime seq dur mean
+    stddev smac dmac sum min max soui doui sco dco spkts dpkts sbytes dbytes rate srate
+    drate attack category subcategory
+""")
+
+LAYOUT = Sensor(
+    name="Argus",
+    features=words("""
+        dur proto sport dir dport state flgs stos dtos sttl dttl totpkts srcpkts dstpkts
+        totbytes srcbytes dstbytes totappbytes sappbytes dappbytes rate srcrate dstrate
+        load srcload dstload loss srcloss dstloss ploss srcwin dstwin srcjitter
+        dstjitter sintpkt dintpkt shops dhops tcprtt synack ackdat seq mean stddev sum
+        min max flgs_number proto_number state_number tnbpsrcip tnbpdstip tnp_psrcip
+        tnp_pdstip tnp_perproto tnp_per_dport ar_p_proto_p_srcip ar_p_proto_p_dstip
+        n_in_conn_p_dstip n_in_conn_p_srcip ar_p_proto_p_sport ar_p_proto_p_dport
+        pkts_p_state_p_protocol_p_destip pkts_p_state_p_protocol_p_srcip
+    """),
+    # A field has one name in the headers that ra prints, and another in Bot-IoT.
+    columns={
+        "id": "pkSeqID",
+        "time": ("StartTime", "stime"),
+        "end": ("LastTime", "ltime"),
+        "source": ("SrcAddr", "saddr"),
+        "destination": ("DstAddr", "daddr"),
+        "totpkts": ("TotPkts", "pkts"),
+        "srcpkts": "spkts",
+        "dstpkts": "dpkts",
+        "totbytes": ("TotBytes", "bytes"),
+        "srcbytes": "sbytes",
+        "dstbytes": "dbytes",
+        "totappbytes": "TotAppByte",
+        "srcrate": "srate",
+        "dstrate": "drate",
+        "attack": ("category", "Label"),
+        "label": "attack",
+    },
+    kinds={
+        "id": "numeric id",
+        "time": "date",
+        "end": "date",
+        "sport": "port or -1",
+        "dport": "port or -1",
+        "proto": "lower",
+        "state": "upper",
+        "dir": "lower",
+        "flgs": "text",
+    },
+    common={
+        "protocol": "proto",
+        "source_port": "sport",
+        "destination_port": "dport",
+        "duration": "dur",
+        "source_packets": "srcpkts",
+        "destination_packets": ("dstpkts", lambda totpkts, srcpkts: totpkts - srcpkts),
+        "source_bytes": lambda srcbytes, srcpkts: srcbytes - ETHERNET * srcpkts,
+        "destination_bytes": (
+            lambda dstbytes, destination_packets: (
+                dstbytes - ETHERNET * destination_packets
+            ),
+            lambda totbytes, srcbytes, destination_packets: (
+                totbytes - srcbytes - ETHERNET * destination_packets
+            ),
+        ),
+    },
+    unnamed=Unnamed(_BOT_IOT_HEADER, 3, r"\d+,\d{10}[.,]"),
+    attacks=("DDoS", "DoS", "Reconnaissance", "Theft"),
+    # CTU-13's authors vouch only for the flows that their own hosts began.
+    relabel={
+        "flow=(From-)?Normal.*": "Normal",
+        "flow=(From-)?Botnet.*": "Botnet",
+        "flow=(To-(Normal|Botnet)|.*Background).*": "Background",
+    },
+)

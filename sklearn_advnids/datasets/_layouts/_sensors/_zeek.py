@@ -1,0 +1,73 @@
+"""Zeek's conn log, and the tables made of it: IoT-23, CTU's and UWF's ZeekData."""
+
+from typing import Any
+
+import numpy as np
+
+from sklearn_advnids.datasets._layouts._layout import Sensor, words
+from sklearn_advnids.datasets._tables._parser import Quirks
+
+
+def _protocol(proto: Any, ip_proto: Any = np.nan) -> Any:
+    """Take the number where Zeek, since 7.1, logs a protocol that it doesn't follow."""
+    numbered = (proto == "unknown_transport") & ~np.isnan(ip_proto)
+    return np.where(numbered, ip_proto, proto) if numbered.any() else proto
+
+
+LAYOUT = Sensor(
+    name="Zeek conn",
+    features=words("""
+        orig_p resp_p proto service duration orig_bytes resp_bytes conn_state local_orig
+        local_resp missed_bytes history orig_pkts orig_ip_bytes resp_pkts resp_ip_bytes
+    """),
+    helpers=("ip_proto",),
+    columns={
+        "id": "uid",
+        "time": ("ts", "timestamp"),
+        "source": "id.orig_h",
+        "orig_p": ("id.orig_p", "orig_p"),
+        "destination": "id.resp_h",
+        "resp_p": ("id.resp_p", "resp_p"),
+        "proto": ("proto", "protocol"),
+        "label": ("label", "label_binary"),
+        "attack": words("""
+            detailedlabel detailed-label detailed_label label_tactic
+            mitre_attack_tactics
+        """),
+        "event": "_path",
+    },
+    kinds={
+        "orig_p": "port",
+        "resp_p": "port",
+        "proto": "lower",
+        "service": "lower",
+        "conn_state": "upper",
+        "local_orig": "flag",
+        "local_resp": "flag",
+        "history": "text",  # its letter case tells the direction
+    },
+    common={
+        "protocol": _protocol,
+        "source_port": "orig_p",
+        "destination_port": "resp_p",
+        "duration": lambda duration: np.nan_to_num(duration),  # unset if it is zero
+        "source_packets": "orig_pkts",
+        "destination_packets": "resp_pkts",
+        "source_bytes": "orig_ip_bytes",
+        "destination_bytes": "resp_ip_bytes",
+    },
+    signs=("_path", "ts"),
+    quirks=Quirks(
+        omits_unset=True,
+        event=r"conn([_.]\w+)?",  # Corelight has conn_red and conn_long
+        missing_mark=r"(?m)^#(?:unset|empty)_field\W([^,;\t\n]+)",
+        other_separator="   ",  # before the labels of IoT-23
+    ),
+    attacks=(  # UWF's labels are the tactics of MITRE ATT&CK
+        *words("Collection Discovery Execution Exfiltration Impact Persistence"),
+        *("Command and Control", "Credential Access", "Defense Evasion"),
+        *("Initial Access", "Lateral Movement", "Privilege Escalation"),
+        *("Reconnaissance", "Resource Development"),
+    ),
+    relabel={"none": "Normal", "Duplicate": ""},
+)
