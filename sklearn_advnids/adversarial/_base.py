@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 
@@ -26,10 +26,8 @@ from sklearn_advnids._table._validation import (
     check_predict_input,
 )
 from sklearn_advnids.adversarial._discriminant import fit_discriminant, log_odds
-from sklearn_advnids.adversarial._rules import Rules
+from sklearn_advnids.adversarial._rules import Mask, Rules
 from sklearn_advnids.adversarial._threat_model import ThreatModel
-
-Mask = NDArray[np.bool_]
 
 _BLOCK_ROWS = 4096
 
@@ -149,7 +147,7 @@ class BasePerturber(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
     def _fit(self, X: Any, y: Any, role: str) -> tuple[Table, Mask]:
         X, y = check_fit_input(self, X, y)
         self.classes_, codes = encode_labels(y)
-        benign = benign_index(self.classes_, self.benign_label)
+        benign = benign_index(self.classes_, self.benign_label, y)
         self.benign_label_ = self.classes_.tolist()[benign]
         self.apply_to_ = role if self.apply_to == "auto" else self.apply_to
         self.seed_ = draw_seed(self.random_state)
@@ -195,7 +193,7 @@ class BasePerturber(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
             if rules:
                 moved = rules.repair(original, moved[:, rules.settable])
             values[block] = moved
-        derived = [rule.column for rule in rules.derived] if rules else []
+        derived = list(rules.derived) if rules else []
         return table.write(values, [*self.features_, *derived])
 
     def __sklearn_tags__(self) -> Tags:

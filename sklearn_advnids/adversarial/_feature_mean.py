@@ -9,7 +9,8 @@ import numpy as np
 from sklearn_advnids._estimator._sklearn import Interval, StrOptions
 from sklearn_advnids._table._cells import Indices, Matrix, Table
 from sklearn_advnids._table._columns import column_index
-from sklearn_advnids.adversarial._base import BasePerturber, Mask
+from sklearn_advnids.adversarial._base import BasePerturber
+from sklearn_advnids.adversarial._rules import Mask
 from sklearn_advnids.adversarial._threat_model import ThreatModel
 from sklearn_advnids.preprocessing._flow_relevance import binned_information
 

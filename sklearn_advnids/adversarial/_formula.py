@@ -1,11 +1,13 @@
 """Arithmetic on columns, written as text and evaluated without running any code."""
 
 import ast
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from sklearn_advnids._table._cells import Matrix
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
@@ -41,12 +43,20 @@ def _parse(formula: str) -> ast.expr:
     return ast.parse(formula.strip(), mode="eval").body
 
 
-def evaluate(formula: str, columns: Mapping[str, Any]) -> Any:
-    """Return the value of ``formula`` for each row of ``columns``."""
-    return _evaluate(_parse(formula), columns.__getitem__)
+class Formula(NamedTuple):
+    """A formula, and the position of each column that it reads."""
+
+    text: str
+    inputs: dict[str, int]
+
+    def __call__(self, rows: Matrix) -> Matrix:
+        """Return the formula's value for each row."""
+        value = _evaluate(_parse(self.text), lambda name: rows[:, self.inputs[name]])
+        return np.broadcast_to(value, len(rows))
 
 
-def inputs_of(formula: str) -> list[str]:
+@lru_cache
+def inputs_of(formula: str) -> tuple[str, ...]:
     """Return the names that ``formula`` reads, or raise if it is not arithmetic."""
     names: dict[str, float] = {}
     try:
@@ -56,4 +66,4 @@ def inputs_of(formula: str) -> list[str]:
             f"Cannot read the formula {formula!r}: {error.msg}. A formula has column "
             "names, numbers, + - * / // **, min(a, b) and max(a, b)."
         ) from None
-    return list(names)
+    return tuple(names)

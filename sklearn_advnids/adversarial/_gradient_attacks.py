@@ -15,9 +15,12 @@ _SHRINKING_STEPS = 100
 def _box(target: Target) -> tuple[Matrix, Matrix]:
     """Return the limits of each settable cell, which include its original value."""
     rules, original = target.rules, target.original
-    low = np.fmin(rules.low[rules.settable], original)
-    low = np.where(rules.increase_only[rules.settable], original, low)
-    return low, np.fmax(rules.high[rules.settable], original)
+    low, whole = np.tile(rules.low, (len(original), 1)), target.table.rows(target.rows)
+    for column in rules.floored:
+        low[:, column] = rules.floor(whole, column)
+    return np.fmin(low[:, rules.settable], original), np.fmax(
+        rules.high[rules.settable], original
+    )
 
 
 def projected_gradient(

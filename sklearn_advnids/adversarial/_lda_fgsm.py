@@ -7,7 +7,8 @@ import numpy as np
 
 from sklearn_advnids._estimator._sklearn import Interval
 from sklearn_advnids._table._cells import Indices, Matrix, Table
-from sklearn_advnids.adversarial._base import BasePerturber, Mask
+from sklearn_advnids.adversarial._base import BasePerturber
+from sklearn_advnids.adversarial._rules import Mask
 from sklearn_advnids.adversarial._threat_model import ThreatModel
 
 

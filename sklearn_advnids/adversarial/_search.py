@@ -23,7 +23,7 @@ from sklearn_advnids._estimator._sklearn import (
     validate_params,
 )
 from sklearn_advnids._estimator._wrappers import split_steps
-from sklearn_advnids._table._cells import UNSEEN, Indices, Matrix, Table
+from sklearn_advnids._table._cells import Indices, Matrix, Table
 from sklearn_advnids._table._rows import duplicate_groups
 from sklearn_advnids._table._validation import check_table
 from sklearn_advnids.adversarial._gradient_attacks import (
@@ -32,6 +32,7 @@ from sklearn_advnids.adversarial._gradient_attacks import (
     shrink_evasions,
 )
 from sklearn_advnids.adversarial._query_attack import invent_values, query_attack
+from sklearn_advnids.adversarial._rules import has_level
 from sklearn_advnids.adversarial._target import Target
 from sklearn_advnids.adversarial._threat_model import ThreatModel
 
@@ -247,7 +248,10 @@ class EvasionSearch:
         if self.reference is not None:
             extra = table.read_alike(self.reference, "reference").values.copy()
             for column in set(table.levels) & set(target.rules.settable):
-                extra[extra[:, column] == UNSEEN, column] = np.nan
+                lacking = ~has_level(table, column, extra[:, column])
+                extra[lacking, column] = rng.choice(
+                    table.values[:, column], lacking.sum()
+                )
             donors = np.vstack([donors, extra])
         distinct = np.unique(duplicate_groups(donors), return_index=True)[1]
         return donors[rng.permutation(distinct)[:_MAX_DONORS]]

@@ -1,39 +1,69 @@
 """What an attacker may change in a flow."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
+from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from sklearn_advnids._table._cells import UNSEEN, Table
-from sklearn_advnids._table._columns import column_names, plain_name
+from sklearn_advnids._table._cells import Table
+from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._validation import check_table
-from sklearn_advnids.adversarial import _presets
 from sklearn_advnids.adversarial._formula import inputs_of
-from sklearn_advnids.adversarial._rules import Derivation, Rules
+from sklearn_advnids.adversarial._presets import (
+    _capture,
+    _cicids2017,
+    _common,
+    _netflow,
+    _suricata,
+    _unsw_nb15,
+    _zeek,
+)
+from sklearn_advnids.adversarial._presets._entry import arguments
+from sklearn_advnids.adversarial._resolve import interval, resolve
+from sklearn_advnids.adversarial._rules import Rules, has_level
 
 Column = str | int
+
+_PRESETS = (
+    "unsw_nb15",
+    "cicids2017",
+    "zeek",
+    "suricata",
+    "netflow",
+    "capture",
+    "common",
+)
 
 
 @dataclass(frozen=True, repr=False)
 class ThreatModel:
     """Say which columns of a flow an attacker may change, and how.
 
-    A column that is not free, increase-only or derived is fixed. Columns are given by
-    name or by number; names match whatever their letter case and punctuation. Leaving
-    a cell as it was is always valid, even if it is missing or out of bounds.
+    The safe way is to list the few columns that are ``fixed``, which leaves every other
+    one free. Without ``fixed``, it is the unlisted columns that are fixed.
+
+    Columns are given by name or by number; names match whatever their letter case and
+    punctuation. A level's 0/1 column, such as ``proto_tcp``, follows the rule of the
+    column that it replaced. Leaving a cell as it was is always valid, even if it is
+    missing or out of bounds.
+
+    The presets describe a client that shapes its packets as it likes but needs the same
+    reply, within one flow record. They ignore absent columns, and :meth:`audit` gives
+    their reasons. With ``increase_only=True`` the client can add to the bytes, packets
+    and time that it spends but not reduce them, which is a stronger assumption.
 
     Parameters
     ----------
     free : list of str or int, default=()
         Columns that the attacker may move either way. A nominal one may take any
-        level. List here also the columns that move as a side effect with no formula.
+        level. With ``fixed``, a free cell may also become missing.
     increase_only : list of str or int, default=()
-        Columns that the attacker may only raise, as by padding or delay.
+        Columns that the attacker may only raise, as by padding or delay. A missing
+        cell may take any value.
     integer : list of str or int, default=()
         Those of the changing columns that hold whole numbers.
     bounds : dict, default={}
@@ -46,27 +76,35 @@ class ThreatModel:
         stays as it was if the formula has no finite value.
     ignore_absent : bool, default=False
         Whether to skip columns that a table lacks, as after feature selection. A
-        derived column with an absent input then counts as free. By default an absent
-        column is an error, because a misspelt name would leave its column fixed.
+        column whose formula has an absent input is then free. By default an absent
+        column is an error, because its name may be misspelt.
+    fixed : list of str or int, default=None
+        The only columns that the attacker cannot affect.
+    at_least : dict, default={}
+        For each column that the attacker may move but not below a floor, the formula of
+        that floor. It is evaluated on the original row, and where it has no finite
+        value there is no floor. If the column is also increase-only, the lower of the
+        two limits holds.
+    reasons : dict, default={}
+        A sentence for any column, which :meth:`audit` shows beside its rule.
 
     Examples
     --------
     >>> import pandas as pd
     >>> from sklearn_advnids import ThreatModel
     >>> threat_model = ThreatModel(
-    ...     free=["ttl"],
-    ...     increase_only=["size"],
-    ...     integer=["ttl", "size"],
+    ...     fixed=["port"],
+    ...     at_least={"reply": "reply / 2"},
+    ...     integer=["ttl"],
     ...     bounds={"ttl": (1, 255)},
-    ...     derived={"mean_size": "size / packets"},
     ... )
-    >>> X = pd.DataFrame({"ttl": [64], "size": 200, "packets": 4, "mean_size": 50.0})
-    >>> X_adv = X.assign(ttl=300, size=400.2)
+    >>> X = pd.DataFrame({"port": [80], "reply": 900, "ttl": 64})
+    >>> X_adv = X.assign(port=443, reply=0, ttl=300)
     >>> threat_model.is_valid(X, X_adv)
     array([False])
     >>> threat_model.repair(X, X_adv)
-       ttl  size  packets  mean_size
-    0  255   400        4      100.0
+       port  reply  ttl
+    0    80    450  255
     """
 
     free: Sequence[Column] = ()
@@ -77,28 +115,35 @@ class ThreatModel:
     )
     derived: Mapping[Any, str] = field(default_factory=dict)
     ignore_absent: bool = False
+    _: KW_ONLY
+    fixed: Sequence[Column] | None = None
+    at_least: Mapping[Any, str] = field(default_factory=dict)
+    reasons: Mapping[Any, str] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
-        for name in ("free", "increase_only", "integer"):
-            columns = getattr(self, name)
-            columns = [columns] if isinstance(columns, str | Integral) else columns
-            object.__setattr__(self, name, tuple(dict.fromkeys(columns)))
-        bounds = {column: tuple(pair) for column, pair in self.bounds.items()}
-        object.__setattr__(self, "bounds", bounds)
-        object.__setattr__(self, "derived", dict(self.derived))
+        state = vars(self)  # the class is frozen
+        for name in ("free", "increase_only", "integer", "fixed"):
+            if isinstance(state[name], str | Integral):
+                state[name] = [state[name]]
+            if state[name] is not None:
+                state[name] = tuple(dict.fromkeys(state[name]))
+        state["bounds"] = {column: tuple(pair) for column, pair in self.bounds.items()}
+        state["at_least"] = {column: str(f) for column, f in self.at_least.items()}
+        state["derived"], state["reasons"] = dict(self.derived), dict(self.reasons)
 
-        changing = [*self.free, *self.increase_only, *self.derived]
-        if twice := {column for column in changing if changing.count(column) > 1}:
+        floored = {*self.increase_only, *self.at_least}
+        listed = [*self.free, *floored, *self.derived, *(self.fixed or ())]
+        if twice := {column for column in listed if listed.count(column) > 1}:
             raise ValueError(
-                f"{twice} may be in only one of free, increase_only and derived."
+                f"{twice} may be in only one of fixed, free, increase_only, at_least "
+                "and derived."
             )
-        if fixed := {*self.integer, *bounds} - set(changing):
-            raise ValueError(
-                f"integer or bounds names {fixed}, which cannot change. Add each "
-                "to free, increase_only or derived."
-            )
-        for column, pair in bounds.items():
-            if len(pair) != 2 or not np.less_equal(*_interval(pair)):
+        limited = {*self.integer, *self.bounds}
+        fixed = limited - set(listed) if self.fixed is None else limited & {*self.fixed}
+        if fixed:
+            raise ValueError(f"integer or bounds names {fixed}, which cannot change.")
+        for column, pair in self.bounds.items():
+            if len(pair) != 2 or not np.less_equal(*interval(pair)):
                 raise ValueError(
                     f"The bounds of {column!r} must be (lowest, highest); got {pair}."
                 )
@@ -108,54 +153,85 @@ class ThreatModel:
                     f"derived[{column!r}] must be a formula that names a column, "
                     f"such as 'sbytes / spkts'; got {formula!r}."
                 )
+        for formula in self.at_least.values():
+            inputs_of(formula)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        added_after_format_1 = {"fixed": None, "at_least": {}, "reasons": {}}
+        vars(self).update(added_after_format_1 | state)
 
     def __repr__(self) -> str:
-        for preset in (self.unsw_nb15, self.cicids2017):
-            for increase_only, arguments in ((False, ""), (True, "increase_only=True")):
-                if self == preset(increase_only=increase_only):
-                    return f"ThreatModel.{preset.__name__}({arguments})"
-        given = (f"{name}={value!r}" for name, value in vars(self).items() if value)
-        return f"ThreatModel({', '.join(given)})"
+        for name in _PRESETS:
+            for increase_only, given in ((False, ""), (True, "increase_only=True")):
+                if self == getattr(self, name)(increase_only=increase_only):
+                    return f"ThreatModel.{name}({given})"
+        shown = [
+            f"{name}={value!r}"
+            for name, value in vars(self).items()
+            if name != "reasons" and (value or (name, value) == ("fixed", ()))
+        ]
+        return f"ThreatModel({', '.join(shown)})"
 
     @classmethod
-    def unsw_nb15(cls, *, increase_only: bool = False) -> "ThreatModel":
-        """Return the threat model for UNSW-NB15, raw or partitioned.
+    def unsw_nb15(cls, *, increase_only: bool = False) -> Self:
+        """Return the preset for UNSW-NB15, raw or partitioned."""
+        return cls(**arguments(_unsw_nb15.ENTRIES, increase_only))
 
-        The attacker sets its own TTL, port, sequence number, window, sizes and timing.
-        The protocol, the service, the state and what the victim sends back are fixed.
-        Absent columns are ignored.
+    @classmethod
+    def cicids2017(cls, *, increase_only: bool = False) -> Self:
+        """Return the preset for CICIDS2017 and other CICFlowMeter tables."""
+        return cls(**arguments(_cicids2017.ENTRIES, increase_only))
+
+    @classmethod
+    def zeek(cls, *, increase_only: bool = False) -> Self:
+        """Return the preset for Zeek's conn log."""
+        return cls(**arguments(_zeek.ENTRIES, increase_only))
+
+    @classmethod
+    def suricata(cls, *, increase_only: bool = False) -> Self:
+        """Return the preset for Suricata's flow events."""
+        return cls(**arguments(_suricata.ENTRIES, increase_only))
+
+    @classmethod
+    def netflow(cls, *, increase_only: bool = False) -> Self:
+        """Return the preset for the NetFlow data sets, versions 1 to 3."""
+        return cls(**arguments(_netflow.ENTRIES, increase_only))
+
+    @classmethod
+    def capture(cls, *, increase_only: bool = False) -> Self:
+        """Return the preset for the flows that ``read_flows`` meters."""
+        return cls(**arguments(_capture.ENTRIES, increase_only))
+
+    @classmethod
+    def common(cls, *, increase_only: bool = False) -> Self:
+        """Return the preset for the columns of ``features="common"``."""
+        return cls(**arguments(_common.ENTRIES, increase_only))
+
+    def audit(self, X: ArrayLike) -> pd.DataFrame:
+        """Show the rule that each column of a table falls under, and why.
+
+        A certificate rests on the columns that are fixed, at_least or increase_only.
 
         Parameters
         ----------
-        increase_only : bool, default=False
-            Whether the attacker may only add bytes, packets, losses and time.
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            Flows.
 
         Returns
         -------
-        threat_model : ThreatModel
-            The preset.
+        audit : DataFrame
+            A row for each column of ``X``, indexed by its name. ``rule`` is "fixed",
+            "at_least", "increase_only", "derived" or "free", ``formula`` is the floor
+            or the derivation, and ``reason`` is a sentence.
         """
-        return cls(**_presets.unsw_nb15(increase_only), ignore_absent=True)
-
-    @classmethod
-    def cicids2017(cls, *, increase_only: bool = False) -> "ThreatModel":
-        """Return the threat model for CICIDS2017 and other CICFlowMeter tables.
-
-        The attacker sets the forward packets and all timing, and so every statistic
-        over both directions. The destination port, the protocol and the sizes and
-        counts of the victim's packets are fixed. Absent columns are ignored.
-
-        Parameters
-        ----------
-        increase_only : bool, default=False
-            Whether the attacker may only add bytes, packets and time.
-
-        Returns
-        -------
-        threat_model : ThreatModel
-            The preset.
-        """
-        return cls(**_presets.cicids2017(increase_only), ignore_absent=True)
+        table = Table.read(check_table(X))
+        rules = self._rules(table)
+        names = column_names(table.native) or range(table.values.shape[1])
+        return pd.DataFrame(
+            [self._audit_column(rules, position) for position in range(len(names))],
+            index=pd.Index(names, name="column"),
+            columns=["rule", "formula", "reason"],
+        )
 
     def is_valid(self, X: ArrayLike, X_adv: ArrayLike) -> NDArray[np.bool_]:
         """Check that each changed row is one the attacker could make of its original.
@@ -194,99 +270,30 @@ class ThreatModel:
         original, changed = _read_pair(X, X_adv)
         rules = self._rules(original)
         wanted = changed.values[:, rules.settable]
-        for out, column in enumerate(rules.settable):
-            if column in original.levels and (wanted[:, out] == UNSEEN).any():
-                raise ValueError(f"Column {column} of X_adv has a level that X lacks.")
+        for column, cells in zip(rules.settable, wanted.T, strict=True):
+            if column in original.levels:
+                lacking = ~has_level(original, column, cells)
+                if not np.isnan(cells[lacking]).all():
+                    raise ValueError(f"Column {column} has a level that X lacks.")
+                cells[lacking] = original.values[lacking, column]
         return original.write(rules.repair(original.values, wanted), rules.movable)
 
     def _rules(self, table: Table, names: Any = None) -> Rules:
-        """Apply the threat model to a table, under its own column names or others."""
-        n_columns = table.values.shape[1]
-        names = column_names(table.native) if names is None else list(names)
-        finder = _ColumnFinder(names, n_columns)
+        return resolve(self, table, names)
 
-        def find(*columns: Column) -> list[int]:
-            found = [finder.find(column, self.ignore_absent) for column in columns]
-            return [position for positions in found for position in positions]
-
-        settable = find(*self.free, *self.increase_only)
-        derived = {}
-        for column, formula in self.derived.items():
-            for position in find(column):
-                inputs = {name: j for name in inputs_of(formula) for j in find(name)}
-                if len(inputs) == len(inputs_of(formula)):
-                    derived[position] = Derivation(position, formula, inputs)
-                else:
-                    settable.append(position)
-        if not settable and (self.free or self.increase_only):
-            raise ValueError(
-                f"X has none of the columns that {self!r} lets an attacker set. "
-                f"{finder.describe()}"
-            )
-        graph = {j: rule.inputs.values() for j, rule in derived.items()}
-        try:
-            order = list(TopologicalSorter(graph).static_order())
-        except CycleError:
-            raise ValueError("The formulas in derived depend on each other.") from None
-
-        low, high = np.full(n_columns, -np.inf), np.full(n_columns, np.inf)
-        for column, pair in self.bounds.items():
-            low[find(column)], high[find(column)] = _interval(pair)
-        numeric = find(*self.increase_only, *self.integer, *self.bounds)
-        if nominal := {*numeric, *order} & set(table.levels):
-            raise ValueError(
-                f"The threat model treats {[finder.names[j] for j in nominal]} as "
-                "numbers, but X holds text or categories there."
-            )
-        positions = np.arange(n_columns)
-        return Rules(
-            settable=np.unique(np.array(settable, dtype=np.intp)),
-            derived=[derived[j] for j in order if j in derived],
-            increase_only=np.isin(positions, find(*self.increase_only)),
-            integer=np.isin(positions, find(*self.integer)),
-            low=low,
-            high=high,
-        )
-
-
-class _ColumnFinder:
-    """Find columns by number, by name, or by name spelt plainly."""
-
-    def __init__(self, names: list[Any] | None, n_columns: int) -> None:
-        self.has_names = names is not None and all(isinstance(n, str) for n in names)
-        unnamed = [f"x{j}" for j in range(n_columns)]
-        self.names = names if names and self.has_names else unnamed
-        self.spellings: dict[str, list[int]] = {}
-        for position, name in enumerate(self.names):
-            self.spellings.setdefault(plain_name(name), []).append(position)
-
-    def find(self, column: Column, ignore_absent: bool) -> list[int]:
-        if not isinstance(column, str):
-            if -len(self.names) <= column < len(self.names):
-                return [int(column) % len(self.names)]
-        elif self.names.count(column) == 1:
-            return [self.names.index(column)]
-        elif plain_name(column) in self.spellings:
-            return self.spellings[plain_name(column)]
-        if ignore_absent:
-            return []
-        raise ValueError(
-            f"The threat model names column {column!r}, which X lacks. If an earlier "
-            f"step drops it, set ignore_absent=True. {self.describe()}"
-        )
-
-    def describe(self) -> str:
-        if self.has_names:
-            return f"Its columns are {self.names}."
-        return (
-            f"X has n_features={len(self.names)} and no column names: pass a "
-            "DataFrame, and put this step before any scaler."
-        )
-
-
-def _interval(pair: Sequence[float | None]) -> tuple[float, float]:
-    low, high = pair
-    return -np.inf if low is None else low, np.inf if high is None else high
+    def _audit_column(self, rules: Rules, position: int) -> tuple[str, str, str]:
+        column = rules.named.get(position)
+        unlisted = "The threat model doesn't name it."
+        reason = self.reasons.get(column, unlisted if column is None else "As listed.")
+        if position in rules.derived:
+            return "derived", rules.derived[position].text, reason
+        if position in rules.floors:
+            return "at_least", rules.floors[position].text, reason
+        if rules.increase_only[position]:
+            return "increase_only", "", reason
+        if column in self.at_least or column in self.derived:
+            return "free", "", "X lacks a column that its formula reads."
+        return "free" if position in rules.settable else "fixed", "", reason
 
 
 def _read_pair(X: Any, X_adv: Any) -> tuple[Table, Table]:

@@ -182,7 +182,7 @@ def test_threat_model_is_honoured(Perturber, increase_only, flows):
     assert (X_adv["sttl"] != X["sttl"]).any()
     assert (X_adv["sttl"] % 1 == 0).all()
     assert (X_adv.select_dtypes("number") >= 0).all(axis=None)
-    fixed = ["proto", "service", "state", "dbytes", "dttl"]
+    fixed = ["proto", "service", "state", "response_body_len", "dttl"]
     pd.testing.assert_frame_equal(X_adv[fixed], X[fixed])
     pd.testing.assert_frame_equal(X, before)
 

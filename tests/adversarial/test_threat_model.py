@@ -1,6 +1,8 @@
 import copy
 import pickle
+from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -10,8 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sklearn_advnids import ThreatModel
-from sklearn_advnids.datasets import make_flows, read_flows
+from sklearn_advnids import FlowPreprocessor, ThreatModel
 
 MODEL = ThreatModel(
     free=["ttl", "service"],
@@ -61,7 +62,7 @@ def test_repaired_rows_obey_the_rules_written_plainly(X, wanted):
     assert_array_equal(repaired[:, 2], X[:, 2])
     changed = (repaired != X) & ~np.isnan(repaired)
     assert np.isin(repaired[changed[:, 0], 0], np.arange(1, 100)).all()
-    assert (repaired[changed[:, 1], 1] > X[changed[:, 1], 1]).all()
+    assert not (repaired[:, 1] < X[:, 1]).any()
     _, size, packets, mean = repaired[changed[:, 3]].T
     assert_allclose(mean, size / packets)
 
@@ -98,6 +99,9 @@ def test_tables_must_match():
         ({"free": ["a"], "increase_only": ["a"]}, "only one of"),
         ({"free": ["a"], "integer": ["b"]}, "cannot change"),
         ({"free": ["a"], "bounds": {"a": (2, 1)}}, "lowest, highest"),
+        ({"fixed": ["a"], "free": ["a"]}, "only one of"),
+        ({"fixed": ["a"], "integer": ["a"]}, "cannot change"),
+        ({"at_least": {"a": "a +"}}, "Cannot read the formula"),
         ({"derived": {"a": len}}, "must be a formula"),
         ({"derived": {"a": "b +"}}, "Cannot read the formula"),
         ({"derived": {"a": "b.sum()"}}, "not allowed"),
@@ -113,6 +117,8 @@ def test_bad_arguments(arguments, message):
     [
         (ThreatModel(derived={"mean": "double", "double": "mean"}), "each other"),
         (ThreatModel(increase_only="proto"), "text or categories"),
+        (ThreatModel(at_least={"size": "proto"}), "text or categories"),
+        (ThreatModel(fixed=["portt"]), "which X lacks"),
     ],
 )
 def test_rules_that_do_not_fit_the_table(model, message):
@@ -127,37 +133,86 @@ def test_is_a_value():
     assert preset != ThreatModel.unsw_nb15()
     assert repr(preset) == "ThreatModel.unsw_nb15(increase_only=True)"
     assert repr(ThreatModel(free="ttl")) == "ThreatModel(free=('ttl',))"
+    assert repr(ThreatModel(fixed=[])) == "ThreatModel(fixed=())"
 
 
-@pytest.mark.parametrize("column", ["sttl", "sbytes", "spkts", "dur", "sloss", "sport"])
-def test_unsw_preset_moves_either_way_unless_asked(column):
-    X = make_flows(300, random_state=0).data.query(f"{column} > 1 and sbytes > 30")
-    lower = X.assign(**{column: X[column] - 1})
-    assert_array_equal(ThreatModel.unsw_nb15().repair(X, lower)[column], lower[column])
-    additive = ThreatModel.unsw_nb15(increase_only=True).repair(X, lower)
-    assert additive.equals(X) == (column not in ("sttl", "sport"))
+def test_fixed_frees_every_other_column():
+    model, X = ThreatModel(fixed=["Proto", "packets"]), pd.DataFrame([ROW])
+    assert model.is_valid(X, X.assign(ttl=-0.5, size=np.nan, service="new")).all()
+    assert not model.is_valid(X, X.assign(packets=5)).any()
+    assert not model.is_valid(X, X.assign(proto="tcp")).any()
+    assert not model.is_valid(X, X.assign(packets=np.nan)).any()
 
 
-def test_presets_know_the_names_in_the_published_files():
-    raw = pd.DataFrame({"sbytes": [100], "Spkts": 2, "smeansz": 50, "Sintpkt": 1.0})
-    changed = raw.assign(sbytes=200, smeansz=100, Sintpkt=3.0)
-    assert ThreatModel.unsw_nb15().is_valid(raw, changed).all()
-    cic = pd.DataFrame({" Flow Duration": [5], "Flow Bytes/s": 1.0})
-    assert ThreatModel.cicids2017().is_valid(cic, cic * 2).all()
+@given(arrays(float, (20, 3), elements=cells), arrays(float, (20, 3), elements=cells))
+def test_floors_are_those_of_the_original_row(X, X_adv):
+    """Each floor reads a column that moves too, and one reads the other's column."""
+    model = ThreatModel(fixed=[], at_least={0: "x0 / 2 - x2", 1: "x0"})
+    X_adv[:, 2] = 1
+    with np.errstate(invalid="ignore"):
+        floors = np.c_[X[:, 0] / 2 - X[:, 2], X[:, 0]]
+    old, new = X[:, :2], X_adv[:, :2]
+    kept = (new == old) | (np.isnan(new) & np.isnan(old))
+    above = np.isfinite(new) & ((new >= floors) | ~np.isfinite(floors))
+    assert_array_equal(model.is_valid(X, X_adv), (kept | above).all(axis=1))
+    assert model.is_valid(X, model.repair(X, X_adv)).all()
 
 
-@pytest.mark.parametrize(
-    ("file", "preset", "duration"),
-    [
-        ("UNSW_NB15_training-set.zip", ThreatModel.unsw_nb15, "dur"),
-        ("cicids2017_ml_sample12k.csv", ThreatModel.cicids2017, "flow_duration"),
-    ],
-)
-def test_preset_formulas_describe_real_flows(data_dir, file, preset, duration):
-    X = read_flows(data_dir / "flows" / file).data.query(f"{duration} > 0")
-    model = preset()
-    settable = [column for column in model.free if column in X]
-    recomputed = model.repair(X.assign(**dict.fromkeys(settable, -5.0)), X)
-    for column in X.columns.intersection(list(model.derived)):
-        close = np.isclose(recomputed[column], X[column], rtol=0.02)
-        assert close.mean() > 0.97, column
+def test_repair_stops_at_a_whole_floor():
+    X = pd.DataFrame({"a": [9, 1, 9], "b": [9, 9, 0]})
+    model = ThreatModel(at_least={"a": "b / 2"}, integer="a")
+    assert model.repair(X, X.assign(a=-3))["a"].tolist() == [5, 1, 0]
+
+
+def test_a_missing_increase_only_cell_can_take_any_value():
+    X = pd.DataFrame([ROW]).assign(size=np.nan)
+    assert MODEL.repair(X, X.assign(size=8))[["size", "mean"]].values.tolist() == [
+        [8, 2]
+    ]
+
+
+def test_a_level_follows_its_column():
+    X = pd.DataFrame({"proto": ["tcp", "udp"] * 3, "service": ["-", "dns", "ssh"] * 2})
+    X = FlowPreprocessor(n_levels=None, max_correlation=None).fit_transform(X)
+    X["proto_bytes"] = np.arange(6.0)
+
+    def fixed(model, X):
+        return set(model.audit(X).query("rule == 'fixed'").index)
+
+    assert fixed(ThreatModel(fixed="proto"), X) == {"proto_tcp", "proto_udp"}
+    assert fixed(ThreatModel(fixed="service"), X) == set(X.filter(like="service"))
+    assert fixed(ThreatModel(free="service"), X) == set(X.filter(like="proto"))
+    assert fixed(ThreatModel(fixed="proto", free="proto_udp"), X) == {"proto_tcp"}
+    assert fixed(ThreatModel(fixed="proto"), X.assign(proto=6)) == {"proto"}
+
+
+def test_audit():
+    model = ThreatModel(
+        fixed="proto",
+        increase_only="size",
+        at_least={"packets": "min(packets, 1)", "ttl": "hops"},
+        derived={"mean": "size / packets"},
+        reasons={"proto": "It picks the service."},
+        ignore_absent=True,
+    )
+    audit = model.audit(pl.DataFrame([ROW]))
+    assert audit["rule"].to_dict() == dict.fromkeys(ROW, "free") | {
+        "size": "increase_only",
+        "packets": "at_least",
+        "mean": "derived",
+        "proto": "fixed",
+    }
+    assert audit.loc["packets", "formula"] == "min(packets, 1)"
+    assert audit.loc["proto", "reason"] == "It picks the service."
+    assert "lacks a column" in audit.loc["ttl", "reason"]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_threat_model_of_format_1_means_what_it_meant():
+    saved = Path(__file__).parents[1] / "saved" / "1"
+    model = joblib.load(saved / "LDAFGSMPerturber.joblib").threat_model
+    rules = model.audit(pd.read_parquet(saved / "flows.parquet").assign(new=1))["rule"]
+    assert set(rules[["dpkts", "state", "new"]]) == {"fixed"}
+    assert rules["sttl"] == "free"
+    assert model != ThreatModel.unsw_nb15()
+    assert copy.deepcopy(model) == model

@@ -1,0 +1,1 @@
+"""The preset threat models, as one file of data for each sensor."""
