@@ -9,6 +9,7 @@ from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator
 
 from sklearn_advnids._estimator._sklearn import _openmp_effective_n_threads
+from sklearn_advnids._estimator._threads import import_lightgbm
 from sklearn_advnids._table._cells import Indices, Matrix
 from sklearn_advnids._table._rows import duplicate_groups
 
@@ -30,9 +31,7 @@ _ROWS_FOR_THREADS = 256
 
 @lru_cache(maxsize=32)
 def _load(model: str) -> Any:
-    import lightgbm
-
-    return lightgbm.Booster(model_str=model)
+    return import_lightgbm().Booster(model_str=model)
 
 
 class Booster(BaseEstimator):
@@ -54,8 +53,7 @@ class Booster(BaseEstimator):
 
     def fit(self, X: Matrix, y: Indices) -> Self:
         """Fit the trees."""
-        import lightgbm
-
+        lightgbm = import_lightgbm()
         n_classes = int(y.max()) + 1
         groups = duplicate_groups(X) * n_classes + y
         _, rows, counts = np.unique(groups, return_index=True, return_counts=True)
@@ -71,6 +69,7 @@ class Booster(BaseEstimator):
 
     def decision_function(self, X: Matrix) -> Matrix:
         """Return the log-odds of class 1, or a score for each of several classes."""
+        import_lightgbm()  # torch may have been loaded since the last call
         n_threads = 1 if len(X) < _ROWS_FOR_THREADS else _openmp_effective_n_threads()
         return _load(self.model_).predict(X, raw_score=True, num_threads=n_threads)
 

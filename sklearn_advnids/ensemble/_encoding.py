@@ -1,24 +1,24 @@
-"""Flows as finite numbers, column by column and in a way that keeps their order.
+"""Flows as numbers, column by column and in a way that keeps their order.
 
 Both properties carry RobustFlowClassifier's guarantee from the encoded columns back
 to the user's.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from sklearn_advnids._table._cells import Levels, Matrix, Table
+from sklearn_advnids._table._missing import SAMPLE_ROWS, typical_rows
+from sklearn_advnids.adversarial._rules import Mask
 
-_MIN_LEVEL_ROWS = 5
+_MIN_ROWS = 5  # from which a level, or a missing cell, can be learned
 _PRIOR_ROWS = 10
+_COMMON = 0.05  # a share of missing cells that is learned whatever their labels
+_SIGNIFICANT = 4  # standard errors
+_LARGEST = 1e37  # scikit-learn's trees refuse what overflows float32
 
 
-def learn_encoding(
-    table: Table, malicious: NDArray[np.bool_], train: NDArray[np.bool_]
-) -> tuple[Levels, Matrix, Matrix]:
-    """Return the levels' numbers and the columns' limits, and the encoded table.
+def learn_levels(table: Table, malicious: Mask, train: Mask) -> tuple[Levels, Matrix]:
+    """Return the number that stands for each level, and the table in those numbers.
 
     A level's number grows with its share of malicious rows in ``train``. At the overall
     share it is -1, which is also what a rare or unseen level reads as.
@@ -29,27 +29,52 @@ def learn_encoding(
         bins = np.nan_to_num(values[:, column], nan=len(codes)).astype(np.intp)
         counts = np.bincount(bins[train], minlength=len(codes) + 1)
         attacks = np.bincount(bins[train & malicious], minlength=len(codes) + 1)
-        common = counts >= _MIN_LEVEL_ROWS
+        common = counts >= _MIN_ROWS
         numbers = common * (attacks - prior * counts) / (counts + _PRIOR_ROWS) - 1
         numbers[-1] = np.nan
         values[:, column] = numbers[bins]
         levels[column] = {t: float(numbers[c]) for t, c in codes.items() if common[c]}
+    return levels, values
 
+
+def learn_limits(values: Matrix) -> Matrix:
+    """Return the lower and the upper limit of each column."""
     finite = np.isfinite(values)
     low = values.min(axis=0, where=finite, initial=np.inf)
     high = values.max(axis=0, where=finite, initial=-np.inf)
-    low, high = np.where(low <= high, [low, high], 0)
+    low, high = np.where(low <= high, [low, high], 0).clip(-_LARGEST, _LARGEST)
     # The margin keeps missing and infinite cells apart from every finite one.
     margin = np.where(high > low, 0.1 * (high - low), 1)
-    limits = np.array([low - margin, high + margin])
-    return levels, limits, _clip(values, limits)
+    return np.array([low - margin, high + margin])
 
 
-def encode(X: Any, levels: Levels, limits: Matrix) -> Matrix:
-    """Encode a checked table."""
-    return _clip(Table.read(X, levels).values, limits)
+def learn_missing(values: Matrix, malicious: Mask) -> Mask:
+    """Mark the columns whose missing cells are common, or tell the classes apart."""
+    missing, prior = np.isnan(values), malicious.mean()
+    counts = missing.sum(axis=0)
+    excess = np.abs(missing[malicious].sum(axis=0) - prior * counts)
+    telling = excess > _SIGNIFICANT * np.sqrt(counts * prior * (1 - prior))
+    return (counts >= _MIN_ROWS) & (telling | (counts >= _COMMON * len(values)))
 
 
-def _clip(values: Matrix, limits: Matrix) -> Matrix:
-    clipped = np.fmax(values, limits[0], order="C")  # fmax also replaces NaN
-    return np.minimum(clipped, limits[1], out=clipped)
+def learn_typical(
+    values: Matrix, benign: Mask, limits: Matrix, rng: np.random.Generator
+) -> Matrix:
+    """Return typical benign rows, with no missing cell."""
+    sample = values[rng.permutation(np.flatnonzero(benign))[:SAMPLE_ROWS]]
+    for cells, lowest in zip(sample.T, limits[0], strict=True):
+        if (missing := np.isnan(cells)).any():
+            cells[missing] = lowest if missing.all() else np.median(cells[~missing])
+    return typical_rows(sample)
+
+
+def clip(values: Matrix, limits: Matrix, learned_missing: Mask) -> Matrix:
+    """Clip the values, and put the missing cells that were learned at the lower limit.
+
+    Other missing cells stay NaN.
+    """
+    clipped = np.maximum(values, limits[0], order="C")
+    np.minimum(clipped, limits[1], out=clipped)
+    if learned_missing.any():
+        np.copyto(clipped, limits[0], where=np.isnan(clipped) & learned_missing)
+    return clipped

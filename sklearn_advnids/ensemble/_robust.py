@@ -6,11 +6,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import expit, logit
+from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 
-from sklearn_advnids._calibration import hold_out, rows_needed, threshold
+from sklearn_advnids._calibration import (
+    even_out,
+    hold_out,
+    number_groups,
+    rows_needed,
+)
 from sklearn_advnids._estimator._fitting import configured_clone, draw_seed, fit_method
 from sklearn_advnids._estimator._labels import (
     BENIGN_LABEL_CONSTRAINT,
@@ -19,62 +24,53 @@ from sklearn_advnids._estimator._labels import (
 )
 from sklearn_advnids._estimator._sklearn import HasMethods, Interval
 from sklearn_advnids._estimator._warnings import warn
-from sklearn_advnids._table._cells import Indices, Matrix, Table
+from sklearn_advnids._table._cells import Matrix, Table
+from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._validation import (
     accept_flow_tables,
     check_fit_input,
     check_predict_input,
 )
+from sklearn_advnids.adversarial._rules import Mask, Rules
 from sklearn_advnids.adversarial._threat_model import ThreatModel
+from sklearn_advnids.ensemble._attribution import count_lost, shapley_values
 from sklearn_advnids.ensemble._booster import Booster
-from sklearn_advnids.ensemble._encoding import encode, learn_encoding
+from sklearn_advnids.ensemble._two_members import TwoMembers
 
-# A threshold lies this far above a tied score, so rounding cannot split the tie.
-_CLEARANCE = 1e-6
 _CATEGORY_ROUNDS = 25
 
 
-def _log_odds(member: Any, values: Matrix) -> Matrix:
-    if hasattr(member, "decision_function"):
-        return np.asarray(member.decision_function(values), dtype=np.float64)
-    proba = np.asarray(member.predict_proba(values), dtype=np.float64)
-    return logit(proba[:, 1].clip(1e-15, 1 - 1e-15))
-
-
-def _threshold(benign_scores: Matrix, rate: float) -> float:
-    """Return a score that a new benign row exceeds with probability at most ``rate``.
-
-    This is the conformal quantile. Rows that tie with it raise no alert.
-    """
-    rate = max(rate, 1 / (len(benign_scores) + 1))
-    return threshold(benign_scores, rate, _CLEARANCE)
-
-
-class RobustFlowClassifier(ClassifierMixin, BaseEstimator):
+class RobustFlowClassifier(TwoMembers, ClassifierMixin, BaseEstimator):
     """Detect malicious flows, with alerts that an attacker provably cannot remove.
 
-    A flow raises an alert if either of two members does. The certified member sees
-    only the columns that the attacker cannot affect, and the increase-only ones, in
-    which its score can only rise. The full member sees everything, and catches more of
-    the attackers who don't adapt. Their thresholds are set together on held-out benign
+    A flow raises an alert if either of two members does. The certified member sees only
+    the columns that the attacker cannot affect, and those with a floor, in which its
+    score can only rise. The full member sees everything, and catches more of the
+    attackers who don't adapt. Their thresholds are set together on held-out benign
     rows, under one false-alarm budget.
+
+    A missing cell is evidence only in a column where training had many, or had them
+    mostly in one class. Otherwise the full member takes its value from similar benign
+    flows, and the certified member raises no alert if the column is one that it sees.
 
     Parameters
     ----------
     estimator : classifier, default=None
         The model for every member; it needs ``predict_proba``, and gets finite numbers.
-        None is LightGBM. The certified member sees increase-only columns only if the
-        model has a ``monotonic_cst`` parameter, as scikit-learn's trees do.
+        None is LightGBM. The certified member sees columns with a floor only if the
+        model has a ``monotonic_cst`` parameter, as scikit-learn's trees do. If the
+        model gives unlike rows the same score, LightGBM breaks the ties.
     threat_model : ThreatModel, default=None
         What the attacker may change. With None there is only the full member, and
         **nothing is certified**.
     false_alarm_rate : float, default=0.05
-        The share of benign flows that may raise an alert. Fewer do where scores tie.
+        The share of benign flows that may raise an alert. Fewer do where rows repeat.
+        A new value takes effect at the next ``fit`` or ``calibrate``.
     random_state : int, RandomState instance or None, default=None
         Fixes the held-out rows and the members.
-    certified_share : float, default=0.8
-        The part of the budget that the certified member may use. The full member gets
-        all that is left.
+    certified_share : float, default=0.9
+        The part of the budget that the certified member may use. It stops sooner where
+        more would certify few attacks, and the full member gets all that is left.
     calibration_size : float, default=0.25
         The share of benign rows held out to set the thresholds.
     benign_label : int, str or bool, default=None
@@ -83,6 +79,8 @@ class RobustFlowClassifier(ClassifierMixin, BaseEstimator):
 
     Attributes
     ----------
+    threat_model_ : ThreatModel or None
+        The threat model of the last ``fit``, to which the certificates refer.
     certified_estimator_ : classifier or None
         The certified member.
     certified_features_ : ndarray of shape (n_certified,)
@@ -93,6 +91,8 @@ class RobustFlowClassifier(ClassifierMixin, BaseEstimator):
         The full member.
     full_threshold_ : float
         The log-odds above which it alerts.
+    certified_tie_breaker_, full_tie_breaker_ : classifier or None
+        What orders the rows that a member scores alike.
     category_estimator_ : classifier or None
         Names the attack behind an alert, if there are several malicious classes.
     categories_ : ndarray of shape (n_classes - 1,)
@@ -102,7 +102,11 @@ class RobustFlowClassifier(ClassifierMixin, BaseEstimator):
     levels_ : dict
         For each nominal column's position, the number that stands for each level.
     limits_ : ndarray of shape (2, n_features)
-        The range that each column is clipped to. A missing cell takes the lower limit.
+        The range that each column is clipped to.
+    learned_missing_ : ndarray of shape (n_features,)
+        True where a missing cell is evidence. It then takes the lower limit.
+    typical_ : ndarray of shape (n_typical, n_features)
+        Medians of clusters of benign rows, which fill other missing cells.
     classes_ : ndarray of shape (n_classes,)
         The class labels.
     benign_index_ : int
@@ -142,7 +146,7 @@ class RobustFlowClassifier(ClassifierMixin, BaseEstimator):
         false_alarm_rate: float = 0.05,
         random_state: Any = None,
         *,
-        certified_share: float = 0.8,
+        certified_share: float = 0.9,
         calibration_size: float = 0.25,
         benign_label: Any = None,
     ) -> None:
@@ -155,7 +159,7 @@ class RobustFlowClassifier(ClassifierMixin, BaseEstimator):
         self.benign_label = benign_label
 
     @fit_method
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Fit the members and set their thresholds.
 
         Parameters
@@ -164,6 +168,9 @@ class RobustFlowClassifier(ClassifierMixin, BaseEstimator):
             Flows in their own units. Text, categories, NaN and infinity are fine.
         y : array-like of shape (n_samples,)
             Benign or malicious, or benign and the attack categories.
+        groups : array-like of shape (n_samples,), default=None
+            The host, session or period of each row. The benign rows of a group are then
+            held out together, so that the false-alarm rate holds for new groups.
 
         Returns
         -------
@@ -172,42 +179,55 @@ class RobustFlowClassifier(ClassifierMixin, BaseEstimator):
         """
         X, labels = check_fit_input(self, X, y)
         self.classes_, codes = encode_labels(labels)
-        self.benign_index_ = benign_index(self.classes_, self.benign_label)
+        self.benign_index_ = benign_index(self.classes_, self.benign_label, labels)
         malicious = codes != self.benign_index_
         rng = np.random.default_rng(draw_seed(self.random_state))
         table = Table.read(X)
-        member = Booster() if self.estimator is None else self.estimator
-        self.certified_features_, monotone = self._safe_columns(table, member)
-
-        held_out = self._hold_out(malicious, rng)
-        self.levels_, self.limits_, values = learn_encoding(table, malicious, ~held_out)
-        train, calibration = values[~held_out], values[held_out]
-        targets = malicious[~held_out].astype(np.intp)
-
-        self.certified_estimator_, self.certified_threshold_ = None, np.inf
-        if len(self.certified_features_):
-            certified = configured_clone(member, rng, None)
-            if "monotonic_cst" in certified.get_params():
-                certified.set_params(monotonic_cst=monotone if monotone.any() else None)
-            certified.fit(train[:, self.certified_features_], targets)
-            self.certified_estimator_ = certified
-            self.certified_threshold_ = _threshold(
-                _log_odds(certified, calibration[:, self.certified_features_]),
-                self.certified_share * self.false_alarm_rate,
-            )
-        self.full_estimator_ = configured_clone(member, rng, None).fit(train, targets)
-        scores = _log_odds(self.full_estimator_, calibration)
-        scores[self._certified_margin(calibration) > 0] = np.inf
-        self.full_threshold_ = _threshold(scores, self.false_alarm_rate)
-        self.false_alarm_rate_ = float(np.mean(scores > self.full_threshold_))
+        self.threat_model_ = self.threat_model
+        if rules := self._rules(table):
+            rules.check_unscaled(table)
+        train = self._hold_out(malicious, groups, rng)
+        values = self._fit_members(table, malicious, train, rules, rng)
+        self._set_thresholds(values[~train])
 
         # Numbering by first appearance makes the fit independent of the labels' names.
         kinds, self.categories_ = pd.factorize(codes[malicious])
         self.category_estimator_ = None
         if len(self.categories_) > 1:
-            namer = Booster(_CATEGORY_ROUNDS) if self.estimator is None else member
+            namer = (
+                Booster(_CATEGORY_ROUNDS) if self.estimator is None else self.estimator
+            )
             namer = configured_clone(namer, rng, None)
-            self.category_estimator_ = namer.fit(values[malicious], kinds)
+            self.category_estimator_ = namer.fit(self._filled(values[malicious]), kinds)
+        return self
+
+    @fit_method
+    def calibrate(self, X: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Set both thresholds anew on benign flows, without refitting.
+
+        Use it on another network, when traffic drifts, or after changing
+        ``false_alarm_rate``. Certificates then refer to the new thresholds.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            Benign flows that were not trained on.
+        groups : array-like of shape (n_samples,), default=None
+            The host or session of each row. A group then gives at most ten rows, or as
+            many as the median group.
+
+        Returns
+        -------
+        self : object
+            The calibrated detector.
+        """
+        values = self._values(X)
+        if (units := number_groups(groups, len(values))) is not None:
+            rng = np.random.default_rng(draw_seed(self.random_state))
+            values = values[even_out(np.arange(len(values)), units, rng)]
+        if shortage := self._shortage(len(values)):
+            raise ValueError(f"{shortage}.")
+        self._set_thresholds(values)
         return self
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
@@ -224,13 +244,33 @@ class RobustFlowClassifier(ClassifierMixin, BaseEstimator):
             Class labels.
         """
         values = self._values(X)
-        alerts = self._certified_margin(values) > 0
-        if len(rest := np.flatnonzero(~alerts)):
-            alerts[rest] = self._full_margin(values[rest]) > 0
+        alerts = self._alerts(values)
         codes = np.where(alerts, self.categories_[0], self.benign_index_)
         if self.category_estimator_ is not None and alerts.any():
             codes[alerts] = self._category_odds(values[alerts]).argmax(axis=1)
         return self.classes_[codes]
+
+    def decision_function(self, X: ArrayLike) -> Matrix:
+        """Return how far each flow is past the threshold of the member that is surer.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            Flows.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
+            Log-odds. With two classes, positive means ``classes_[1]``. With more, the
+            benign class scores 0 and the largest is the predicted class.
+        """
+        values = self._values(X)
+        margin = self._margin(values)
+        if len(self.classes_) == 2:
+            return -margin if self.benign_index_ else margin
+        scores = margin[:, None] + np.log(self._category_odds(values).clip(1e-300))
+        scores[:, self.benign_index_] = 0
+        return scores
 
     def predict_proba(self, X: ArrayLike) -> Matrix:
         """Return scores that sum to one and whose largest is the predicted class.
@@ -248,8 +288,7 @@ class RobustFlowClassifier(ClassifierMixin, BaseEstimator):
             Scores in the order of ``classes_``.
         """
         values = self._values(X)
-        margin = np.maximum(self._certified_margin(values), self._full_margin(values))
-        margin += np.where(margin > 0, 1e-12, -1e-12)  # so that no row ties at a half
+        margin = self._margin(values)
         proba = self._category_odds(values) * expit(margin)[:, None]
         proba[:, self.benign_index_] = expit(-margin)
         return proba / proba.sum(axis=1, keepdims=True)
@@ -257,7 +296,11 @@ class RobustFlowClassifier(ClassifierMixin, BaseEstimator):
     def certified(self, X: ArrayLike) -> NDArray[np.bool_]:
         """Mark the alerts that no change within the threat model can remove.
 
-        The attacker can still change which category an alert is given.
+        A flow is certified if it alerts even at its worst case, with every column at
+        its floor. Under the presets, this binds a client that needs the same reply,
+        within one flow record. It does not bind an attacker who runs both ends, as in
+        command and control, or one who pauses until the sensor starts a new record.
+        False alarms can be certified too, and an alert's category can still change.
 
         Parameters
         ----------
@@ -270,60 +313,113 @@ class RobustFlowClassifier(ClassifierMixin, BaseEstimator):
             True for such an alert. Without a certified member it is all False, and a
             warning says so.
         """
-        values = self._values(X)
+        table = self._read(X)
         if self.certified_estimator_ is None:
             warn(
                 "Nothing is certified: this detector was fitted with no threat_model, "
                 "or with one that leaves no column out of the attacker's reach.",
             )
-        return self._certified_margin(values) > 0
+        return self._certified_margin(self._worst_case(table)) > 0
 
-    def _safe_columns(self, table: Table, member: Any) -> tuple[Indices, Indices]:
-        """Return the certified member's columns, and 1 for each that is monotone."""
-        if self.threat_model is None:
-            return np.array([], dtype=np.intp), np.array([], dtype=np.intp)
-        rules = self.threat_model._rules(table)
-        rules.check_unscaled(table)
-        safe = ~np.isin(np.arange(self.n_features_in_), rules.movable)
-        if "monotonic_cst" in member.get_params():
-            safe |= rules.increase_only
-        if not safe.any():
-            warn(
-                "Nothing is certified: the threat model lets the attacker affect "
-                "every column of X.",
+    def explain(self, X: ArrayLike) -> pd.DataFrame:
+        """Say how much each cell adds to its row's score.
+
+        These are sampled Shapley values against typical benign flows. A row costs as
+        much as predicting 16 rows for each column, so explain the alerts alone.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            Flows.
+
+        Returns
+        -------
+        contributions : DataFrame of shape (n_samples, n_features)
+            Log-odds, positive towards an alert. A row sums to its distance past the
+            threshold, plus a constant.
+        """
+        table = self._read(X)
+        if self.typical_ is None:
+            raise ValueError(
+                "This detector was saved by version 0.1; refit to explain."
             )
-        return np.flatnonzero(safe), rules.increase_only[safe].astype(np.intp)
+        shares = shapley_values(self._margin, self._clip(table.values), self.typical_)
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        return pd.DataFrame(shares, index=index, columns=column_names(X))
+
+    def audit(self, X: ArrayLike) -> pd.DataFrame:
+        """Show how much of the certified recall on some attacks rests on each column.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            Malicious flows.
+
+        Returns
+        -------
+        audit : DataFrame
+            What :meth:`ThreatModel.audit` returns, and ``recall_at_stake``: the share
+            of ``X`` that is certified now, but would not be if the attacker could set
+            that column to a value from ``X`` or from typical benign flows.
+        """
+        table = self._read(X)
+        if self.threat_model_ is None:
+            raise ValueError("This detector was fitted with no threat_model to audit.")
+        worst = self._worst_case(table)
+        seen = worst if self.typical_ is None else np.vstack([worst, self.typical_])
+        certified = worst[self._certified_margin(worst) > 0]
+        lost = count_lost(
+            self._certified_margin, certified, seen, self.certified_features_
+        )
+        return self.threat_model_.audit(X).assign(recall_at_stake=lost / len(worst))
+
+    def _rules(self, table: Table) -> Rules | None:
+        if self.threat_model_ is None:
+            return None
+        return self.threat_model_._rules(
+            table, getattr(self, "feature_names_in_", None)
+        )
 
     def _hold_out(
-        self, malicious: NDArray[np.bool_], rng: np.random.Generator
-    ) -> NDArray[np.bool_]:
+        self, malicious: Mask, groups: ArrayLike | None, rng: np.random.Generator
+    ) -> Mask:
+        """Mark the rows to train on; the others are benign, and set the thresholds."""
         benign = np.flatnonzero(~malicious)
         if len(benign) < 2:
             raise ValueError("y has 1 sample that is benign; at least two are needed.")
-        _, held = hold_out(len(benign), self.calibration_size, rng)
-        size = len(held)
-        needed = rows_needed(self.false_alarm_rate)
-        if size < needed:
+        units = number_groups(groups, len(malicious))
+        units = None if units is None else units[benign]
+        _, held = hold_out(len(benign), self.calibration_size, rng, groups=units)
+        if not len(held):
+            raise ValueError("The benign rows must come from at least two groups.")
+        if shortage := self._shortage(len(held)):
             warn(
-                f"false_alarm_rate={self.false_alarm_rate} needs {needed} benign "
-                f"calibration rows, but there are {size}, so expect a rate of up to "
-                f"{1 / (size + 1):.2g}. Add benign rows or raise calibration_size.",
+                f"{shortage}, so expect a rate of up to {1 / (len(held) + 1):.2g}. Add "
+                "benign rows or raise calibration_size.",
             )
-        held_out = np.zeros(len(malicious), dtype=bool)
-        held_out[benign[held]] = True
-        return held_out
+        train = np.ones(len(malicious), dtype=bool)
+        train[benign[held]] = False
+        return train
+
+    def _shortage(self, n_rows: int) -> str | None:
+        if n_rows >= (needed := rows_needed(self.false_alarm_rate)):
+            return None
+        return (
+            f"false_alarm_rate={self.false_alarm_rate} needs {needed} benign "
+            f"calibration rows, but there are {n_rows}"
+        )
+
+    def _read(self, X: Any) -> Table:
+        return Table.read(check_predict_input(self, X), self.levels_)
 
     def _values(self, X: Any) -> Matrix:
-        return encode(check_predict_input(self, X), self.levels_, self.limits_)
+        return self._clip(self._read(X).values)
 
-    def _certified_margin(self, values: Matrix) -> Matrix:
-        if self.certified_estimator_ is None:
-            return np.full(len(values), -np.inf)
-        safe = values.take(self.certified_features_, axis=1)
-        return _log_odds(self.certified_estimator_, safe) - self.certified_threshold_
-
-    def _full_margin(self, values: Matrix) -> Matrix:
-        return _log_odds(self.full_estimator_, values) - self.full_threshold_
+    def _worst_case(self, table: Table) -> Matrix:
+        # An increase-only column is at its lowest already.
+        has_floors = self.threat_model_ is not None and self.threat_model_.at_least
+        rules = self._rules(table) if has_floors else None
+        return self._clip(rules.lowest(table.values) if rules else table.values)
 
     def _category_odds(self, values: Matrix) -> Matrix:
         """Return each malicious class's odds against the likeliest; 0 for benign."""
@@ -331,8 +427,22 @@ class RobustFlowClassifier(ClassifierMixin, BaseEstimator):
         if self.category_estimator_ is None:
             odds[:, self.categories_] = 1
         else:
-            odds[:, self.categories_] = self.category_estimator_.predict_proba(values)
+            odds[:, self.categories_] = self.category_estimator_.predict_proba(
+                self._filled(values)
+            )
         return odds / odds.max(axis=1, keepdims=True)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "limits_" in state and "typical_" not in state:  # format 1
+            state = state | {
+                "threat_model_": state["threat_model"],
+                "learned_missing_": np.ones(state["n_features_in_"], dtype=bool),
+                "typical_": None,
+                "_least_threshold": -np.inf,
+                "certified_tie_breaker_": None,
+                "full_tie_breaker_": None,
+            }
+        super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Tags:
         return accept_flow_tables(super().__sklearn_tags__())

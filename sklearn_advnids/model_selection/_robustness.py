@@ -186,8 +186,8 @@ def _subsets(
 def _certified(estimator: Any, X: Any, threat_model: ThreatModel) -> NDArray[np.bool_]:
     """Mark the rows that are certified against this threat model."""
     front, last = split_steps(estimator)
-    if hasattr(last, "certified") and last.threat_model is not None:
-        if not front and last.threat_model == threat_model:
+    if hasattr(last, "certified") and last.threat_model_ is not None:
+        if not front and last.threat_model_ == threat_model:
             return last.certified(X)
         warn(
             "The detector's certificate is for another threat model, or for the output "

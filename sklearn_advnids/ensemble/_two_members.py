@@ -1,0 +1,152 @@
+"""The inside of RobustFlowClassifier: two members on one encoding and one budget."""
+
+from typing import Any
+
+import numpy as np
+
+from sklearn_advnids._calibration import threshold
+from sklearn_advnids._estimator._warnings import warn
+from sklearn_advnids._table._cells import Indices, Matrix, Table
+from sklearn_advnids._table._missing import fill_missing
+from sklearn_advnids.adversarial._rules import Mask, Rules
+from sklearn_advnids.ensemble._booster import Booster
+from sklearn_advnids.ensemble._certifiable import certifiable
+from sklearn_advnids.ensemble._encoding import (
+    clip,
+    learn_levels,
+    learn_limits,
+    learn_missing,
+    learn_typical,
+)
+from sklearn_advnids.ensemble._member import fit_member, log_odds
+
+# A threshold lies this far above a tied score, so rounding cannot split the tie.
+_CLEARANCE = 1e-6
+# The certified member leaves budget to the full one once a further share of false
+# alarms would certify less than this multiple of that share of the attacks.
+_LEAST_RETURN = 0.2
+
+
+class TwoMembers:
+    """Fits and scores the members. ``values`` are always rows after ``_clip``."""
+
+    estimator: Any
+    false_alarm_rate: float
+    certified_share: float
+
+    def _fit_members(
+        self,
+        table: Table,
+        malicious: Mask,
+        train: Mask,
+        rules: Rules | None,
+        rng: np.random.Generator,
+    ) -> Matrix:
+        """Learn the encoding and both members, and return the values of all rows."""
+        self.levels_, raw = learn_levels(table, malicious, train)
+        self.limits_ = learn_limits(raw)
+        self.learned_missing_ = learn_missing(raw, malicious)
+        values, benign = self._clip(raw), train & ~malicious
+        self.typical_ = learn_typical(values, benign, self.limits_, rng)
+
+        member = Booster() if self.estimator is None else self.estimator
+        self.certified_features_ = _safe_columns(rules, member)
+        self.certified_estimator_ = self.certified_tie_breaker_ = None
+        if rules and len(self.certified_features_):
+            worst = self._clip(rules.lowest(raw[malicious]))
+            self._fit_certified(member, rules, worst, values[benign], rng)
+        self.full_estimator_, self.full_tie_breaker_ = fit_member(
+            member, self._filled(values[train]), malicious[train], rng
+        )
+        # Only our own member's scores are known to be log-odds.
+        useful = np.log(_LEAST_RETURN * malicious.sum() / benign.sum())
+        self._least_threshold = useful if self.estimator is None else -np.inf
+        return values
+
+    def _fit_certified(
+        self,
+        member: Any,
+        rules: Rules,
+        worst: Matrix,
+        benign: Matrix,
+        rng: np.random.Generator,
+    ) -> None:
+        """Fit the certified member on attacks at their worst case, and benign rows."""
+        columns = self.certified_features_
+        worst, benign = (self._filled(rows)[:, columns] for rows in (worst, benign))
+        floored = np.isin(columns, rules.floored)
+        # Attacks that the budget cannot cover would outrank some that it can.
+        rate = self.certified_share * self.false_alarm_rate
+        if (hopeful := certifiable(worst, benign, floored, rate, rng)).any():
+            worst = worst[hopeful]
+        malicious = np.arange(len(benign) + len(worst)) >= len(benign)
+        self.certified_estimator_, self.certified_tie_breaker_ = fit_member(
+            member, np.vstack([benign, worst]), malicious, rng, floored
+        )
+
+    def _set_thresholds(self, benign: Matrix) -> None:
+        certified, full = self._certified_scores(benign), self._full_scores(benign)
+        limit = _threshold(certified, self.certified_share * self.false_alarm_rate)
+        if limit == -np.inf:  # it scored too few rows to be trusted with any
+            limit = np.inf
+        self.certified_threshold_ = float(max(limit, self._least_threshold))
+        full[certified > self.certified_threshold_] = np.inf
+        self.full_threshold_ = _threshold(full, self.false_alarm_rate)
+        alerts = (full > self.full_threshold_) | (full == np.inf)
+        self.false_alarm_rate_ = float(alerts.mean())
+
+    def _clip(self, raw: Matrix) -> Matrix:
+        return clip(raw, self.limits_, self.learned_missing_)
+
+    def _filled(self, values: Matrix) -> Matrix:
+        if np.isnan(values).any():
+            fill_missing(values := values.copy(), self.typical_)
+        return values
+
+    def _certified_scores(self, values: Matrix) -> Matrix:
+        scores = np.full(len(values), -np.inf)
+        safe = values.take(self.certified_features_, axis=1)
+        # To fill a cell would read the attacker's columns, so such rows get no alert.
+        whole = ~np.isnan(safe).any(axis=1)
+        if self.certified_estimator_ is not None and whole.any():
+            member = self.certified_estimator_, self.certified_tie_breaker_
+            scores[whole] = log_odds(*member, safe[whole])
+        return scores
+
+    def _full_scores(self, values: Matrix) -> Matrix:
+        filled = self._filled(values)
+        return log_odds(self.full_estimator_, self.full_tie_breaker_, filled)
+
+    def _certified_margin(self, values: Matrix) -> Matrix:
+        return self._certified_scores(values) - self.certified_threshold_
+
+    def _margin(self, values: Matrix) -> Matrix:
+        """Return how far each row is past the threshold of the surer member."""
+        full = self._full_scores(values) - self.full_threshold_
+        margin = np.maximum(self._certified_margin(values), full)
+        return margin + np.where(margin > 0, 1e-12, -1e-12)  # so that none is zero
+
+    def _alerts(self, values: Matrix) -> Mask:
+        alerts = self._certified_margin(values) > 0
+        if len(rest := np.flatnonzero(~alerts)):
+            alerts[rest] = self._full_scores(values[rest]) > self.full_threshold_
+        return alerts
+
+
+def _safe_columns(rules: Rules | None, member: Any) -> Indices:
+    """Return the columns that the certified member may see."""
+    if rules is None:
+        return np.array([], dtype=np.intp)
+    safe = ~np.isin(np.arange(len(rules.low)), rules.movable)
+    safe[rules.floored] = "monotonic_cst" in member.get_params()
+    if not safe.any():
+        warn(
+            "Nothing is certified: the threat model lets the attacker affect every "
+            "column of X.",
+        )
+    return np.flatnonzero(safe)
+
+
+def _threshold(benign_scores: Matrix, rate: float) -> float:
+    """Return the conformal threshold, or the highest score if there are too few."""
+    return threshold(benign_scores, max(rate, 1 / (len(benign_scores) + 1)), _CLEARANCE)
