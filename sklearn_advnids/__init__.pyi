@@ -17,6 +17,7 @@ from .ensemble import RobustFlowClassifier as RobustFlowClassifier
 from .ensemble import SoftStackingClassifier as SoftStackingClassifier
 from .neural import HMCBayesianClassifier as HMCBayesianClassifier
 from .neural import NeuralClassifier as NeuralClassifier
+from .ood import FlowAnomalyDetector as FlowAnomalyDetector
 from .ood import MannWhitneyOODDetector as MannWhitneyOODDetector
 from .ood import NovelAttackDetector as NovelAttackDetector
 from .preprocessing import FlowPreprocessor as FlowPreprocessor

@@ -27,8 +27,12 @@ def protocols(records: NDArray[Any], names: dict[int, str]) -> Text:
 def _ipv6_text(high: NDArray[Any], low: NDArray[Any], is_ipv6: NDArray[Any]) -> Text:
     packed = np.stack([high[is_ipv6], low[is_ipv6]], axis=1).astype(">u8")
     buffers = [None, pa.py_buffer(packed)]
-    coded = pa.Array.from_buffers(pa.binary(16), len(packed), buffers).dictionary_encode()
-    names = [socket.inet_ntop(socket.AF_INET6, one) for one in coded.dictionary.tolist()]
+    coded = pa.Array.from_buffers(
+        pa.binary(16), len(packed), buffers
+    ).dictionary_encode()
+    names = [
+        socket.inet_ntop(socket.AF_INET6, one) for one in coded.dictionary.tolist()
+    ]
     codes = np.full(len(is_ipv6), len(names))
     codes[is_ipv6] = coded.indices
     return Text(pa.array([*names, None], pa.string()), codes)

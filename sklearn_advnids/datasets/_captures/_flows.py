@@ -14,13 +14,17 @@ from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids.datasets._captures._blocks import Block, read_blocks
 from sklearn_advnids.datasets._captures._details import detail_columns
 from sklearn_advnids.datasets._captures._duplicates import CopyFinder
-from sklearn_advnids.datasets._captures._ends import SIDES, address_columns, pop_addresses, protocols
+from sklearn_advnids.datasets._captures._ends import (
+    SIDES,
+    address_columns,
+    pop_addresses,
+    protocols,
+)
 from sklearn_advnids.datasets._captures._meter import Batch, Meter
 from sklearn_advnids.datasets._captures._packet import COPY, FRAGMENT, ICMPV6, TCP, UDP
 from sklearn_advnids.datasets._tables._files import File
 from sklearn_advnids.datasets._tables._parts import Part, map_in_threads, regroup
 from sklearn_advnids.datasets._tables._values import PROTOCOLS, to_ports
-
 
 
 def _to_part(detailed: bool, batch: Batch) -> Part:

@@ -14,7 +14,12 @@ from sklearn.utils import Bunch
 
 from sklearn_advnids._estimator._jit import kernel
 from sklearn_advnids.datasets._captures._blocks import Block, read_blocks
-from sklearn_advnids.datasets._captures._ends import SIDES, address_columns, pop_addresses, protocols
+from sklearn_advnids.datasets._captures._ends import (
+    SIDES,
+    address_columns,
+    pop_addresses,
+    protocols,
+)
 from sklearn_advnids.datasets._captures._meter import Meter
 from sklearn_advnids.datasets._captures._packet import FOUND, FRAGMENT, TCP, UDP
 from sklearn_advnids.datasets._tables._files import File
