@@ -1,7 +1,9 @@
-"""How well MIDAS alerts hold their rate, and what the scores add to the stack.
+"""How well MIDAS alerts hold their rate, also after outages and wrong clocks.
 
 python -m benchmarks.midas_detection
 """
+
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -10,9 +12,8 @@ from sklearn.utils import Bunch
 
 from benchmarks._harness import data_dir, show
 from benchmarks.midas import VARIANTS, darpa
-from examples.midas_features import compare
 from sklearn_advnids import MIDASScorer
-from sklearn_advnids.datasets import make_flows, read_flows
+from sklearn_advnids.datasets import read_flows
 
 
 def unsw():
@@ -71,19 +72,58 @@ def alerts(name, X, attack):
         yield row
 
 
+def mishaps(name, X, second):
+    """Calibrate on the first half; the rest comes after an outage or a wrong clock."""
+    X = pd.DataFrame(X).set_axis(["source", "destination", "time"], axis=1)
+    quiet, later = X[: len(X) // 2], X[len(X) // 2 :]
+    stray = later[:1].assign(time=later.time[:1] + 10**8 * second)
+    streams = {
+        "undisturbed": later,
+        "after a day's outage": later.assign(time=later.time + 86_400 * second),
+        "after a row from the future": pd.concat([stray, later]),
+    }
+    for variant in VARIANTS:
+        row = {"stream": name, "variant": variant}
+        for case, stream in streams.items():
+            scorer = MIDASScorer(variant).calibrate(quiet)
+            with warnings.catch_warnings(action="ignore"):  # the clock is set back
+                raised = [
+                    scorer.alert_stream(stream[i : i + 100])
+                    for i in range(0, len(stream), 100)
+                ]
+            row[case] = np.concatenate(raised).mean()
+        yield row
+
+
+def zeek_days(**options):
+    """Three unlabelled days of one host on the internet."""
+    paths = [data_dir() / "flows" / f"zeek_conn_rita_day{n}.log.gz" for n in (1, 2, 3)]
+    return [read_flows(path, **options) for path in paths]
+
+
+def later_days():
+    first, *days = (flows.edges for flows in zeek_days())
+    for variant in VARIANTS:
+        scorer, row = MIDASScorer(variant).calibrate(first), {"variant": variant}
+        for n, edges in enumerate(days, 2):
+            raised = pd.Series(scorer.alert_stream(edges))
+            hours = raised.groupby(edges.time.dt.floor("h")).mean()
+            row |= {f"day {n}, median hour": hours.median(), f"day {n}": raised.mean()}
+        yield row
+
+
 def keys(flows):
-    columns = {"source": "source", "destination": "destination", "time": "time"}
     for extra_keys in None, ["protocol"], ["protocol", "destination_port"]:
         row = {"extra_keys": str(extra_keys)}
         for variant in VARIANTS:
-            scorer = MIDASScorer(variant, extra_keys=extra_keys, **columns)
+            scorer = MIDASScorer(variant, extra_keys=extra_keys)
             scores = scorer.score_stream(flows.connections)
             row[variant] = roc_auc_score(flows.target, scores)
         yield row
 
 
 if __name__ == "__main__":
-    real, synthetic = unsw(), make_flows(20_000, random_state=0)
+    real = unsw()
     rows = [
         *alerts("synthetic, 20 hosts", *steady(300_000, 30_000, 20)),
         *alerts("synthetic, sparse, ever new hosts", *steady(30_000, 100_000, 10**6)),
@@ -92,5 +132,9 @@ if __name__ == "__main__":
     ]
     show("Share of rows that raise an alert, asking for 0.01", rows)
     show("AUC on UNSW-NB15 by extra keys", list(keys(real)))
-    show("The stack on synthetic flows", compare(synthetic))
-    show("The stack on UNSW-NB15", compare(real))
+    show("Share of alerts on days 2 and 3 of a Zeek log", list(later_days()))
+    rows = [
+        *mishaps("synthetic, 20 hosts", steady(300_000, 30_000, 20)[0], 1),
+        *mishaps("UNSW-NB15", real.edges[real.target == 0], pd.Timedelta("1s")),
+    ]
+    show("False alarms in batches of 100, asking for 0.01", rows)

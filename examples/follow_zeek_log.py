@@ -1,13 +1,16 @@
-"""Follow a Zeek conn log and print MIDAS alerts, keeping state across restarts.
+"""Follow a Zeek conn log, and print incidents with the reason for each.
 
 python examples/follow_zeek_log.py                # a short run on synthetic traffic
 python examples/follow_zeek_log.py conn.log --quiet last_week/conn.*.log.gz
 
-The first run calibrates on the quiet logs, which must precede the followed one. Later
-runs need only the log. The state file is a pickle: load only your own.
+The first run learns from the quiet logs. Later runs need only the log: they go on where
+the last one stopped, and first read the logs that were rotated in the meantime. The
+state file is a pickle, so load only your own.
 """
 
 import argparse
+import gzip
+import io
 import os
 import tempfile
 import time
@@ -15,106 +18,243 @@ from itertools import takewhile
 from pathlib import Path
 
 import joblib
+from sklearn.pipeline import make_pipeline
 
-from sklearn_advnids import MIDASScorer
+from sklearn_advnids import HostContext, MIDASScorer
 from sklearn_advnids.datasets import make_flows, read_flows
+from sklearn_advnids.ood import FlowAnomalyDetector
+from sklearn_advnids.stream import group_alerts
+
+FINISHED = -1  # in place of the offset of a log that will not grow again
 
 
-def edges_of(flows):
-    """Zeek logs a connection when it ends, so end times arrive more nearly in order."""
-    return flows.connections[["source", "destination", "end"]]
+def learn(quiet_logs, rate, tick=None):
+    flows = read_flows(quiet_logs, features="common")
+    if tick:
+        # Zeek logs a connection when it ends, so end times come more nearly in order.
+        edges = flows.connections[["source", "destination", "end"]]
+        return {"scorer": MIDASScorer("filtering", tick=tick).calibrate(edges, rate)}
+    detector = FlowAnomalyDetector(false_alarm_rate=rate, random_state=0)
+    model = make_pipeline(HostContext(), detector)
+    return {"model": model.fit(flows.data.join(flows.edges))}
 
 
-def calibrate(quiet_logs, tick, false_alarm_rate):
-    scorer = MIDASScorer("filtering", tick=tick)
-    scorer.calibrate(edges_of(read_flows(quiet_logs)), false_alarm_rate)
-    return {"scorer": scorer, "first_line": None, "offset": 0}
+def find_incidents(state, flows):
+    """Score the next flows, learning as it goes, and return their incidents."""
+    if "scorer" in state:
+        edges = flows.connections[["source", "destination", "end"]]
+        incidents = group_alerts(edges, state["scorer"].alert_stream(edges))
+        return incidents.assign(reason="a sudden rise in traffic")
+    context, detector = state["model"]
+    X = context.transform_stream(flows.data.join(flows.edges))
+    scores = detector.decision_function(X)
+    incidents = group_alerts(flows.edges, scores < 0, -scores)
+    if incidents.empty:
+        return incidents
+    return incidents.assign(reason=detector.describe(X.iloc[incidents.worst_row]))
 
 
-def read_more(log, state):
-    """Return the header and the next complete records, and move the offset on."""
+def report(state, text):
+    try:
+        flows = read_flows(io.BytesIO(text), features="common")
+    except ValueError as error:  # else these lines would stop every later run too
+        print(f"Unreadable lines: {error}", flush=True)
+        return
+    incidents = find_incidents(state, flows)
+    print(f"{len(flows.data)} flows, {incidents.n_flows.sum()} alerts", flush=True)
+    if flows.skipped:
+        print(f"  unreadable: {flows.skipped}", flush=True)
+    for it in incidents.itertuples():
+        size = f"{it.n_flows} flows, {it.n_peers} peers"
+        print(
+            f"  {it.first_time} {it.role} {it.host} ({size}): {it.reason}", flush=True
+        )
+
+
+def open_log(path):
+    return gzip.open(path) if path.suffix == ".gz" else path.open("rb")
+
+
+def read_start(log):
+    """Return a log's header, and its first record, which no rotation changes."""
     log.seek(0)
     header = b"".join(takewhile(lambda line: line.startswith(b"#"), log))
     log.seek(len(header))
-    first_line = log.readline()
-    if not first_line.endswith(b"\n"):
-        return header, []
-    if first_line != state["first_line"]:  # a new log has taken the old one's place
-        state.update(first_line=first_line, offset=len(header))
-    log.seek(state["offset"])
-    lines = list(takewhile(lambda line: line.endswith(b"\n"), log.readlines(2**24)))
-    state["offset"] += sum(map(len, lines))
-    return header, [line for line in lines if not line.startswith(b"#")]
+    return header, log.readline()
 
 
-def catch_up(log, state, state_path):
-    """Score what the open log has gained, saving the state after each batch."""
-    while (more := read_more(log, state))[1]:
-        with tempfile.TemporaryDirectory() as folder:
-            batch = Path(folder, "conn.log")
-            batch.write_bytes(more[0] + b"".join(more[1]))
-            flows = read_flows(batch)
-        edges = edges_of(flows)
-        alerts = edges[state["scorer"].alert_stream(edges)]
-        print(f"{len(edges)} flows, {len(alerts)} alerts", flush=True)
-        if flows.skipped:
-            print(f"  unreadable: {flows.skipped}")
-        pairs = alerts.groupby(["source", "destination"], observed=True)["end"]
-        for (source, destination), times in pairs:
-            print(f"  {times.min()} {source} > {destination} x{len(times)}", flush=True)
-        draft = state_path.with_name(state_path.name + ".new")
-        joblib.dump(state, draft)
-        draft.replace(state_path)  # a crash leaves either the old state or the new
+class Follower:
+    """Reads each line of a log and its rotations once, and saves after each batch."""
+
+    def __init__(self, path, state_path, archive=None):
+        self.path, self.state_path = path.absolute(), state_path.absolute()
+        self.archive = archive or self.path.parent.parent  # where zeekctl keeps logs
+        self.state = joblib.load(state_path) if state_path.exists() else {}
+        if "offsets" not in self.state:
+            self.state["offsets"] = self.first_offsets()
+        self.offsets = self.state["offsets"]
+
+    def first_offsets(self):
+        """Pass over the logs from before the state, or from before now."""
+        since = self.state_path.stat().st_mtime if self.state else time.time()
+        old = [path for path in self.rotated_logs() if path.stat().st_mtime < since]
+        offsets = dict.fromkeys(map(first_record, old), FINISHED)
+        if self.state.get("first_line"):  # saved by release 0.1
+            offsets[self.state.pop("first_line")] = self.state.pop("offset")
+        return offsets
+
+    def rotated_logs(self):
+        """Return the logs beside this one and in the archive, oldest first."""
+        stem = self.path.stem
+        found = {
+            path
+            for name in (f"{stem}.*log*", f"{stem}-[0-9]*")
+            for path in (
+                *self.path.parent.glob(name),
+                *self.archive.glob(f"????-??-??/{name}"),
+            )
+            if path != self.path and not path.name.startswith(self.state_path.name)
+        }
+        return sorted(found, key=lambda path: (path.stat().st_mtime, path))
+
+    def save(self):
+        draft = self.state_path.with_name(self.state_path.name + ".new")
+        joblib.dump(self.state, draft)
+        draft.replace(self.state_path)  # a crash leaves the old state or the new
+
+    def read(self, log, is_finished=False):
+        """Report the complete lines that an open log has gained."""
+        header, name = read_start(log)
+        if not name.endswith(b"\n") or self.offsets.get(name) == FINISHED:
+            return
+        log.seek(self.offsets.setdefault(name, len(header)))
+        while lines := list(takewhile(is_complete, log.readlines(2**24))):
+            if records := [line for line in lines if not line.startswith(b"#")]:
+                report(self.state, header + b"".join(records))
+            self.offsets[name] += sum(map(len, lines))
+            self.save()
+            log.seek(self.offsets[name])
+        if is_finished:
+            self.offsets[name] = FINISHED
+            self.save()
+
+    def read_rotated(self, current):
+        """Read what was rotated unread. ``current`` is the live log's first record."""
+        for path in self.rotated_logs():
+            try:
+                with open_log(path) as log:
+                    self.read(log, is_finished=read_start(log)[1] != current)
+            except (EOFError, FileNotFoundError):
+                print(f"{path} is being archived; it will be read later.", flush=True)
+        if any(at != FINISHED and name != current for name, at in self.offsets.items()):
+            print(
+                "The end of a rotated log is still unread; see --archive.", flush=True
+            )
+
+    def is_replaced(self, log):
+        try:
+            return not os.path.samestat(self.path.stat(), os.fstat(log.fileno()))
+        except FileNotFoundError:  # rotated away, and the next log is still to come
+            return False
+
+    def follow(self, pause=None):
+        """Catch up, and then look again after each ``pause``, if one is given."""
+        while True:
+            while pause and not self.path.exists():
+                print(f"Waiting for {self.path}.", flush=True)
+                time.sleep(pause)
+            with self.path.open("rb") if self.path.exists() else io.BytesIO() as log:
+                self.read_rotated(read_start(log)[1])
+                self.read(log)
+                if pause is None:
+                    return
+                while not self.is_replaced(log):
+                    time.sleep(pause)
+                    self.read(log)
+                self.read(log, is_finished=True)
 
 
-def is_replaced(path, log):
-    try:
-        return not os.path.samestat(path.stat(), os.fstat(log.fileno()))
-    except FileNotFoundError:  # rotated away, and the next log is still to come
-        return False
+def is_complete(line):
+    return line.endswith(b"\n")
 
 
-def follow(path, state, state_path):
-    while True:
-        with path.open("rb") as log:
-            while not is_replaced(path, log):
-                catch_up(log, state, state_path)
-                time.sleep(1)
-            catch_up(log, state, state_path)  # the last lines of the rotated log
+def first_record(path):
+    with open_log(path) as log:
+        return read_start(log)[1]
+
+
+def synthetic_log(n_flows):
+    flows = make_flows(n_flows, attack_fraction=0, random_state=0)
+    names = {
+        "source": "id.orig_h",
+        "destination": "id.resp_h",
+        "source_port": "id.orig_p",
+        "destination_port": "id.resp_p",
+        "protocol": "proto",
+    }
+    return (
+        flows.connections[list(names)]
+        .rename(columns=names)
+        .assign(
+            ts=flows.edges["time"].dt.as_unit("ns").astype("int64") / 1e9,
+            duration=flows.data["dur"],
+            orig_pkts=flows.data["spkts"],
+            resp_pkts=flows.data["dpkts"],
+            orig_ip_bytes=flows.data["sbytes"],
+            resp_ip_bytes=flows.data["dbytes"],
+            conn_state="SF",
+        )
+    )
 
 
 def demonstrate(folder):
-    print("Synthetic traffic: a quiet period, a flood, and a restart before each part.")
-    edges = make_flows(6000, attack_fraction=0, random_state=0).edges
-    edges["time"] = edges["time"].dt.as_unit("ns").astype("int64") / 1e9
-    edges.columns = ["id.orig_h", "id.resp_h", "ts"]
-    edges = edges.assign(proto="tcp", conn_state="SF", orig_pkts=1, resp_pkts=1)
-    edges[["id.orig_p", "id.resp_p"]] = 50000, 443
-    flood = edges.iloc[[-1] * 200].assign(**{"id.orig_h": "203.0.113.9"})
+    print("Synthetic traffic. Between two runs, a scan comes and the log rotates.")
+    log = synthetic_log(6000)
+    scan = log.iloc[[-101] * 200].assign(resp_pkts=0, resp_ip_bytes=0)
+    scan["id.orig_h"], scan["id.resp_h"] = (
+        "203.0.113.9",
+        [f"10.9.0.{n}" for n in range(200)],
+    )
     quiet, path, state_path = (folder / name for name in ("quiet", "conn.log", "state"))
-    edges[:-400].to_json(quiet, orient="records", lines=True)
-    joblib.dump(calibrate(quiet, "1s", 0.001), state_path)
-    for part in edges[-400:], flood:
-        part.to_json(path, orient="records", lines=True, mode="a")
-        with path.open("rb") as log:
-            catch_up(log, joblib.load(state_path), state_path)
+
+    def write(rows, path):
+        rows.to_json(path, orient="records", lines=True, mode="a")
+
+    write(log[:-400], quiet)
+    write(log[-400:-100], path)
+    follower = Follower(path, state_path)
+    follower.state |= learn(quiet, 0.001)
+    follower.follow()
+
+    write(scan, path)
+    path.rename(folder / "conn.1.log")
+    write(log[-100:], path)
+    Follower(path, state_path).follow()
 
 
-if __name__ == "__main__":
+def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("log", nargs="?", type=Path, help="TSV or JSON, uncompressed")
     parser.add_argument("--state", type=Path, default=Path("midas_state.joblib"))
-    parser.add_argument("--quiet", nargs="+", help="logs to calibrate afresh on")
-    parser.add_argument("--tick", default="1min", help="used with --quiet")
+    parser.add_argument("--quiet", nargs="+", help="logs to learn afresh from")
     parser.add_argument("--rate", type=float, default=0.001, help="of false alarms")
+    parser.add_argument("--tick", help="look only for bursts, with MIDAS at this tick")
+    parser.add_argument("--archive", type=Path, help="holds a folder of logs a day")
+    parser.add_argument("--pause", type=float, default=5, help="seconds between reads")
+    parser.add_argument("--once", action="store_true", help="catch up, and stop")
     arguments = parser.parse_args()
     if arguments.log is None:
         with tempfile.TemporaryDirectory() as folder:
-            demonstrate(Path(folder))
-    elif arguments.quiet:
-        state = calibrate(arguments.quiet, arguments.tick, arguments.rate)
-        follow(arguments.log, state, arguments.state)
-    elif arguments.state.exists():
-        follow(arguments.log, joblib.load(arguments.state), arguments.state)
-    else:
+            return demonstrate(Path(folder))
+    if not arguments.quiet and not arguments.state.exists():
         parser.error(f"there is no {arguments.state} yet, so --quiet is needed")
+    follower = Follower(arguments.log, arguments.state, arguments.archive)
+    if arguments.quiet:
+        learned = learn(arguments.quiet, arguments.rate, arguments.tick)
+        follower.state = learned | {"offsets": follower.offsets}
+        follower.save()
+    return follower.follow(None if arguments.once else arguments.pause)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,4 +1,4 @@
-"""Feed MIDAS scores to the stack beside the flow features, and measure the effect.
+"""Measure what MIDAS scores and host context add to a classifier of flows.
 
 python examples/midas_features.py            # synthetic traffic
 python examples/midas_features.py FILE...    # labelled flows with addresses and times
@@ -8,34 +8,42 @@ import argparse
 
 import numpy as np
 import pandas as pd
-from sklearn.compose import ColumnTransformer
+from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.metrics import f1_score, recall_score
 from sklearn.model_selection import TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from sklearn_advnids import FlowPreprocessor, MIDASScorer, SoftStackingClassifier
+from sklearn_advnids import (
+    FlowPreprocessor,
+    HostContext,
+    MIDASScorer,
+    SoftStackingClassifier,
+)
 from sklearn_advnids.datasets import make_flows, read_flows
 
 
-def compare(flows, tick=None):
-    """Return each model's results on the later four fifths of the flows."""
+def compare(flows, classifier, tick=None):
+    """Return the results with each set of features, on the later four fifths."""
     order = np.argsort(flows.edges["time"].to_numpy(), kind="stable")
     X, y = flows.data.join(flows.edges).iloc[order], flows.target[order]
 
-    columns = ("flows", FlowPreprocessor(), list(flows.data))
     scorer = MIDASScorer("relational", tick=tick, separate_scores=True)
     logarithm = FunctionTransformer(np.log1p)  # scores span many orders of magnitude
-    midas = ("midas", make_pipeline(scorer, logarithm), list(flows.edges))
+    midas = (make_pipeline(scorer, logarithm), list(flows.edges))
+    plain, context = ("passthrough", list(flows.data)), (HostContext(), list(X))
 
     results = {}
     for name, parts in {
-        "flow features": [columns],
-        "MIDAS scores": [midas],
-        "both": [columns, midas],
+        "flow features": [plain],
+        "with MIDAS": [plain, midas],
+        "with context": [context],
+        "with both": [context, midas],
     }.items():
+        features = make_column_transformer(*parts, verbose_feature_names_out=False)
         model = make_pipeline(
-            ColumnTransformer(parts), SoftStackingClassifier(random_state=0)
+            features.set_output(transform="pandas"), clone(classifier)
         )
         truth, alerts = [], []
         for past, future in TimeSeriesSplit(4).split(X):
@@ -61,8 +69,9 @@ if __name__ == "__main__":
         flows = read_flows(arguments.files)
     else:
         print("Synthetic traffic.")
-        flows = make_flows(20_000, random_state=0)
+        flows = make_flows(8000, random_state=0)
     if flows.edges is None or flows.target is None:
         parser.error("the files need addresses, times and labels")
     print(f"{len(flows.data):,} flows, each fold tested on the period after it\n")
-    print(compare(flows, arguments.tick).round(4))
+    stack = make_pipeline(FlowPreprocessor(), SoftStackingClassifier(random_state=0))
+    print(compare(flows, stack, arguments.tick).round(4))
