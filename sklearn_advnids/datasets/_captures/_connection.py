@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_advnids.datasets._captures._compiled import helper
 from sklearn_advnids.datasets._captures._packet import (
     ACK,
     FIN,
@@ -11,7 +12,6 @@ from sklearn_advnids.datasets._captures._packet import (
     ICMPV6,
     RST,
     SYN,
-    helper,
 )
 
 # Ports that servers listen on. Below 1024, active FTP (20) and DHCP clients (68) don't.

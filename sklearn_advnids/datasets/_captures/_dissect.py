@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_advnids._estimator._jit import kernel
+from sklearn_advnids.datasets._captures._compiled import helper
 from sklearn_advnids.datasets._captures._packet import (
     EMPTY,
     FOUND,
@@ -20,7 +21,6 @@ from sklearn_advnids.datasets._captures._packet import (
     OTHER_PROTOCOL,
     TCP,
     UDP,
-    helper,
 )
 from sklearn_advnids.datasets._captures._records import END, LINK, START, STOP, TIME
 
@@ -222,14 +222,13 @@ def _transport_layer(data: Any, at: int, stop: int, packet: Any) -> int:
         packet.destination_port = _byte(data, at + 1) if packet.one_way else counterpart
     if protocol != TCP:
         packet.header_size = 8
-    elif at + 16 <= stop:
+    if protocol == TCP and at + 8 <= stop:
         packet.sequence = _word(data, at + 4)
+    if protocol == TCP and at + 16 <= stop:
         _tcp_controls(data, at + 12, packet)
-        if _byte(data, at + 12) >> 4 < 5:
-            return MALFORMED
-    elif at + 8 <= stop:
-        packet.sequence = _word(data, at + 4)
     packet.payload_at = packet.header_size or 20
+    if protocol == TCP and at + 16 <= stop and _byte(data, at + 12) >> 4 < 5:
+        return MALFORMED
     at += np.int64(packet.payload_at)
     return FOUND if at < stop else EMPTY if at == stop else MALFORMED
 

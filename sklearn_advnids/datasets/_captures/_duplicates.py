@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from sklearn_advnids._estimator._jit import kernel
-from sklearn_advnids.datasets._captures._packet import COPY, helper
+from sklearn_advnids.datasets._captures._compiled import helper
+from sklearn_advnids.datasets._captures._packet import COPY
 
 _MAX_DELAY = 1_000_000  # nanoseconds; TCP waits far longer before it sends again
 _N_RECENT = 256  # packets that a copy is compared with

@@ -20,8 +20,9 @@ _RANKS = np.argsort(_OCTETS).astype(np.uint8)
 
 def protocols(records: NDArray[Any], names: dict[int, str]) -> Text:
     """Give each protocol its name, or else its number."""
-    spelled = [names.get(number, str(number)) for number in range(256)]
-    return Text(pa.array(spelled), records["protocol"])
+    codes, numbers = pd.factorize(records["protocol"])
+    spelled = [names.get(number, str(number)) for number in numbers.tolist()]
+    return Text(pa.array(spelled, pa.string()), codes)
 
 
 def _ipv6_text(high: NDArray[Any], low: NDArray[Any], is_ipv6: NDArray[Any]) -> Text:

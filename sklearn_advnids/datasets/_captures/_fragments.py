@@ -5,6 +5,7 @@ Fragments stay where they are and count as packets; nothing is reassembled.
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,12 +19,13 @@ if TYPE_CHECKING:
 
 # How many frames apart the fragments of a datagram may lie. It bounds memory, and is
 # too few for a sender's 65,536 datagram numbers to come round again.
-REACH = 10_000
+_REACH = 10_000
+_MAX_WAITING = 1 << 26  # bytes, which ends the wait sooner among very large frames
 
 _DATAGRAM = ("source_high", "source_low", "destination_high", "destination_low")
 _IN_FIRST_BYTES = (
-    *("protocol", "source_port", "destination_port", "one_way", "sequence"),
-    "has_flow",
+    *("protocol", "source_port", "destination_port"),
+    *("one_way", "sequence", "has_flow"),
 )
 _IN_LATER_BYTES = ("header_size", "flags", "window")
 
@@ -47,12 +49,12 @@ def _find_donors(
     next one first.
     """
     order = np.argsort(donors)
-    padded = np.concatenate([[-2 * REACH], donors[order], [np.iinfo(np.int64).max]])
+    padded = np.concatenate([[-2 * _REACH], donors[order], [np.iinfo(np.int64).max]])
     indices = np.concatenate([[-1], order, [-1]])
     last = np.searchsorted(padded, places, side="right") - 1
     following = np.where(padded[last] == places, last, last + 1)
-    behind = np.where(places - padded[last] <= REACH, indices[last], -1)
-    ahead = np.where(padded[following] - places <= REACH, indices[following], -1)
+    behind = np.where(places - padded[last] <= _REACH, indices[last], -1)
+    ahead = np.where(padded[following] - places <= _REACH, indices[following], -1)
     return np.where((behind < 0) | (looks_ahead & (ahead >= 0)), ahead, behind)
 
 
@@ -61,7 +63,7 @@ def _complete(block: "Block", near: list[tuple[Any, Any]]) -> None:
     frames, known = (np.concatenate(pieces) for pieces in zip(*near, strict=True))
     frames -= block.first
     # Sorted, these places keep each datagram together and out of reach of the others.
-    places = _datagrams(known) * (np.ptp(frames) + 2 * REACH) + frames - frames[0]
+    places = _datagrams(known) * (np.ptp(frames) + 2 * _REACH) + frames - frames[0]
     own = (frames >= 0) & (frames < len(block.packets))
     fragments = known[own]
     for names, has_them in (
@@ -92,24 +94,22 @@ def complete_fragments(blocks: Iterable["Block"]) -> Iterator["Block"]:
     A block that has fragments waits until the frames within reach of it are known.
     """
     waiting: deque[Block] = deque()
-    near: deque[tuple[Any, Any]] = deque()  # fragments as dissected, and their frames
-
-    def release() -> "Block":
-        block = waiting.popleft()
-        while near and near[0][0][-1] < block.first - REACH:
-            near.popleft()
-        if len(block.fragments):
-            _complete(block, list(near))
-        return block
-
-    for block in blocks:
-        waiting.append(block)
-        if len(rows := block.fragments):
-            near.append((block.first + rows, block.packets[rows]))
-        while waiting and (
-            not len(waiting[0].fragments)
-            or waiting[0].first + waiting[0].fragments[-1] + REACH < block.stop
-        ):
-            yield release()
-    while waiting:
-        yield release()
+    near: deque[tuple[Any, Any]] = deque()  # frames, and their fragments as dissected
+    n_bytes = 0
+    for latest in chain(blocks, [None]):
+        if latest is not None:
+            waiting.append(latest)
+            n_bytes += len(latest.data)
+            if len(rows := latest.fragments):
+                near.append((latest.first + rows, latest.packets[rows]))
+        while waiting:
+            block = waiting[0]
+            while near and near[0][0][-1] < block.first - _REACH:
+                near.popleft()
+            if len(block.fragments):
+                horizon = block.first + block.fragments[-1] + _REACH
+                if latest and latest.stop <= horizon and n_bytes <= _MAX_WAITING:
+                    break
+                _complete(block, list(near))
+            n_bytes -= len(block.data)
+            yield waiting.popleft()

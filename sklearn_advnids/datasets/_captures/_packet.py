@@ -1,13 +1,6 @@
 """What is known of a packet, as the record that every later step reads."""
 
-from typing import Any
-
 import numpy as np
-from numba.extending import register_jitable
-
-# For functions that only kernels call. They compile sooner than kernels do, and spend
-# no time on counting references to arrays, which they can't allocate.
-helper: Any = register_jitable(_nrt=False, error_model="numpy", forceinline=True)
 
 ICMP, TCP, UDP, ICMPV6 = 1, 6, 17, 58
 FIN, SYN, RST, PSH, ACK, URG = 1, 2, 4, 8, 16, 32

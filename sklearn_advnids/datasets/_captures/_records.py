@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_advnids._estimator._jit import kernel
-from sklearn_advnids.datasets._captures._packet import helper
+from sklearn_advnids.datasets._captures._compiled import helper
 
 MAX_PACKET = 1 << 18  # libpcap's largest snap length
 MAX_BLOCK = 1 << 24
