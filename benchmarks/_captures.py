@@ -5,7 +5,7 @@ import numpy as np
 _FILE_HEADER = bytes.fromhex("d4c3b2a1 02000400 00000000 00000000 ffff0000 01000000")
 _PIECE = 100_000
 _FIN, _SYN, _PSH, _ACK = 1, 2, 8, 16
-# A pcap record's header, Ethernet, IPv4 and TCP. UDP's length is in the sequence number.
+# A pcap record's header, Ethernet, IPv4 and TCP. UDP's length lies in "sequence".
 _HEADERS = np.dtype(
     [
         *[(name, "<u4") for name in ("seconds", "micros", "captured", "length")],

@@ -225,6 +225,14 @@ class Net:
             + b"\x3c\0\0\1\0\0\0\7"  # a first fragment
             + b"\x06\1\1\x0c".ljust(16, b"\0")  # destination options
         )
+        inner, mirror = ethernet(0x0800, v4), b"\x20\0\0\1" + bytes(6)
+
+        def gre(header, body=inner):
+            return ethernet(0x0800, self.ipv4(47, header + body))
+
+        def over_udp(port, header):
+            return ethernet(0x86DD, self.ipv6(17, self.udp(header + inner, (1, port))))
+
         frames = {
             "ethernet": ethernet(0x0800, v4),
             "padding": ethernet(0x0800, self.ipv4(6, tcp) + b"\xee" * 9),
@@ -246,7 +254,13 @@ class Net:
             "ipv6 extensions": ethernet(0x86DD, self.ipv6(0, extensions + tcp)),
             "ipsec ah": ethernet(0x0800, self.ipv4(51, b"\6\2" + bytes(14) + tcp)),
             "6in4": ethernet(0x0800, self.ipv4(41, v6)),
-            "gre": ethernet(0x0800, self.ipv4(47, b"\x20\0\x08\0\0\0\0\1" + v4)),
+            "gre": gre(b"\x20\0\x08\0\0\0\0\1", v4),
+            "erspan I": gre(b"\0\0\x88\xbe"),
+            "erspan II": gre(b"\x10\0\x88\xbe\0\0\0\1\x10" + bytes(7)),
+            "erspan III": gre(b"\x10\0\x22\xeb\0\0\0\1" + mirror + b"\0\0"),
+            "erspan III, subheader": gre(b"\0\0\x22\xeb" + mirror + b"\0\1" + bytes(8)),
+            "vxlan": over_udp(4789, b"\x08\0\0\0\0\0\1\0"),
+            "geneve": over_udp(6081, b"\1\0\x65\x58\0\0\1\0" + b"\1\2\3\0"),
         }
         return {name: (1, frame) for name, frame in frames.items()} | {
             "cooked": (113, b"\0\0\0\1\0\6" + bytes(8) + b"\x08\0" + v4),

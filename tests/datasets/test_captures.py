@@ -35,6 +35,12 @@ def assert_equals_tshark(path):
     for frame in frames:
         layers = frame["_source"]["layers"]
         stack = layers["frame"]["frame.protocols"].split(":")
+        if stack.count("eth") > 1:  # a tunnel: only what it carries counts
+            stack = stack[stack.index("eth", 1) :]
+            layers = {
+                name: layer[-1] if name in stack and isinstance(layer, list) else layer
+                for name, layer in layers.items()
+            }
         name = next(
             (one for one in stack if one in ("tcp", "udp", "icmp", "icmpv6")), ""
         )
@@ -143,6 +149,13 @@ def test_icmp_fragments_and_what_is_skipped(net, write):
     payloads = read_payloads(path, later_fragments=True)
     assert contents(payloads) == [b"ping", b"the rest", b"the end"]
     assert payloads.packets["source_port"].isna().all()
+
+
+@pytest.mark.parametrize("port", [4789, 6081])
+def test_a_tunnels_port_alone_opens_nothing(net, write, port):
+    text = b"This is no tunnel, whatever its port may say."
+    capture = net.pcap([net.ipv4(17, net.udp(text, (53, port)))], 101)
+    assert contents(read_payloads(write(capture))) == [text]
 
 
 def test_snapped_packets(net, write):

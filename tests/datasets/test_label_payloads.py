@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from sklearn.utils import Bunch
 
 from sklearn_advnids.datasets import (
+    label_flows,
     label_payloads,
     make_flows,
     make_payloads,
@@ -37,18 +38,17 @@ def flows(*rows):
 
 
 FIVE_TUPLES, SECONDS = st.sampled_from([OUT, BACK, *OTHERS]), st.integers(0, 12)
+SPANS = st.tuples(FIVE_TUPLES, SECONDS, SECONDS, st.sampled_from(["Normal", "DoS"])).map(
+    lambda span: (span[0], span[1], span[1] + span[2], span[3])
+)
 
 
 @pytest.mark.filterwarnings("ignore:Most packets")
 @given(
     st.lists(st.tuples(FIVE_TUPLES, SECONDS), max_size=12),
-    st.lists(
-        st.tuples(FIVE_TUPLES, SECONDS, SECONDS, st.sampled_from(["Normal", "DoS"])),
-        max_size=8,
-    ),
+    st.lists(SPANS, max_size=8),
 )
 def test_equals_a_plain_search(seen, spans):
-    spans = [(key, start, start + length, name) for key, start, length, name in spans]
     expected = {}
     for row, (key, time) in enumerate(seen):
         back = (*key[2:4], *key[:2], key[4])
@@ -64,6 +64,33 @@ def test_equals_a_plain_search(seen, spans):
     assert labelled.packets.index.tolist() == list(expected)
     assert labelled.n_unmatched == len(seen) - len(expected)
     assert labelled.n_unmatched == sum(labelled.skipped.values())
+
+
+@pytest.mark.filterwarnings("ignore:Most flows")
+@given(st.lists(SPANS, max_size=8), st.lists(SPANS, max_size=8))
+def test_flows_take_the_label_of_what_they_overlap(seen, spans):
+    expected = []
+    for key, first, last, _ in seen:
+        names = {
+            name
+            for other, start, end, name in spans
+            if other in (key, (*key[2:4], *key[:2], key[4]))
+            and max(first, start) <= min(last, end)
+        }
+        expected.append(names.pop() if len(names) == 1 else "none")
+    labelled = label_flows(flows(*seen), flows(*spans), tolerance=0)
+    assert [name if name == name else "none" for name in labelled.attack] == expected
+    verdicts = [{"Normal": 0, "DoS": 1, "none": np.nan}[name] for name in expected]
+    np.testing.assert_array_equal(labelled.target, verdicts)
+    assert labelled.n_unmatched == expected.count("none")
+
+
+def test_an_unlabelled_flow_gives_no_label():
+    known = flows((OUT, 0, 5, "DoS"), (OTHERS[0], 0, 5, np.nan))
+    known.target = np.array([1, np.nan])
+    labelled = label_payloads(packets((OUT, 1), (OTHERS[0], 1)), known)
+    assert labelled.target.tolist() == ["DoS"]
+    assert labelled.skipped == {"its flow has no label": 1}
 
 
 def test_reasons():
@@ -107,11 +134,15 @@ def test_from_files(tables, net, write):
     frames = [net.ipv4(6, net.tcp(b"attack")), net.ipv4(17, net.udp(b"other"))]
     flow = {"sport": "40000", "dsport": "40001", "attack_cat": "Worms", "Label": "1"}
     flow |= {"Stime": "1700000000", "Ltime": "1700000000"}
-    labelled = label_payloads(
-        read_payloads(write(net.pcap(frames, 101), "capture"), 6),
-        read_flows(write(tables.raw({}, flow))),
-    )
+    capture = write(net.pcap(frames, 101), "capture")
+    known = read_flows(write(tables.raw({}, flow)))
+    labelled = label_payloads(read_payloads(capture, 6), known)
     assert (bytes(labelled.data), labelled.target.tolist()) == (b"attack", ["Worms"])
+    metered = read_flows(capture)
+    labelled = label_flows(metered, known)
+    np.testing.assert_array_equal(labelled.target, [1, np.nan])
+    assert labelled.unmatched == {"no flow with its five-tuple": 1}
+    assert (labelled.attack[0], metered.target) == ("Worms", None)
 
 
 def test_refusals(tables, write):

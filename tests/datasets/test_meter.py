@@ -210,7 +210,7 @@ def test_equals_a_plain_meter(files, packets, idle, active):
 
 
 def joined(chunks):
-    tables = [one.data.join(one.connections, rsuffix="_") for one in chunks]
+    tables = [pd.concat([one.data, one.connections], axis=1) for one in chunks]
     return pd.concat(tables).to_csv(index=False)
 
 
@@ -220,7 +220,7 @@ def test_any_split_gives_the_same_flows_and_loses_no_packet(files, packets, rng,
     frames = []
     for number, packet in enumerate(packets):
         pieces = packet.fragments(8, number=number) if packet.n_bytes else [packet.ip()]
-        pieces = rng.choices(pieces + pieces + [b"junk" * 9], k=len(pieces) + 1)
+        pieces = rng.choices(pieces + pieces + [b"?" * 40], k=len(pieces) + 1)
         frames += [(packet.time + rng.choice([0, 0, 9]), piece) for piece in pieces]
     options = {"idle_timeout": 5, "active_timeout": 8, "max_open_flows": cap}
     options["drop_duplicates"] = rng.random() < 0.5
@@ -404,7 +404,8 @@ def test_a_fragmented_tunnel_counts_its_inner_packet_once(files, net):
 def test_a_mirrors_copies(files, net):
     segment = Packet(0, A, B, "PA", 30)
     first = net.ethernet(0x0800, segment.ip())
-    copy = net.ethernet(0x8100, b"\0\5\x08\0" + segment._replace(ttl=63).ip())
+    routed = segment._replace(ttl=63).ip(segment.transport())
+    copy = net.ethernet(0x8100, b"\0\5\x08\0" + routed)
     other = net.ethernet(0x0800, segment.ip(number=8))
     paths = files(pcap([(0, first), (2e-5, other), (5e-5, copy), (0.2, first)], link=1))
     assert outline(read_flows(paths)) == [(A, 4, 0)]
@@ -482,7 +483,7 @@ def test_addresses_are_spelled_and_sorted(files, hosts):
 
 
 def test_no_flows(files):
-    flows = read_flows(files([(0, b"junk" * 9)]), features="common")
+    flows = read_flows(files([(0, b"?" * 40)]), features="common")
     assert (flows.data.shape, flows.skipped) == ((0, 7), {"not IP": 1})
 
 

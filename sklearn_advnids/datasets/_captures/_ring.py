@@ -179,7 +179,7 @@ def _make_room(ring: Ring, state: Any) -> None:
 
 @helper
 def _fetch_ahead(ring: Ring, homes: Any, row: int) -> None:
-    """Ask for what coming packets will look up, since waiting for it is the main cost."""
+    """Fetch what coming packets will look up, since waiting is the main cost."""
     if row + 16 < len(homes):
         prefetch(ring.buckets, homes[row + 16])
         slot = ring.buckets[homes[row + 8]] % len(ring.flows)
