@@ -9,6 +9,7 @@ import resource
 import sys
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +67,18 @@ def fuzz_frames(rng, capture, rounds):
             assert packet["body_start"] + packet["payload_at"] < packet["body_stop"]
 
 
+def read_capture(rng, path):
+    """Read payloads and flows, which must account for the same number of frames."""
+    payloads = read_payloads(path, later_fragments=rng.random() < 0.5)
+    flows = read_flows(
+        path, max_open_flows=rng.choice([1, 3, 99]), drop_duplicates=rng.random() < 0.5
+    )
+    n_metered = flows.data[["source_packets", "destination_packets"]].to_numpy().sum()
+    n_frames = len(payloads.data) + sum(payloads.skipped.values())
+    assert n_metered + sum(flows.skipped.values()) == n_frames
+    assert not (flows.data.select_dtypes("number").to_numpy() < 0).any()
+
+
 def main(folder, rounds, seed=0):
     resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
     warnings.simplefilter("error")
@@ -75,12 +88,11 @@ def main(folder, rounds, seed=0):
         path = Path(temporary, "mutant")
         for sample in sorted(Path(folder).iterdir()):
             is_capture = sample.suffix.startswith(".pcap")
-            read = (
-                read_payloads if is_capture or "payload" in sample.name else read_flows
-            )
+            read = read_payloads if "payload" in sample.name else read_flows
             if is_capture:
+                read = partial(read_capture, rng)
                 fuzz_frames(rng, sample, 300 * int(rounds))
-            for _ in range(int(rounds) * (5 if is_capture else 1)):
+            for _ in range(int(rounds) * (2 if is_capture else 1)):
                 path.write_bytes(mutant := mutate(rng, sample.read_bytes()))
                 try:
                     read(path)

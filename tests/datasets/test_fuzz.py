@@ -19,6 +19,11 @@ def test_mutated_files_are_read_or_refused(
     write(net.all_cases(), "all.pcapng")
     pcap = net.pcap([frame for link, frame in net.cases().values() if link == 1])
     write(pcap, "ethernet.pcap")
+    segment = net.tcp(b"a segment, in pieces", options=b"\1" * 4)
+    pieces = [net.ipv4(6, segment[at:][:8], fragment=0x2000 + at // 8) for at in (8, 0)]
+    pieces += [net.ipv4(6, segment[16:], fragment=2), net.ipv4(1, bytes(12))]
+    pieces += [net.ipv6(44, b"\6\0\0\x08\0\0\0\1" + segment[8:])]
+    write(net.pcap(pieces * 2, link=101), "fragments.pcap")
     write(gzip.compress(pcap), "payloads.gz")
     environment = os.environ | {
         "NUMBA_BOUNDSCHECK": "1",

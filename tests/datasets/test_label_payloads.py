@@ -38,9 +38,9 @@ def flows(*rows):
 
 
 FIVE_TUPLES, SECONDS = st.sampled_from([OUT, BACK, *OTHERS]), st.integers(0, 12)
-SPANS = st.tuples(FIVE_TUPLES, SECONDS, SECONDS, st.sampled_from(["Normal", "DoS"])).map(
-    lambda span: (span[0], span[1], span[1] + span[2], span[3])
-)
+SPANS = st.tuples(
+    FIVE_TUPLES, SECONDS, SECONDS, st.sampled_from(["Normal", "DoS"])
+).map(lambda span: (span[0], span[1], span[1] + span[2], span[3]))
 
 
 @pytest.mark.filterwarnings("ignore:Most packets")

@@ -38,7 +38,9 @@ def test_equals_zeek(data_dir):
         fields = next(line for line in lines if line.startswith("#fields")).split()[1:]
         rows = io.StringIO("\n".join(line for line in lines if line[0] != "#"))
         log = pd.read_csv(rows, sep="\t", names=fields)
-        log = log[~log["id.resp_p"].isin([4789, 6081])]  # Zeek lists a tunnel itself too
+        log = log[
+            ~log["id.resp_p"].isin([4789, 6081])
+        ]  # Zeek lists a tunnel itself too
         flows = metered(path)
         assert totals(flows, ENDS + PACKETS + BYTES) == totals(log, theirs), path.name
         # Zeek ends a connection 5 s after its SYN if it has seen no answer.
@@ -51,7 +53,9 @@ def test_a_scan_equals_nfstream_and_cicflowmeter_but_for_icmp(data_dir):
 
     nfstream = pd.read_csv(data_dir / "metered/nmap.nfstream.csv.gz")
     theirs = ["src_ip", "src_port", "dst_ip", "dst_port"]
-    theirs += [f"{way}_{x}" for x in ("packets", "bytes") for way in ("src2dst", "dst2src")]
+    theirs += [
+        f"{way}_{x}" for x in ("packets", "bytes") for way in ("src2dst", "dst2src")
+    ]
     expected = totals(nfstream[nfstream["protocol"] != 1], theirs)
     assert totals(flows[~is_icmp], ENDS + PACKETS + BYTES) == expected
     assert flows[BYTES].to_numpy().sum() == nfstream["bidirectional_bytes"].sum()
