@@ -46,19 +46,18 @@ def _file_blocks(file: File, n_before: int) -> Iterator[Block]:
     def to_block(frames: Frames) -> Block:
         packets = np.zeros(len(frames.rows), PACKET)
         dissect(frames.data, frames.rows, packets)
-        if len(packets):
-            unread = (packets["outcome"] == OTHER_LINK).all()
-            links.add(frames.rows[0, LINK] if unread else None)
+        links.update(frames.rows[:1, LINK].tolist())
         fragments = np.flatnonzero(packets["offset"] >= 0)
         first = n_before + frames.n_before
         return Block(frames.data, packets, fragments, frames.n_before, first)
 
-    n_frames = 0
+    n_frames, is_readable = 0, False
     with blaming(file.name):
         for block in map_in_threads(to_block, walker.frames(file.stream)):
             n_frames += len(block.packets)
+            is_readable = is_readable or (block.packets["outcome"] != OTHER_LINK).any()
             yield block
-        if links and None not in links:
+        if n_frames and not is_readable:
             raise FileError(
                 f"has link type {min(links)}. Only Ethernet, Linux cooked, raw IP and "
                 "loopback captures can be read."

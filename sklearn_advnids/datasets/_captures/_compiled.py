@@ -12,8 +12,7 @@ from numba.extending import intrinsic, register_jitable
 helper: Any = register_jitable(_nrt=False, error_model="numpy", forceinline=True)
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start to load ``array[index]`` into the cache. No index can make it fail."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -27,3 +26,6 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         builder.call(function, [address, *hints])
 
     return types.void(array, types.intp), generate
+
+
+prefetch: Any = intrinsic(_prefetch)

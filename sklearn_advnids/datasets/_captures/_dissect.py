@@ -229,7 +229,7 @@ def _transport_layer(data: Any, at: int, stop: int, packet: Any) -> int:
     packet.payload_at = packet.header_size or 20
     if protocol == TCP and at + 16 <= stop and _byte(data, at + 12) >> 4 < 5:
         return MALFORMED
-    at += np.int64(packet.payload_at)
+    at += packet.payload_at
     return FOUND if at < stop else EMPTY if at == stop else MALFORMED
 
 

@@ -1,7 +1,6 @@
 """The flow meter: packets go in, and batches of finished flows come out."""
 
 from collections.abc import Iterator
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +34,7 @@ def _copy(flows: Any, details: Any, start: int, stop: int) -> Batch:
 
 
 def _nanoseconds(timeout: Any, name: str) -> int:
-    if timeout is None or (isinstance(timeout, Real) and timeout >= NEVER / 1e9):
+    if timeout is None or (isinstance(timeout, int | float) and timeout >= NEVER / 1e9):
         return NEVER
     try:
         duration = to_duration(timeout)
