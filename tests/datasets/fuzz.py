@@ -1,7 +1,8 @@
 """Read mutated copies of the files in a folder: fuzz.py FOLDER ROUNDS [SEED].
 
-Anything but a result or a ValueError that names the file is a failure. Run it with
-NUMBA_BOUNDSCHECK=1 and an empty NUMBA_CACHE_DIR, so that a read out of bounds raises.
+Anything but a result or a ValueError that names the file, or the parameter to set, is a
+failure. Run it with NUMBA_BOUNDSCHECK=1 and an empty NUMBA_CACHE_DIR, so that a read
+out of bounds raises.
 """
 
 import random
@@ -99,7 +100,8 @@ def main(folder, rounds, seed=0):
                     n_read += 1
                 except Exception as error:
                     n_refused += 1
-                    if type(error) is not ValueError or path.name not in str(error):
+                    is_clear = path.name in str(error) or "benign_label" in str(error)
+                    if type(error) is not ValueError or not is_clear:
                         raise AssertionError(mutant) from error
     print(n_read, n_refused)
 

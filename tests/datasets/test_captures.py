@@ -9,9 +9,10 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
-from sklearn_advnids.datasets import iter_payloads, read_payloads
+from sklearn_advnids.datasets import iter_payloads, read_flows, read_payloads
 from sklearn_advnids.datasets._captures import _frames
 
 needs_tshark = pytest.mark.skipif(not shutil.which("tshark"), reason="no tshark")
@@ -101,6 +102,13 @@ def test_pcap_forms(net, write, order, nano):
         *("192.0.2.1", 40000, "198.51.100.7", 40001, "udp", time, 8, 1, 0)
     ]
     assert (bytes(payloads.data), payloads.target) == (b"pac", None)
+
+
+@pytest.mark.parametrize("codec", ["zstd", "lz4"])
+def test_wiresharks_compressions(net, write, codec):
+    capture = pa.compress(net.pcap(numbered(net, 2), 101), codec, asbytes=True)
+    assert contents(read_payloads(write(capture))) == [b"packet 0", b"packet 1"]
+    assert read_flows(write(capture)).data["source_packets"].tolist() == [2]
 
 
 def test_pcapng_sections_interfaces_and_blocks(net, write):
