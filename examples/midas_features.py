@@ -30,7 +30,8 @@ def compare(flows, classifier, tick=None):
     X, y = flows.data.join(flows.edges).iloc[order], flows.target[order]
 
     scorer = MIDASScorer("relational", tick=tick, separate_scores=True)
-    logarithm = FunctionTransformer(np.log1p)  # scores span many orders of magnitude
+    # Scores span many orders of magnitude.
+    logarithm = FunctionTransformer(np.log1p, feature_names_out="one-to-one")
     midas = (make_pipeline(scorer, logarithm), list(flows.edges))
     plain, context = ("passthrough", list(flows.data)), (HostContext(), list(X))
 
