@@ -17,7 +17,6 @@ from torch import nn
 from benchmarks._harness import best_seconds, show
 from benchmarks._payloads import load_payloads
 from sklearn_advnids import HMCBayesianClassifier
-from sklearn_advnids.neural._matmul import matmul
 
 STEP_SIZE = 1e-5  # small enough that no peer stops early at a divergence
 
@@ -148,7 +147,7 @@ def needed_flops(X, sizes):
 
 def fcnn(sets, device):
     square = torch.randn(2000, 2000)
-    peak = 2 * 2000**3 / best_seconds(lambda: matmul(square, square), 10)
+    peak = 2 * 2000**3 / best_seconds(lambda: square @ square, 10)
     rows = []
     for name, (X, y) in sets.items():
         for width in (64, 256):

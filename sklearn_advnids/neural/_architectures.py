@@ -164,7 +164,7 @@ def outline(
 def initialize(module: nn.Module, seed: int) -> nn.Module:
     """Give one of our outlines normal weights, scaled by fan-in, and zero biases."""
     generator = torch.Generator().manual_seed(seed)
-    for weight in module.to_empty(device="cpu").parameters():
+    for weight in module.float().to_empty(device="cpu").parameters():
         if weight.ndim == 1:
             nn.init.zeros_(weight)
         else:
@@ -172,8 +172,12 @@ def initialize(module: nn.Module, seed: int) -> nn.Module:
     return module
 
 
-def blocks_for(module: nn.Module, widths: NDArray[np.intp]) -> list[Block]:
+def blocks_for(
+    module: nn.Module, widths: NDArray[np.intp], on_gpu: bool = False
+) -> list[Block]:
     """Partition rows into blocks that ``module`` computes quickly, in little memory."""
     if isinstance(module, CNN1d):
         return length_blocks(widths, max_rows=128, min_saving=2**13)
+    if on_gpu and isinstance(module, FcNN | nn.Linear):  # where each call is dear
+        return length_blocks(widths, max_rows=2**15, min_saving=2**22)
     return length_blocks(widths, max_rows=1024, min_saving=2**15)

@@ -28,13 +28,17 @@ if TYPE_CHECKING:
 
 # What "auto" stands for, by the value of `weights`.
 _AUTO: dict[str, dict[str, Any]] = {
-    "last_layer": {"sampler": "nuts", "n_samples": 100, "prior_scale": 0.1},
-    "all": {"sampler": "hmc", "n_samples": 50, "prior_scale": 0.3},
+    "last_layer": {"sampler": "nuts", "prior_scale": 0.1},
+    "all": {"sampler": "hmc", "prior_scale": 0.3},
 }
+_AUTO_CELLS = 2**26  # weights in all the draws of a chain, for n_samples="auto"
 _SHRINKAGE = {"last_layer": 0.5, "all": 0.2}  # of the prior's mean, at the most
+_MAX_SPREAD = 0.3  # of the chains' starts, as a prior_scale
 _N_MONITORED = 100  # training rows whose predictions the diagnostics follow
 _STUCK = 0.2  # a chain that accepts less than this is stuck
 _DIVERGENT = 0.1  # the share of divergent transitions that earns a warning
+_UNMIXED = 1.2  # the R-hat that does, given
+_ENOUGH_DRAWS = 200  # this many draws; with fewer, chance alone can reach it
 
 
 class HMCBayesianClassifier(BaseNetworkClassifier):
@@ -43,65 +47,75 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
     It first trains the network that :class:`NeuralClassifier` would, then puts a normal
     prior on the weights and draws from their posterior given all the training rows.
 
+    The five parameters that most users set come first.
+
     Parameters
     ----------
     architecture : {"fcnn", "cnn1d", "cnn1d-paper"} or callable, default="fcnn"
         The network, as in :class:`NeuralClassifier`.
-    hidden_size : int, default=128
-        The FcNN's first width.
     weights : {"last_layer", "all"}, default="last_layer"
-        Which weights are sampled. The paper samples all, which takes far longer.
-    sampler : {"auto", "nuts", "hmc", "split", "hamiltorch"}, default="auto"
-        The No-U-Turn sampler; HMC with ``n_steps`` steps; the symmetric split HMC of
-        [2]_; or hamiltorch's HMC, which must be installed separately. ``"auto"`` is
-        ``"nuts"`` for the last layer and ``"hmc"`` for all weights.
+        Which weights are sampled. The paper samples all, which takes longer, and makes
+        a larger model that is slower to predict.
     n_samples : int or "auto", default="auto"
-        Draws kept from each chain. ``"auto"`` is 100 for the last layer and 50 for all.
-    n_warmup : int, default=60
-        Transitions that adapt the step size and the diagonal mass, and are not kept.
-    n_steps : int, default=16
-        Leapfrog steps in a transition, for every sampler but ``"nuts"``.
+        Draws kept from each chain. ``"auto"`` is 100 for the last layer. For all
+        weights it is 200, falling to 50 for networks of a million weights or more.
     n_chains : int, default=1
-        The number of chains. All start from the trained weights.
-    thin : int, default=1
-        Transitions for each draw that is kept.
-    max_tree_depth : int, default=6
-        ``"nuts"`` takes fewer than ``2 ** max_tree_depth`` steps in a transition.
-    n_splits : int, default=4
-        The number of batches into which ``"split"`` divides the rows.
-    step_size : float or "auto", default="auto"
-        A number, in prior standard deviations, turns adaptation off. Either way each
-        transition's step size is varied at random by up to 40%.
-    target_acceptance : float, default=0.8
-        The acceptance rate that adaptation aims for.
-    prior_scale : float or "auto", default="auto"
-        The prior's standard deviation, as a multiple of the root mean square of each
-        layer's trained weights. ``"auto"`` is 0.1 for the last layer and 0.3 for all.
-    prior_center : float or "auto", default="auto"
-        The prior's mean, as a multiple of the trained weights. With 0, the paper's
-        prior, use a ``prior_scale`` of 1 or more. ``"auto"`` is
-        ``1 - 0.5 * weight_share_`` for the last layer, and ``1 - 0.2 * weight_share_``
-        for all.
-    scaling : {"auto", "standard", "none"}, default="auto"
-        How inputs are scaled, as in :class:`NeuralClassifier`.
-    max_epochs : int or "auto", default="auto"
-        Passes over the data in the deterministic training.
-    batch_size : int, default=128
-        The most rows in a batch of that training.
-    learning_rate : float, default=0.003
-        Its peak learning rate.
-    weight_decay : float or "auto", default="auto"
-        Its weight decay.
-    device : str, default="cpu"
-        ``"cpu"``, ``"cuda"`` or ``"cuda:N"``. A fitted model predicts on the CPU of a
-        machine that lacks the GPU.
-    n_jobs : int, default=None
-        Chains to run at once, through joblib. None is 1, and -1 is all processors. Each
-        chain takes its share of torch's threads either way, so the draws are the same.
-    verbose : int or bool, default=0
-        Whether to show progress, with the time left.
+        The number of chains. Each starts from the trained weights plus its own noise,
+        so two or more make a stronger test of convergence.
     random_state : int, RandomState instance or None, default=None
         Fixes the training and the chains.
+
+    Other Parameters
+    ----------------
+    prior_scale : float or "auto", default="auto"
+        *Prior.* Its standard deviation, as a multiple of the root mean square of each
+        layer's trained weights. ``"auto"`` is 0.1 for the last layer and 0.3 for all.
+    prior_center : float or "auto", default="auto"
+        *Prior.* Its mean, as a multiple of the trained weights. With 0, the paper's
+        prior, use a ``prior_scale`` of 1 or more. ``"auto"`` is
+        ``1 - 0.5 * weight_share_`` for the last layer, and ``1 - 0.2 * weight_share_``
+        for all. Use 1 if you have tuned ``weight_decay``, which shrinks them already.
+    sampler : {"auto", "nuts", "hmc", "split", "hamiltorch"}, default="auto"
+        *Sampling.* The No-U-Turn sampler; HMC with ``n_steps`` steps; the symmetric
+        split HMC of [2]_; or hamiltorch's HMC, which must be installed separately.
+        ``"auto"`` is ``"nuts"`` for the last layer and ``"hmc"`` for all weights.
+    n_warmup : int, default=60
+        *Sampling.* Transitions that adapt the step size and the mass, and are not kept.
+        With 0, the chains start from the trained weights themselves.
+    thin : int, default=1
+        *Sampling.* Transitions for each draw that is kept.
+    n_steps : int or "auto", default="auto"
+        *Sampling.* Leapfrog steps in a transition, for every sampler but ``"nuts"``.
+        ``"auto"`` takes as many as give a nearly independent draw, about 64 at most.
+    step_size : float or "auto", default="auto"
+        *Sampling.* A number, in prior standard deviations, turns adaptation off. Either
+        way each transition's step size is varied at random by up to 40%.
+    target_acceptance : float, default=0.8
+        *Sampling.* The acceptance rate that adaptation aims for.
+    max_tree_depth : int, default=6
+        *Sampling.* ``"nuts"`` takes fewer than ``2 ** max_tree_depth`` steps at a time.
+    n_splits : int, default=4
+        *Sampling.* The number of batches into which ``"split"`` divides the rows.
+    hidden_size : int, default=128
+        *Training.* The FcNN's first width.
+    scaling : {"auto", "standard", "none"}, default="auto"
+        *Training.* How inputs are scaled, as in :class:`NeuralClassifier`.
+    max_epochs : int or "auto", default="auto"
+        *Training.* Passes over the data.
+    batch_size : int, default=128
+        *Training.* The most rows in a batch.
+    learning_rate : float, default=0.003
+        *Training.* The peak learning rate.
+    weight_decay : float or "auto", default="auto"
+        *Training.* AdamW's decoupled weight decay.
+    device : str, default="cpu"
+        *Running.* ``"cpu"``, ``"cuda"`` or ``"cuda:N"``. A fitted model predicts on the
+        CPU of a machine that lacks the GPU.
+    n_jobs : int, default=None
+        *Running.* Chains to run at once, through joblib. None is 1, and -1 is all
+        processors. The draws are the same either way.
+    verbose : int or bool, default=0
+        *Running.* Whether to show progress, with the time left.
 
     Attributes
     ----------
@@ -164,7 +178,7 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
         "sampler": [StrOptions({"auto", "nuts", "hmc", "split", "hamiltorch"})],
         "n_samples": [COUNT, AUTO],
         "n_warmup": [Interval(Integral, 0, None, closed="left")],
-        "n_steps": [COUNT],
+        "n_steps": [COUNT, AUTO],
         "n_chains": [COUNT],
         "thin": [COUNT],
         "max_tree_depth": [Interval(Integral, 1, 20, closed="both")],
@@ -185,7 +199,7 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
         sampler: str = "auto",
         n_samples: int | str = "auto",
         n_warmup: int = 60,
-        n_steps: int = 16,
+        n_steps: int | str = "auto",
         n_chains: int = 1,
         thin: int = 1,
         max_tree_depth: int = 6,
@@ -260,13 +274,13 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
         from sklearn_advnids.neural._sampling import make_step, sample
 
         data = self._validate_training(X, y, sample_weight)
-        sampler, n_samples = self._setting("sampler"), self._setting("n_samples")
-        step = make_step(sampler, self.n_steps, self.max_tree_depth)
+        sampler = self._setting("sampler")
+        step = make_step(sampler)
         module = self._outline()
         layer = (
             None if self.weights == "all" else last_layer(module, self.n_features_in_)
         )
-        self._check_memory(
+        n_samples = self._count_samples(
             sum(p.numel() for p in sampled_parameters(module, layer).values())
         )
 
@@ -280,15 +294,19 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
         center = self.prior_center
         if isinstance(center, str):
             center = 1 - _SHRINKAGE[self.weights] * self.weight_share_
+        scale = self._setting("prior_scale")
+        n_steps = 2**self.max_tree_depth - 1 if sampler == "nuts" else self.n_steps
         self.draws_, self.diagnostics_ = sample(
-            make_model(module, inputs, counts, center, self._setting("prior_scale")),
+            make_model(module, inputs, counts, center, scale),
             step,
             Schedule(
                 self.n_warmup,
                 n_samples * self.thin,
+                None if isinstance(n_steps, str) else int(n_steps),
                 None if isinstance(self.step_size, str) else self.step_size,
                 self.target_acceptance,
             ),
+            spread=min(1, _MAX_SPREAD / scale) if self.n_warmup else 0,
             seeds=np.random.SeedSequence(seed).generate_state(self.n_chains).tolist(),
             n_jobs=self.n_jobs,
             thin=self.thin,
@@ -300,8 +318,15 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
         self._diagnose(monitored)
         return self
 
-    def _check_memory(self, n_weights: int) -> None:
-        n_draws = self.n_chains * self._setting("n_samples")
+    def _count_samples(self, n_weights: int) -> int:
+        """Return the draws to keep from each chain, if the memory can hold them."""
+        if not isinstance(self.n_samples, str):
+            n_samples = self.n_samples
+        elif self.weights == "all":
+            n_samples = min(max(_AUTO_CELLS // n_weights, 50), 200)
+        else:
+            n_samples = 100
+        n_draws = self.n_chains * n_samples
         needed = 2 * n_draws * n_weights * 4  # twice, while the chains are joined
         available = psutil.virtual_memory().available
         if needed > available:
@@ -311,6 +336,7 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
                 "available. Lower n_samples (thin keeps the chain as long), n_chains "
                 "or hidden_size, or set weights='last_layer'."
             )
+        return n_samples
 
     def _diagnose(self, monitored: Inputs) -> None:
         """Add R-hat and ESS to ``diagnostics_``, and warn of a chain that failed."""
@@ -332,15 +358,18 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
             median_ess=float(np.median(ess)),
         )
         lowest = found.chain_acceptance_rates.min()
+        advice = "Raise n_warmup or target_acceptance, and leave step_size at 'auto'."
         if lowest < _STUCK:
             problem = f"A chain is stuck: it accepted {lowest:.0%} of its proposals"
         elif found.n_divergences > _DIVERGENT * len(self.draws_) * self.thin:
             problem = f"{found.n_divergences} transitions diverged"
+        elif found.r_hat > _UNMIXED and len(self.draws_) >= _ENOUGH_DRAWS:
+            problem = f"The worst R-hat is {found.r_hat:.2f}"
+            advice = "Raise n_warmup and thin, or lower prior_scale."
         else:
             return
         warn(
-            f"{problem}, so the draws do not represent the posterior. Raise n_warmup "
-            "or target_acceptance, and leave step_size at 'auto'.",
+            f"{problem}, so the draws do not represent the posterior. {advice}",
             ConvergenceWarning,
         )
 

@@ -1,6 +1,6 @@
 """Evaluate a trained network, under its own weights or under posterior draws."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from sklearn.utils import gen_batches
 from torch import Tensor, nn
 
 from sklearn_advnids.neural._architectures import CNN1d, FcNN, blocks_for
+from sklearn_advnids.neural._flat import unflatten
 from sklearn_advnids.neural._inputs import Inputs
 
 _SLAB_ROWS = 2**13
@@ -20,15 +21,6 @@ def available_device(device: str) -> str:
     """Return ``device``, or the CPU on a machine that lacks that GPU."""
     index = torch.device(device).index or 0
     return device if device == "cpu" or index < torch.cuda.device_count() else "cpu"
-
-
-def unflatten(flat: Tensor, shapes: Sequence[torch.Size]) -> list[Tensor]:
-    """Return views of the last dimension of ``flat``, one of each shape."""
-    pieces = flat.split([shape.numel() for shape in shapes], dim=-1)
-    return [
-        piece.view(*flat.shape[:-1], *shape)
-        for piece, shape in zip(pieces, shapes, strict=True)
-    ]
 
 
 def dense_inputs(module: nn.Module, x: Tensor) -> tuple[dict[str, Tensor], Tensor]:

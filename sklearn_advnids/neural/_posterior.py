@@ -1,6 +1,7 @@
 """The one log-posterior over a network's weights, which every sampler uses."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -8,16 +9,21 @@ from numpy.typing import NDArray
 from sklearn.utils import gen_batches
 from torch import Tensor, nn
 
-from sklearn_advnids.neural._architectures import Dense, FcNN
+from sklearn_advnids.neural._dense import has_kernel
+from sklearn_advnids.neural._flat import flatten, stored_shapes, views
 from sklearn_advnids.neural._globals import using_threads
 from sklearn_advnids.neural._inputs import Inputs
-from sklearn_advnids.neural._likelihood import AutogradLikelihood, DenseLikelihood
-from sklearn_advnids.neural._matmul import matmul
+from sklearn_advnids.neural._likelihood import (
+    ONE_THREAD,
+    AutogradLikelihood,
+    DenseLikelihood,
+    Workers,
+)
 from sklearn_advnids.neural._mcmc._integrator import dot
 from sklearn_advnids.neural._network import sampled_parameters
 
 _MAX_WHITENED = 2500  # weights; a dense matrix over more would outweigh the gradient
-_HESSIAN_WORK = 2**38  # multiplications; beyond it the Hessian uses some of the rows
+_HESSIAN_WORK = 2**37  # multiplications; beyond it the Hessian uses some of the rows
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class Model:
     mean: Tensor
     std: Tensor
     whitening: Tensor | None
-    start: Tensor
+    start: Tensor  # the position of the trained weights
 
 
 def make_model(
@@ -48,8 +54,8 @@ def make_model(
     layers: dict[str, list[Tensor]] = {}
     for name, parameter in sampled_parameters(module.cpu(), None).items():
         owner = name.rpartition(".")[0]
-        layers.setdefault(owner, []).append(parameter.detach().flatten())
-    by_layer = [torch.cat(parameters) for parameters in layers.values()]
+        layers.setdefault(owner, []).append(parameter)
+    by_layer = [flatten(parameters) for parameters in layers.values()]
     trained = torch.cat(by_layer)
     std = prior_scale * torch.cat(
         [w.square().mean().sqrt().clamp(min=1e-6).expand(len(w)) for w in by_layer]
@@ -83,27 +89,32 @@ def _softmax_hessian(
         root_totals = torch.from_numpy(counts[rows].sum(axis=1)).float().sqrt()
         x = nn.functional.pad(x, (0, 1), value=1.0) * root_totals[:, None]
         joint = (proba.T[:, None] * x.T).reshape(size, -1)
-        own = matmul(joint, x).view(n_classes, n_columns, n_columns)
-        hessian += torch.block_diag(*own) - matmul(joint, joint.T)
-    index = torch.arange(size).view(n_classes, n_columns)
-    order = index[:, :-1].flatten()
-    if layer.bias is not None:
-        order = torch.cat([order, index[:, -1]])
+        own = (joint @ x).view(n_classes, n_columns, n_columns)
+        hessian += torch.block_diag(*own) - joint @ joint.T
+    n_used = size - n_classes * (layer.bias is None)
+    order = torch.arange(size).view(n_classes, n_columns).T.flatten()[:n_used]
     return hessian[order][:, order] * (len(inputs) / n_rows)
 
 
 class Posterior:
     """The log density of a :class:`Model`, as a sum of ``n_parts`` batches of rows."""
 
-    def __init__(self, model: Model, device: str, n_parts: int = 1) -> None:
+    def __init__(
+        self, model: Model, device: str, n_parts: int = 1, workers: Workers = ONE_THREAD
+    ) -> None:
+        self.shapes = stored_shapes(sampled_parameters(model.module, None).values())
         self.n_parts = min(n_parts, len(model.inputs))
         self.mean, self.std = model.mean.to(device), model.std.to(device)
         self.whitening = None if model.whitening is None else model.whitening.to(device)
         self._weights, self._gradient, self._standard = (
             torch.empty_like(self.mean) for _ in range(3)
         )
-        is_dense = type(model.module) in (FcNN, Dense, nn.Linear)
-        likelihood = DenseLikelihood if is_dense else AutogradLikelihood
+        is_dense = has_kernel(model.module, device)
+        likelihood = (
+            partial(DenseLikelihood, workers=workers)
+            if is_dense
+            else AutogradLikelihood
+        )
         parts = [slice(part, None, self.n_parts) for part in range(self.n_parts)]
         self._parts = [
             likelihood(
@@ -122,22 +133,21 @@ class Posterior:
         return torch.mv(self.whitening, position, out=self._standard)
 
     def weights(self, position: Tensor) -> Tensor:
-        """Return the network's flat weights at ``position``."""
-        return torch.addcmul(self.mean, self.std, self._standardize(position))
+        """Return the network's parameters at ``position``, flattened in its order."""
+        flat = torch.addcmul(self.mean, self.std, self._standardize(position))
+        return torch.cat([view.flatten() for view in views(flat, self.shapes)])
 
     def __call__(self, position: Tensor, out: Tensor, part: int | None = None) -> float:
         """Return the log density, or a part of it; its gradient goes to ``out``."""
         standard = self._standardize(position)
         torch.addcmul(self.mean, self.std, standard, out=self._weights)
-        self._gradient.zero_()
         parts = self._parts if part is None else [self._parts[part]]
-        share = len(parts) / self.n_parts
-        value = sum(add() for add in parts) - share * dot(standard, standard) / 2
-        self._gradient.mul_(self.std)
-        if self.whitening is None:
-            torch.sub(self._gradient, standard, alpha=share, out=out)
-        else:  # the matrix is symmetric
-            torch.mv(
-                self.whitening, self._gradient.sub_(standard, alpha=share), out=out
-            )
+        share = len(parts) / self.n_parts  # of the prior
+        value = -share * dot(standard, standard) / 2
+        by_standard = torch.mul(standard, -share, out=out)
+        for likelihood in parts:
+            value += likelihood()
+            by_standard.addcmul_(self.std, self._gradient)
+        if self.whitening is not None:  # which is symmetric
+            out.copy_(self.whitening @ by_standard)
         return value

@@ -1,7 +1,7 @@
 """Draw a network's weights from its posterior, in several chains."""
 
 import time
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,22 +11,25 @@ from sklearn.utils import Bunch
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
+from sklearn_advnids.neural._dense import has_kernel
 from sklearn_advnids.neural._globals import using_threads
+from sklearn_advnids.neural._likelihood import Workers
 from sklearn_advnids.neural._mcmc._chain import Schedule, Step, run_chain
 from sklearn_advnids.neural._mcmc._hamiltorch import hamiltorch_step, import_hamiltorch
 from sklearn_advnids.neural._mcmc._hmc import hmc_step
+from sklearn_advnids.neural._mcmc._mass import DiagonalMass, KroneckerMass
 from sklearn_advnids.neural._mcmc._nuts import nuts_step
 from sklearn_advnids.neural._posterior import Model, Posterior
 
 
-def make_step(sampler: str, n_steps: int, max_tree_depth: int) -> Step:
+def make_step(sampler: str) -> Step:
     """Return the transition that ``sampler`` names."""
     if sampler == "nuts":
-        return partial(nuts_step, max_depth=max_tree_depth)
+        return nuts_step
     if sampler == "hamiltorch":
         import_hamiltorch()  # fail now, not after training
-        return partial(hamiltorch_step, n_steps=n_steps)
-    return partial(hmc_step, n_steps=n_steps)  # a target in parts makes it split HMC
+        return hamiltorch_step
+    return hmc_step  # a target in parts makes it split HMC
 
 
 class _Chain(NamedTuple):
@@ -44,22 +47,34 @@ def _sample_chain(
     *,
     thin: int,
     n_parts: int,
+    spread: float,
     n_threads: int,
+    n_shares: int,
     device: str,
     seed: int,
     index: int,
     verbose: bool,
 ) -> _Chain:
-    posterior = Posterior(model, device, n_parts)
-    draws = np.empty((schedule.n_transitions // thin, len(model.start)), np.float32)
-    transitions = tqdm(
-        run_chain(posterior, model.start.to(device), step, schedule, seed),
-        total=schedule.n_warmup + schedule.n_transitions,
-        desc=f"Chain {index + 1}",
-        disable=not verbose,
-    )
+    generator = torch.Generator().manual_seed(seed)
+    noise = torch.empty_like(model.start).normal_(generator=generator)
+    start = (model.start + spread * noise).to(device)
+    draws = np.empty((schedule.n_transitions // thin, len(start)), np.float32)
     infos = []
-    with using_threads(n_threads):
+    n_free = torch.get_num_threads()  # joblib lowers it in its workers
+    with ThreadPoolExecutor(n_free) as pool, using_threads(n_threads):
+        workers = Workers(n_shares, pool.map if n_free > 1 else map)
+        posterior = Posterior(model, device, n_parts, workers)
+        mass = (
+            DiagonalMass(torch.ones_like(start))
+            if isinstance(model.module, torch.nn.Linear)
+            else KroneckerMass(posterior.shapes)
+        )
+        transitions = tqdm(
+            run_chain(posterior, start, mass, step, schedule, generator),
+            total=schedule.n_warmup + schedule.n_transitions,
+            desc=f"Chain {index + 1}",
+            disable=not verbose,
+        )
         for count, transition in enumerate(transitions, 1 - schedule.n_warmup):
             infos.append(transition.info)
             if count > 0 and count % thin == 0:
@@ -84,12 +99,11 @@ def sample(
     **options: Any,
 ) -> tuple[NDArray[np.float32], Bunch]:
     """Run a chain for each seed. Return their draws, chain by chain, and a summary."""
-    # A chain magnifies rounding, so its threads must not depend on n_jobs. One dense
-    # layer gains little from more than one.
-    is_small = isinstance(model.module, torch.nn.Linear)
-    options["n_threads"] = (
-        1 if is_small else max(1, torch.get_num_threads() // len(seeds))
-    )
+    # A chain magnifies rounding, so how its sums are split must not depend on n_jobs.
+    # The dense kernel brings its own threads, which torch's would compete with.
+    options["n_shares"] = n_threads = torch.get_num_threads()
+    is_dense = has_kernel(model.module, options["device"])
+    options["n_threads"] = 1 if is_dense else max(1, n_threads // len(seeds))
     start = time.perf_counter()
     chains = Parallel(n_jobs if len(seeds) > 1 else 1)(
         delayed(_sample_chain)(model, step, schedule, seed=seed, index=index, **options)

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from sklearn_advnids.neural._architectures import FcNN
-from sklearn_advnids.neural._dense import DenseLayers
+from sklearn_advnids.neural._dense import Chunk, DenseLayers, has_kernel
+from sklearn_advnids.neural._flat import flatten, share_memory
 from sklearn_advnids.neural._inputs import Inputs
 
 Batch = tuple[NDArray[np.intp], NDArray[np.intp]]  # row numbers, and their labels
@@ -71,11 +72,11 @@ class _FlatNet(_Net):
 
     def initialize_optimizer(self) -> Self:
         parameters = list(self.module_.parameters())
-        flat = nn.utils.parameters_to_vector(parameters).detach()
-        nn.utils.vector_to_parameters(flat, parameters)
+        self.weights_ = flat = flatten(parameters)
         flat.grad = self.gradient_ = torch.zeros_like(flat)
-        self.dense_ = DenseLayers(self.module_, flat, self.gradient_)
-        self.one_hot_ = np.eye(len(parameters[-1]))
+        share_memory(parameters, flat, self.gradient_)
+        self.dense_ = DenseLayers(self.module_)
+        self.one_hot_ = np.eye(self.dense_.sizes[-1])
         options = self.get_params_for("optimizer")
         self.optimizer_ = self.optimizer([flat], lr=self.lr, **options)
         return self
@@ -84,10 +85,10 @@ class _FlatNet(_Net):
         rows, labels = batch
         # With these counts, the log-likelihood is the mean cross-entropy.
         counts = self.one_hot_[labels] / -len(labels)
-        self.gradient_.zero_()
-        loss = self.dense_.add(self.dense_.chunk(self.inputs_.subset(rows), counts))
+        chunk = Chunk.of(self.inputs_.subset(rows), counts)
+        loss = self.dense_.differentiate(chunk, self.weights_, self.gradient_)
         self.optimizer_.step()
-        return {"loss": loss}
+        return {"loss": torch.tensor(loss)}
 
 
 class _Course(skorch.callbacks.Callback):
@@ -133,7 +134,8 @@ def train(
     n_steps = n_epochs * batches.n_batches
     with tqdm(total=n_steps, desc="Training", unit="batch", disable=not verbose) as bar:
         course = _Course(bar, n_steps)
-        net = (_FlatNet if isinstance(module, FcNN) else _Net)(
+        is_flat = isinstance(module, FcNN) and has_kernel(module, device)
+        net = (_FlatNet if is_flat else _Net)(
             module,
             criterion=nn.CrossEntropyLoss,
             optimizer=torch.optim.AdamW,

@@ -100,7 +100,7 @@ def test_thinning_and_step_counts(data):
 
 @pytest.mark.parametrize("weights", ["last_layer", "all"])
 def test_parallel_chains_equal_serial_ones(weights):
-    data = make_classification(5000, 100, random_state=0)  # large enough for threads
+    data = make_classification(5000, 500, random_state=0)  # large enough for threads
     model = HMCBayesianClassifier(weights=weights, n_samples=5, n_chains=2, **QUICK)
     serial = model.fit(*data).draws_
     assert not np.array_equal(serial[:5], serial[5:])
@@ -120,6 +120,17 @@ def test_a_stuck_chain_warns(data):
         model = HMCBayesianClassifier(step_size=500.0, n_samples=8, **QUICK).fit(*data)
     assert model.diagnostics_.n_divergences == 8
     assert model.diagnostics_.r_hat == np.inf
+
+
+def test_chains_that_disagree_warn(data):
+    options = {**QUICK, "sampler": "hmc", "n_steps": 1, "step_size": 1e-3}
+    with pytest.warns(ConvergenceWarning, match="worst R-hat"):
+        model = HMCBayesianClassifier(n_chains=2, **options).fit(*data)
+    # They barely move, so what they disagree on is where they started.
+    first, second = model.draws_.reshape(2, 100, -1)
+    assert (
+        np.abs(first[0] - second[0]).mean() > 10 * np.abs(first[0] - first[-1]).mean()
+    )
 
 
 def test_draws_that_cannot_fit_are_refused_before_training():
@@ -168,12 +179,15 @@ assert np.array_equal(model.draws_, fit())
 
 
 @pytest.mark.parametrize("weights", ["last_layer", "all"])
-def test_keeps_accuracy_and_lowers_log_loss_on_real_payloads(data_dir, weights):
+def test_converges_and_lowers_log_loss_on_real_payloads(data_dir, weights):
     with np.load(data_dir / "payloads" / "cicids2017.npz") as packets:
         X, y = packets["X"], packets["y"]
     X, X_test, y, y_test = train_test_split(X, y, stratify=y, random_state=1)
     plain = NeuralClassifier(random_state=0).fit(X, y)
-    model = HMCBayesianClassifier(weights=weights, random_state=0).fit(X, y)
+    model = HMCBayesianClassifier(weights=weights, n_chains=2, random_state=0)
+    found = model.fit(X, y).diagnostics_
+    assert found.r_hat <= 1.1
+    assert found.n_leapfrog_steps / found.median_ess < 20
     assert model.score(X_test, y_test) > plain.score(X_test, y_test) - 0.02
     losses = [log_loss(y_test, m.predict_proba(X_test)) for m in (model, plain)]
     assert losses[0] < losses[1]

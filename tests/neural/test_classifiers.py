@@ -2,8 +2,11 @@
 
 import copy
 import gc
+import os
 import pickle
 import random
+import subprocess
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -221,6 +224,55 @@ def test_an_interrupted_fit_leaves_no_model(make, packets):
 def test_bad_parameters(make, packets, params, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make(**params).fit(*packets)
+
+
+def test_torchs_default_precision_changes_nothing(make, packets):
+    expected = make().fit(*packets).predict_proba(packets[0])
+    torch.set_default_dtype(torch.float64)
+    try:
+        found = make().fit(*packets).predict_proba(packets[0])
+    finally:
+        torch.set_default_dtype(torch.float32)
+    np.testing.assert_array_equal(found, expected)
+
+
+FORK = """
+import multiprocessing, threading
+from sklearn.base import clone
+from torch import nn
+from sklearn_advnids import HMCBayesianClassifier
+from sklearn_advnids.datasets import make_payloads
+from sklearn_advnids.neural._globals import seeded_global_generator
+
+packets = make_payloads(1000, random_state=0)
+X, y = packets.data, packets.target
+short = {"max_epochs": 1, "n_samples": 2, "n_warmup": 0, "n_steps": 1}
+models = [
+    HMCBayesianClassifier(weights="all", step_size=1e-3, **short),
+    HMCBayesianClassifier(nn.Linear, sampler="hmc", step_size=1e-3, **short),
+    HMCBayesianClassifier("cnn1d", sampler="hmc", step_size=1e-3, **short),
+]
+expected = [model.fit(X, y).predict_proba(X[:200]) for model in models]
+
+def work():
+    for model, proba in zip(models, expected):
+        assert abs(model.predict_proba(X[:200]) - proba).max() < 1e-9
+        clone(model).fit(X[:200], y[:200]).input_gradient(X[:5], 0)
+
+held = seeded_global_generator(0)  # as if another thread were training
+holder = threading.Thread(target=held.__enter__)
+holder.start(), holder.join()
+child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+child.start()
+child.join(100)
+assert child.exitcode == 0, child.exitcode
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="fork is only safe on Linux")
+def test_a_forked_worker_fits_and_predicts_after_its_parent_has():
+    threads = {"OMP_NUM_THREADS": "2"}
+    subprocess.run([sys.executable, "-c", FORK], env=os.environ | threads, check=True)
 
 
 def test_a_model_from_a_gpu_predicts_without_it(make, packets):

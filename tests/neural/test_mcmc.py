@@ -1,7 +1,6 @@
 """The samplers, on targets whose answers are known."""
 
 import math
-from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -9,11 +8,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.linalg import block_diag
 
-from sklearn_advnids.neural._mcmc._adaptation import MassEstimate, mass_windows
+from sklearn_advnids.neural._mcmc._adaptation import mass_windows
 from sklearn_advnids.neural._mcmc._chain import Schedule, run_chain
 from sklearn_advnids.neural._mcmc._diagnostics import effective_sample_size, split_r_hat
 from sklearn_advnids.neural._mcmc._integrator import Particle, State, dot, integrate
+from sklearn_advnids.neural._mcmc._mass import DiagonalMass, KroneckerMass
 from sklearn_advnids.neural._mcmc._nuts import _Subtree, nuts_step
 from sklearn_advnids.neural._sampling import make_step
 
@@ -41,10 +42,14 @@ def random_gaussian(rng, n_parts, n_dims=3):
     return Gaussian(rng.normal(size=n_dims), *(factors @ factors.mT))
 
 
+def unit_mass(n_dims):
+    return DiagonalMass(torch.ones(n_dims, dtype=torch.float64))
+
+
 def random_particle(rng, target):
     position, momentum = torch.tensor(rng.normal(size=(2, len(target.mean))))
     scale = torch.tensor(rng.uniform(0.5, 1.5, len(position)))
-    return Particle.launch(State.at(target, position), momentum, scale)
+    return Particle.launch(State.at(target, position), momentum, DiagonalMass(scale))
 
 
 @given(st.integers(0, 1000), st.integers(1, 4), st.integers(1, 8))
@@ -66,16 +71,18 @@ def test_integrator_equals_the_unfused_scheme(n_parts):
     rng = np.random.default_rng(0)
     target = random_gaussian(rng, n_parts)
     particle = random_particle(rng, target)
-    q, p = particle.position.clone(), particle.momentum / particle.scale
+    scale = particle.mass.scales[1]
+    q, p = particle.position.clone(), particle.momentum / scale
+    drift = 0.05 / (2 * (n_parts - 1) or 1 + 0.05**2 / 4)
     order = [*range(n_parts), *reversed(range(n_parts))]
     for _ in range(3):
         for index, part in enumerate(order):
             if index and (n_parts == 1 or part != order[index - 1]):
-                q += 0.05 / max(1, 2 * (n_parts - 1)) * particle.scale**2 * p
+                q += drift * scale**2 * p
             p += 0.05 / 2 * target.precisions[part] @ (target.mean - q)
     integrate(target, particle, 0.05, 3)
     torch.testing.assert_close(particle.position, q)
-    torch.testing.assert_close(particle.momentum / particle.scale, p)
+    torch.testing.assert_close(particle.momentum / scale, p)
     assert particle.log_density == pytest.approx(State.at(target, q).log_density)
 
 
@@ -92,9 +99,10 @@ def test_recovers_a_correlated_gaussian(sampler):
     chain = run_chain(
         Gaussian(mean, *parts),
         torch.zeros(3, dtype=torch.float64),
-        make_step(sampler, n_steps=5, max_tree_depth=8),
-        Schedule(n_warmup=200, n_transitions=5000),
-        seed=0,
+        unit_mass(3),
+        make_step(sampler),
+        Schedule(200, 5000, n_steps=255 if sampler == "nuts" else 5),
+        torch.Generator().manual_seed(0),
     )
     kept = list(chain)[200:]
     draws = (np.array([t.state.position.numpy() for t in kept]) - mean) / std
@@ -109,7 +117,7 @@ def test_subtree_finds_the_u_turns_that_recursion_does(seed, depth):
     target = random_gaussian(rng, 1)
     particle = random_particle(rng, target)
     start = State(particle.position, particle.gradient, particle.log_density)
-    twin = Particle.launch(start, particle.momentum, particle.scale)
+    twin = Particle.launch(start, particle.momentum, particle.mass)
     momenta = []
     for _ in range(2**depth):
         integrate(target, twin, 0.15, 1)
@@ -133,8 +141,9 @@ def test_subtree_finds_the_u_turns_that_recursion_does(seed, depth):
 def test_nuts_stops_after_about_half_an_orbit(step_size):
     target = Gaussian(np.zeros(100), np.eye(100))
     state = State.at(target, torch.tensor(np.random.default_rng(0).normal(size=100)))
-    step = partial(nuts_step, max_depth=12)
-    _, info = step(target, state, step_size, torch.ones(100), torch.Generator())
+    _, info = nuts_step(
+        target, state, unit_mass(100), step_size, 4095, torch.Generator()
+    )
     assert math.pi * 0.8 < info.n_steps * step_size < 2 * math.pi
 
 
@@ -142,8 +151,8 @@ def test_nuts_stops_after_about_half_an_orbit(step_size):
 def test_divergence_is_reported_and_rejected(sampler):
     target = Gaussian([0.0], [[1e6]])
     state = State.at(target, torch.ones(1, dtype=torch.float64))
-    step = make_step(sampler, n_steps=200, max_tree_depth=5)
-    after, info = step(target, state, 1.0, torch.ones(1), torch.Generator())
+    step = make_step(sampler)
+    after, info = step(target, state, unit_mass(1), 1.0, 200, torch.Generator())
     assert info.diverged
     assert info.acceptance == 0
     assert after is state
@@ -151,13 +160,66 @@ def test_divergence_is_reported_and_rejected(sampler):
 
 def test_mass_finds_the_scales_of_independent_normals():
     std = torch.tensor([0.01, 1.0, 50.0], dtype=torch.float64)
-    target, estimate = (
-        Gaussian(np.zeros(3), np.diag(std.numpy() ** -2)),
-        MassEstimate(std),
+    target = Gaussian(np.zeros(3), np.diag(std.numpy() ** -2))
+    positions = torch.tensor(np.random.default_rng(0).normal(size=(995, 3)))
+    mass = unit_mass(3).refit([State.at(target, position) for position in positions])
+    torch.testing.assert_close(mass.scales[1], std**0.995)
+
+
+@pytest.mark.parametrize("step_size", [0.05, 0.9])
+def test_a_standard_normal_is_followed_exactly(step_size):
+    target = Gaussian(np.full(50, 3.0), np.eye(50))
+    particle = random_particle(np.random.default_rng(0), target)
+    particle.mass = unit_mass(50)
+    before = particle.energy()
+    integrate(target, particle, step_size, 7)
+    assert particle.energy() == pytest.approx(before, abs=1e-9)
+
+
+def narrowed_layer(n_rows, n_columns):
+    """A standard normal on a matrix and a vector, narrowed in six of its directions."""
+    rng = np.random.default_rng(0)
+    left, right = (np.linalg.qr(rng.normal(size=(n, n))).Q for n in (n_rows, n_columns))
+    curvature = np.zeros((n_rows, n_columns))
+    curvature[:2, :3] = np.outer([30, 5], [30, 10, 1])
+    basis = block_diag(np.kron(left, right), np.eye(n_columns))
+    precision = basis * (1 + np.append(curvature, np.zeros(n_columns))) @ basis.T
+    shapes = [torch.Size([n_rows, n_columns]), torch.Size([n_columns])]
+    return Gaussian(rng.normal(size=len(basis)), precision), KroneckerMass(shapes)
+
+
+@pytest.mark.parametrize("shape", [(30, 4), (2, 150)])
+def test_kronecker_mass_whitens_a_narrowed_layer(shape):
+    target, mass = narrowed_layer(*shape)
+    (precision,) = target.precisions
+    mean, covariance = target.mean.numpy(), precision.inverse().numpy()
+    draws = np.random.default_rng(0).multivariate_normal(mean, covariance, 50)
+    mass = mass.refit([State.at(target, draw) for draw in torch.tensor(draws)])
+    identity = torch.eye(len(precision), dtype=torch.float64)
+    inverse, scale, square = (
+        torch.stack([mass.add_scaled(0 * row, row, power) for row in identity])
+        for power in (-1, 1, 2)
     )
-    for position in torch.tensor(np.random.default_rng(0).normal(size=(995, 3))):
-        estimate.add(State.at(target, position))
-    torch.testing.assert_close(estimate.scale(torch.ones(3)), std**0.995)
+    torch.testing.assert_close(scale @ inverse, identity)
+    torch.testing.assert_close(scale @ scale.T, square)
+    values = torch.linalg.eigvalsh(scale @ precision @ scale)  # 1 to 901 without it
+    assert 0.3 < values.min() < values.max() < 3
+
+
+def test_adapted_chain_recovers_a_narrowed_layer_in_few_steps():
+    target, mass = narrowed_layer(30, 4)
+    generator = torch.Generator().manual_seed(0)
+    start, step = 0 * target.mean, make_step("hmc")
+    kept = list(run_chain(target, start, mass, step, Schedule(60, 1500), generator))[
+        60:
+    ]
+    offsets = torch.stack([t.state.position for t in kept]) - target.mean
+    values, vectors = torch.linalg.eigh(target.precisions[0])
+    standard = (offsets @ vectors * values.sqrt()).numpy()
+    np.testing.assert_allclose(standard.mean(axis=0), 0, atol=0.15)
+    np.testing.assert_allclose(standard.var(axis=0), 1, atol=0.2)
+    n_steps = sum(t.info.n_steps for t in kept)
+    assert n_steps / effective_sample_size(standard[None]).min() < 15
 
 
 @given(st.integers(0, 5000))

@@ -9,9 +9,12 @@ from torch import nn
 from torch.nn import functional as F
 
 from sklearn_advnids.neural._architectures import initialize, outline
+from sklearn_advnids.neural._flat import flatten, stored_shapes, views
 from sklearn_advnids.neural._inputs import Inputs, merge_duplicates
+from sklearn_advnids.neural._likelihood import Workers
 from sklearn_advnids.neural._padding import length_blocks, row_widths
 from sklearn_advnids.neural._posterior import Posterior, _softmax_hessian, make_model
+from sklearn_advnids.neural._product import add_product
 
 
 def padded_rows(rng, n_rows, n_features):
@@ -78,17 +81,16 @@ def test_gradient_equals_autograds(architecture, n_rows, n_features, n_parts):
     trim = architecture not in ("linear", "tanh")
     inputs = Inputs.of(X, (None, np.full(n_features, 255.0)), trim).subset(rows)
     model = make_model(module, inputs, counts, prior_center=0.5, prior_scale=2.0)
-    posterior = Posterior(model, "cpu", n_parts)
+    posterior = Posterior(model, "cpu", n_parts, Workers(3, map))
 
     position = model.start.double().requires_grad_()
     standard = (
         position if model.whitening is None else model.whitening.double() @ position
     )
     flat = model.mean + model.std * standard
-    trained = nn.utils.parameters_to_vector(module.parameters())
-    torch.testing.assert_close(flat.float(), trained, atol=1e-5, rtol=1e-4)
-    pieces = flat.split([p.numel() for p in module.parameters()])
-    weights = [w.view_as(p) for w, p in zip(pieces, module.parameters(), strict=True)]
+    weights = views(flat, stored_shapes(module.parameters()))
+    for found, trained in zip(weights, module.parameters(), strict=True):
+        torch.testing.assert_close(found.float(), trained, atol=1e-5, rtol=1e-4)
     logits = plain_forward(architecture, weights, torch.tensor(X / 255))
     expected = -F.cross_entropy(logits, torch.tensor(y), reduction="sum")
     expected = expected - standard @ standard / 2
@@ -119,6 +121,19 @@ def test_trimmed_rows_give_the_logits_of_padded_ones(architecture, n_features, s
     torch.testing.assert_close(module(x), expected)
 
 
+@given(st.integers(1, 20), st.integers(1, 300), st.integers(1, 100), st.booleans())
+def test_product_equals_numpys(n_rows, depth, n_columns, transposed):
+    rng = np.random.default_rng(0)
+    a, b, memory = (
+        rng.integers(-9, 9, size=shape).astype(np.float32)  # so that sums are exact
+        for shape in ((n_rows, depth), (depth, n_columns), (n_rows + 2, n_columns))
+    )
+    expected = memory.copy()  # with a row on each side, which must not be touched
+    expected[1:-1] += a @ b
+    add_product(memory[1:-1], np.asfortranarray(a) if transposed else a, b)
+    np.testing.assert_array_equal(memory, expected)
+
+
 def test_the_papers_sizes():
     fcnn = outline("fcnn", 1500, 10, 512)
     assert [layer.out_features for layer in fcnn.layers] == [512, 256, 51, 10]
@@ -133,10 +148,10 @@ def test_hessian_equals_autograds(bias):
     layer = nn.Linear(4, 3, bias=bias)
 
     def loss(flat):
-        logits = torch.tensor(X) @ flat[:12].view(3, 4).T + (flat[12:] if bias else 0)
+        logits = torch.tensor(X) @ flat[:12].view(4, 3) + (flat[12:] if bias else 0)
         return -(logits.log_softmax(1) * torch.tensor(counts)).sum()
 
-    flat = nn.utils.parameters_to_vector(layer.parameters()).double()
+    flat = flatten(layer.parameters()).double()
     found = _softmax_hessian(layer, Inputs.of(X, (None, np.ones(4)), False), counts)
     expected = torch.autograd.functional.hessian(loss, flat)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)

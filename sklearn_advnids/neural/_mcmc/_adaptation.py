@@ -1,24 +1,24 @@
-"""Warm-up: tuning the step size and the diagonal mass."""
+"""Warm-up: tuning the step size, and choosing the draws that fit the mass."""
 
 import math
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from sklearn_advnids.neural._mcmc._hmc import hmc_step
-from sklearn_advnids.neural._mcmc._integrator import State, Target
+from sklearn_advnids.neural._mcmc._integrator import Mass, State, Target
 
-_MIN_WINDOW = 15  # draws; fewer say too little of the variances
+_MIN_WINDOW = 10  # draws; fewer say too little of the variances
+_MAX_WINDOW = 50  # a longer run is thinned, since its draws are held in memory
 
 
 def first_step_size(
-    target: Target, state: State, scale: Tensor, generator: torch.Generator
+    target: Target, state: State, mass: Mass, generator: torch.Generator
 ) -> tuple[float, int]:
     """Halve the step size until one step is likely to be accepted; count the tries."""
     for n_tries in range(1, 40):
         step_size = 2.0 ** (1 - n_tries)
-        _, info = hmc_step(target, state, step_size, scale, generator, n_steps=1)
+        _, info = hmc_step(target, state, mass, step_size, 1, generator)
         if info.acceptance > 0.8:
             break
     return step_size, n_tries
@@ -55,32 +55,6 @@ def mass_windows(n_warmup: int) -> list[range]:
     windows = []
     while start + size <= stop:
         end = stop if start + 3 * size > stop else start + size
-        windows.append(range(start, end))
+        windows.append(range(start, end, math.ceil((end - start) / _MAX_WINDOW)))
         start, size = end, 2 * size
     return windows
-
-
-class MassEstimate:
-    """Running variances of positions and gradients, by Welford's updates.
-
-    The scale is the fourth root of their ratio, which for independent normals is exact
-    after two draws. The variance of positions alone needs a chain that has mixed.
-    """
-
-    def __init__(self, like: Tensor) -> None:
-        self.n = 0
-        self.mean, self.squares = like.new_zeros(2, 2, len(like))
-
-    def add(self, state: State) -> None:
-        self.n += 1
-        values = torch.stack([state.position, state.gradient])
-        deviation = values - self.mean
-        self.mean.add_(deviation, alpha=1 / self.n)
-        self.squares.addcmul_(deviation, values - self.mean)
-
-    def scale(self, previous: Tensor) -> Tensor:
-        """Return the new scale, shrunk towards the last as if that had 5 draws."""
-        estimate = (self.squares[0] / self.squares[1]) ** 0.25
-        usable = estimate.isfinite() & (estimate > 0)
-        change = torch.where(usable, estimate / previous, 1.0)
-        return previous * change ** (self.n / (self.n + 5))

@@ -9,24 +9,27 @@ from torch import Tensor
 
 from sklearn_advnids.neural._mcmc._adaptation import (
     DualAveraging,
-    MassEstimate,
     first_step_size,
     mass_windows,
 )
-from sklearn_advnids.neural._mcmc._integrator import Info, State, Target, uniform
+from sklearn_advnids.neural._mcmc._integrator import Info, Mass, State, Target, uniform
 
-Step = Callable[[Target, State, float, Tensor, torch.Generator], tuple[State, Info]]
+# Takes the step size and the number of steps, which NUTS treats as a limit.
+Step = Callable[[Target, State, Mass, float, int, torch.Generator], tuple[State, Info]]
 
-_JITTER = 0.4  # step sizes vary by this share, so that no trajectory is periodic
+_DURATION = 1.5  # about the quarter turn in which a standard normal forgets its start
+_MAX_STEPS = 64
+_MAX_EARLY_STEPS = 5  # until the mass is fitted, only the narrow directions must move
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """How long a chain runs. A ``step_size`` of None is adapted, with the mass."""
+    """How long a chain runs."""
 
     n_warmup: int
     n_transitions: int
-    step_size: float | None = None
+    n_steps: int | None = None  # None takes as many as reach a nearly independent draw
+    step_size: float | None = None  # None is adapted, along with the mass
     target_acceptance: float = 0.8
 
 
@@ -38,22 +41,41 @@ class Transition(NamedTuple):
     step_size: float
 
 
+def _vary(
+    step_size: float, n_steps: int | None, limit: int, generator: torch.Generator
+) -> tuple[float, int]:
+    """Draw a step size and a number of steps, so that no trajectory is periodic."""
+
+    def around(value: float, share: float) -> float:
+        return value * (1 + share * (2 * uniform(generator) - 1))
+
+    if n_steps is not None:
+        return around(step_size, 0.4), n_steps
+    n_steps = round(around(min(_DURATION / step_size, limit), 0.6))
+    return around(step_size, 0.2), max(n_steps, 1)
+
+
 def run_chain(
-    target: Target, start: Tensor, step: Step, schedule: Schedule, seed: int
+    target: Target,
+    start: Tensor,
+    mass: Mass,
+    step: Step,
+    schedule: Schedule,
+    generator: torch.Generator,
 ) -> Iterator[Transition]:
     """Yield every transition, those of the warm-up first."""
-    generator = torch.Generator().manual_seed(seed)
-    state, scale = State.at(target, start), torch.ones_like(start)
+    state = State.at(target, start)
     n_adapting = schedule.n_warmup if schedule.step_size is None else 0
-    windows, mass = mass_windows(n_adapting), MassEstimate(start)
+    windows, seen = mass_windows(n_adapting), []
     step_size, averaging = schedule.step_size, None
     for index in range(schedule.n_warmup + schedule.n_transitions):
         n_tries = 0
         if step_size is None:
-            step_size, n_tries = first_step_size(target, state, scale, generator)
+            step_size, n_tries = first_step_size(target, state, mass, generator)
             averaging = DualAveraging.start(step_size)
-        jittered = step_size * (1 + _JITTER * (2 * uniform(generator) - 1))
-        state, info = step(target, state, jittered, scale, generator)
+        limit = _MAX_EARLY_STEPS if windows else _MAX_STEPS
+        trajectory = _vary(step_size, schedule.n_steps, limit, generator)
+        state, info = step(target, state, mass, *trajectory, generator)
         yield Transition(
             state, info._replace(n_steps=info.n_steps + n_tries), step_size
         )
@@ -63,7 +85,7 @@ def run_chain(
         is_last = index == n_adapting - 1
         step_size = averaging.averaged if is_last else averaging.step_size
         if windows and index in windows[0]:
-            mass.add(state)
+            seen.append(state)
             if index == windows[0][-1]:
-                scale, step_size = mass.scale(scale), None
-                windows, mass = windows[1:], MassEstimate(start)
+                mass, step_size = mass.refit(seen), None
+                windows, seen = windows[1:], []

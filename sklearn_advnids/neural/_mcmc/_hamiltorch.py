@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sklearn_advnids.neural._globals import seeded_global_generator
-from sklearn_advnids.neural._mcmc._integrator import Info, State, Target
+from sklearn_advnids.neural._mcmc._integrator import Info, Mass, State, Target
 
 
 def import_hamiltorch() -> ModuleType:
@@ -33,11 +33,10 @@ def import_hamiltorch() -> ModuleType:
 def hamiltorch_step(
     target: Target,
     state: State,
+    mass: Mass,
     step_size: float,
-    scale: Tensor,
-    generator: torch.Generator,
-    *,
     n_steps: int,
+    generator: torch.Generator,
 ) -> tuple[State, Info]:
     """Have hamiltorch make one transition, from the chain's own state.
 
@@ -45,31 +44,37 @@ def hamiltorch_step(
     rejection just after burn-in. It tells only whether it accepted, so ``acceptance``
     is 0 or 1, and only a log density that is not finite counts as a divergence.
     """
-    latest = state
+    # It is shown the density of an offset that is scaled, for which the mass is 1.
+    origin = torch.zeros_like(state.position)
+    latest_offset, latest = origin, state
 
-    def evaluate(position: Tensor) -> State:
-        nonlocal latest
-        if not torch.equal(position, latest.position):
-            latest = State.at(target, position.detach())
+    def evaluate(offset: Tensor) -> State:
+        nonlocal latest_offset, latest
+        if not torch.equal(offset, latest_offset):
+            latest_offset = offset.detach().clone()
+            position = mass.add_scaled(state.position.clone(), latest_offset, 1)
+            latest = State.at(target, position)
         return latest
 
-    def log_density(position: Tensor) -> Tensor:
+    def log_density(offset: Tensor) -> Tensor:
         # Less the start's, or float32 would round away the change in energy.
-        return position.new_tensor(evaluate(position).log_density - state.log_density)
+        return offset.new_tensor(evaluate(offset).log_density - state.log_density)
+
+    def gradient(offset: Tensor) -> Tensor:
+        return mass.add_scaled(origin.clone(), evaluate(offset).gradient, 1)
 
     seed = int(torch.randint(2**31, (), generator=generator))
     with seeded_global_generator(seed), contextlib.redirect_stdout(None):
-        positions, accepted = import_hamiltorch().sample(
+        offsets, accepted = import_hamiltorch().sample(
             log_density,
-            state.position,
+            origin.clone(),
             num_samples=1,
             burn=-1,
             num_steps_per_sample=n_steps,
             step_size=step_size,
-            inv_mass=scale.square(),
-            pass_grad=lambda position: evaluate(position).gradient,
+            pass_grad=gradient,
             debug=2,
             verbose=False,
         )
     info = Info(float(accepted), not math.isfinite(latest.log_density), n_steps)
-    return evaluate(positions[-1]) if accepted else state, info
+    return evaluate(offsets[-1]) if accepted else state, info

@@ -3,11 +3,11 @@
 import math
 
 import torch
-from torch import Tensor
 
 from sklearn_advnids.neural._mcmc._integrator import (
     MAX_ENERGY_ERROR,
     Info,
+    Mass,
     Particle,
     State,
     Target,
@@ -20,14 +20,13 @@ from sklearn_advnids.neural._mcmc._integrator import (
 def hmc_step(
     target: Target,
     state: State,
+    mass: Mass,
     step_size: float,
-    scale: Tensor,
-    generator: torch.Generator,
-    *,
     n_steps: int,
+    generator: torch.Generator,
 ) -> tuple[State, Info]:
     """Follow one trajectory, and accept its end or stay."""
-    particle = Particle.launch(state, draw_momentum(state, generator), scale)
+    particle = Particle.launch(state, draw_momentum(state, generator), mass)
     start_energy = particle.energy()
     integrate(target, particle, step_size, n_steps)
     error = particle.energy() - start_energy

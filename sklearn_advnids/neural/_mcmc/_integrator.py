@@ -1,6 +1,7 @@
 """Hamiltonian dynamics: the records of a chain, and the one integrator."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -32,6 +33,18 @@ class State(NamedTuple):
         return cls(position, gradient, target(position, gradient))
 
 
+class Mass(Protocol):
+    """A mass matrix, as its scale: the symmetric square root of its inverse."""
+
+    def add_scaled(
+        self, out: Tensor, vector: Tensor, power: int, factor: float = 1.0
+    ) -> Tensor:
+        """Add ``factor * scale**power @ vector`` to ``out``; powers are -1, 1, 2."""
+
+    def refit(self, states: Sequence[State]) -> "Mass":
+        """Return a mass that suits the given draws."""
+
+
 class Info(NamedTuple):
     """What one transition did."""
 
@@ -42,7 +55,7 @@ class Info(NamedTuple):
 
 def dot(a: Tensor, b: Tensor) -> float:
     """Return the inner product, in pieces short enough to add up well in float32."""
-    piece = 2**15
+    piece = 2**16
     if len(a) <= piece:
         return torch.dot(a, b).item()
     products = list(map(torch.dot, a.split(piece), b.split(piece)))
@@ -53,20 +66,19 @@ def dot(a: Tensor, b: Tensor) -> float:
 class Particle:
     """A point that the integrator moves in place.
 
-    ``scale`` is the square root of the diagonal inverse mass. The momentum is kept
-    multiplied by it, so it is a standard normal and the mass appears nowhere else.
+    The momentum is kept multiplied by the mass's scale, so it is a standard normal.
     """
 
     position: Tensor
     gradient: Tensor
     log_density: float
     momentum: Tensor
-    scale: Tensor
+    mass: Mass
 
     @classmethod
-    def launch(cls, state: State, momentum: Tensor, scale: Tensor) -> "Particle":
+    def launch(cls, state: State, momentum: Tensor, mass: Mass) -> "Particle":
         position, gradient = state.position.clone(), state.gradient.clone()
-        return cls(position, gradient, state.log_density, momentum.clone(), scale)
+        return cls(position, gradient, state.log_density, momentum.clone(), mass)
 
     def energy(self) -> float:
         """Return the Hamiltonian, or infinity where it is not a finite number."""
@@ -89,22 +101,30 @@ def integrate(
 ) -> None:
     """Move ``particle`` by ``n_steps`` reversible, volume-preserving steps.
 
-    With one part this is the leapfrog. With M parts it is the symmetric splitting of
-    Cobb and Jalaian (2021): half kicks by parts 1, ..., M, M, ..., 1, with equal drifts
-    between different parts. Kicks that follow each other are fused.
+    With one part this is the leapfrog, with its drift shortened so that it follows a
+    standard normal exactly. Otherwise each direction that the mass has made standard,
+    and there may be millions, would add to the error in energy.
+
+    With M parts it is the symmetric splitting of Cobb and Jalaian (2021): half kicks by
+    parts 1, ..., M, M, ..., 1, with equal drifts between different parts. Kicks that
+    follow each other are fused.
     """
-    position, momentum = particle.position, particle.momentum
-    gradient, scale = particle.gradient, particle.scale
+    position, gradient = particle.position, particle.gradient
+    add_scaled = particle.mass.add_scaled
+    # Following the velocity applies the mass once a step, and the momentum twice.
+    velocity = add_scaled(torch.zeros_like(position), particle.momentum, 1)
     last = target.n_parts - 1
     cycle = [*range(1, last), *range(last, -1, -1)]
+    drift = step_size / (len(cycle) if last else 1 + min(step_size**2, 1) / 4)
     if last:
         target(position, gradient, 0)
-    momentum.addcmul_(scale, gradient, value=step_size / 2)
+    add_scaled(velocity, gradient, 2, step_size / 2)
     for step in range(1, n_steps + 1):
         for part in cycle:
-            position.addcmul_(scale, momentum, value=step_size / len(cycle))
+            position.add_(velocity, alpha=drift)
             particle.log_density = target(position, gradient, part)
             fused = step < n_steps if part == 0 else part == last
-            momentum.addcmul_(scale, gradient, value=step_size / (1 if fused else 2))
+            add_scaled(velocity, gradient, 2, step_size / (1 if fused else 2))
+    add_scaled(particle.momentum.zero_(), velocity, -1)
     if last:
         particle.log_density = target(position, gradient)

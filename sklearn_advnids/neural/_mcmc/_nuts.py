@@ -9,6 +9,7 @@ from torch import Tensor
 from sklearn_advnids.neural._mcmc._integrator import (
     MAX_ENERGY_ERROR,
     Info,
+    Mass,
     Particle,
     State,
     Target,
@@ -85,15 +86,18 @@ class _Subtree:
 def nuts_step(
     target: Target,
     state: State,
+    mass: Mass,
     step_size: float,
-    scale: Tensor,
+    n_steps: int,
     generator: torch.Generator,
-    *,
-    max_depth: int,
 ) -> tuple[State, Info]:
-    """Double a trajectory until it turns back, and draw one of its points."""
+    """Double a trajectory until it turns back, and draw one of its points.
+
+    It takes no more than ``n_steps`` steps.
+    """
+    max_depth = (n_steps + 1).bit_length() - 1
     total = draw_momentum(state, generator)
-    ends = {sign: Particle.launch(state, total, scale) for sign in (-1, 1)}
+    ends = {sign: Particle.launch(state, total, mass) for sign in (-1, 1)}
     subtree = _Subtree(total, ends[1].energy(), max_depth)
     log_weight = 0.0
     for depth in range(max_depth):
