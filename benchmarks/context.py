@@ -19,7 +19,6 @@ from benchmarks.midas_detection import unsw, zeek_days
 from examples.midas_features import compare
 from sklearn_advnids import HostContext
 from sklearn_advnids.datasets import read_flows
-from sklearn_advnids.ood import FlowAnomalyDetector
 
 
 def traffic(n_rows, flood=False, start=0):
@@ -110,7 +109,7 @@ def memory():
 
 def chunks():
     first, *days = (f.data.join(f.edges) for f in zeek_days(features="common"))
-    detector = FlowAnomalyDetector(random_state=0)
+    detector = nids.FlowAnomalyDetector(random_state=0)
     model, rows = make_pipeline(HostContext(), detector).fit(first), []
     for n, X in enumerate([first, *days], 1):
         whole = HostContext().fit_transform(X)

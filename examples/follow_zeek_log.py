@@ -20,9 +20,8 @@ from pathlib import Path
 import joblib
 from sklearn.pipeline import make_pipeline
 
-from sklearn_advnids import HostContext, MIDASScorer
+from sklearn_advnids import FlowAnomalyDetector, HostContext, MIDASScorer
 from sklearn_advnids.datasets import make_flows, read_flows
-from sklearn_advnids.ood import FlowAnomalyDetector
 from sklearn_advnids.stream import group_alerts
 
 FINISHED = -1  # in place of the offset of a log that will not grow again

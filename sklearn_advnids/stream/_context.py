@@ -29,7 +29,7 @@ from sklearn_advnids.stream._context_names import REGULARITY, context_name
 from sklearn_advnids.stream._edges import Columns, Edges, read_column
 from sklearn_advnids.stream._keys import combined_keys, value_keys
 from sklearn_advnids.stream._roles import EDGE_ROLES
-from sklearn_advnids.stream._times import Times, check_seconds, to_seconds
+from sklearn_advnids.stream._times import check_seconds, to_seconds
 
 _ENDS = ("source", "destination")
 # Each measure, and the role of the column without which it is left out.
@@ -271,7 +271,7 @@ class HostContext(BaseStream):
             ports = value_keys(read_column(table, self.columns_["port"]), "port")
         if "reply" in self.columns_:
             replies = read_column(table, self.columns_["reply"])
-            unanswered = value_keys(replies, "reply") == 0
+            unanswered = _is_zero(replies)
         return {"port": ports, "unanswered": unanswered}
 
     def _advance(self, edges: Edges) -> tuple[Floats, State]:
@@ -315,40 +315,17 @@ class HostContext(BaseStream):
 
     def _count(self, edges: Edges, past: Columns) -> tuple[Floats, int]:
         """Return the context of a batch, and how many of its rows were cut short."""
-        from sklearn_advnids.stream import _windows
+        from sklearn_advnids.stream._windows import measure_context
 
         lengths = [self._span(seconds) for seconds in self.windows_]
         hour = self._span(_REGULARITY_SECONDS)
-        places = np.arange(len(edges.times)) if edges.order is None else edges.order
-        times, flows, places = _merge(
-            past, self._flows(edges), places, max(*lengths, hour)
+        context, n_cut_short = measure_context(
+            past, self._flows(edges), edges.order, lengths, hour, self.max_flows
         )
-        context = np.empty((2 * len(lengths) * len(_MEASURES) + 1, len(edges.times)))
-        blocks = context[:-1].reshape(2, len(lengths), len(_MEASURES), -1)
-
-        windows = [_windows.window_starts(times, n, self.max_flows) for n in lengths]
-        same_pair = _windows.link(flows["source"], flows["destination"])
-        for end, end_blocks in zip(_ENDS, blocks, strict=True):
-            hosts = _windows.number_hosts(_windows.link(flows[end], flows[end]))
-            same_port = _windows.link(hosts, flows["port"])
-            for (starts, _), out in zip(windows, end_blocks, strict=True):
-                _windows.count_in_windows(
-                    hosts,
-                    same_pair,
-                    same_port,
-                    flows["unanswered"],
-                    starts,
-                    places,
-                    out,
-                )
-        starts, _ = _windows.window_starts(times, hour, self.max_flows)
-        _windows.measure_regularity(times, same_pair, starts, places, context[-1])
-
         wanted = [role in self.columns_ for role in _MEASURES.values()]
         if not all(wanted):
             context = context[[*wanted * 2 * len(lengths), True]]
-        is_cut = windows[self.windows_.argmax()][1]
-        return context.T, int(np.count_nonzero(is_cut & (places >= 0)))
+        return context.T, n_cut_short
 
     def _context_names(self) -> list[str]:
         names = [
@@ -382,23 +359,17 @@ class HostContext(BaseStream):
         return np.hstack([(X if is_empty(X) else as_table(X))[:, passed], context])
 
 
+def _is_zero(replies: Any) -> NDArray[np.bool_]:
+    try:
+        counts = pd.to_numeric(pd.Series(replies, copy=False))
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"The reply column must count packets or bytes: {error}"
+        ) from error
+    return counts.to_numpy(np.float64, na_value=np.nan) == 0
+
+
 def _fingerprints(flows: Columns, rows: Any) -> pd.Index:
     """Return a number for each of some rows, which is the same for equal flows."""
     columns = [flows[name][rows].view(np.int64) for name in ("time", *_ENDS, "port")]
     return pd.Index(combined_keys(columns))
-
-
-def _merge(
-    past: Columns, batch: Columns, places: NDArray[np.intp], reach: float
-) -> tuple[Times, Columns, NDArray[np.intp]]:
-    """Return a batch and the past flows within its reach, together in time order.
-
-    Each row's place in the output comes with them; it is -1 for the past flows.
-    """
-    first, last = batch["time"][[0, -1]].tolist()
-    past = past or {name: values[:0] for name, values in batch.items()}
-    rows = np.flatnonzero((past["time"] > first - reach) & (past["time"] <= last))
-    flows = {name: np.concatenate([past[name][rows], batch[name]]) for name in batch}
-    flows["place"] = np.concatenate([np.full(len(rows), -1), places])
-    times, flows, _ = Edges.in_time_order(flows.pop("time"), flows)
-    return times, flows, flows.pop("place")

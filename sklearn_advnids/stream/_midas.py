@@ -151,6 +151,19 @@ class MIDASScorer(BaseStream):
     feature_names_in_ : ndarray of shape (n_features,)
         Their names, if they are all strings.
 
+    Notes
+    -----
+    Ticks are numbered t = 1, 2, ... With a the count of an edge in this tick and s its
+    total, it scores (a - s/t)² t² / (s (t - 1)), and 0 in tick 1. The filtering variant
+    leaves the current tick out of s, scores (a + s - a t)² / (s (t - 1)), and gives 0
+    where s is 0. Counts decay once at a new tick, however many empty ones have passed.
+
+    Addresses are compared by spelling: ``443``, ``443.0`` and ``"443"`` are one, while
+    ``"::1"`` and ``"0::1"`` are two. Datetimes without a zone are taken as UTC.
+
+    The first call compiles for a few seconds. The code is then cached beside the
+    package, or in the folder that ``NUMBA_CACHE_DIR`` names.
+
     References
     ----------
     .. [1] S. Bhatia, B. Hooi, M. Yoon, K. Shin and C. Faloutsos, "MIDAS:

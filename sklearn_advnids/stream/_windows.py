@@ -12,24 +12,77 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sklearn_advnids._estimator._jit import kernel
+from sklearn_advnids.stream._edges import Columns, Edges
 
 Keys = NDArray[np.int64]
 Rows = NDArray[np.int64]
 
-N_GAPS = 4  # regularity compares so many gaps
+_N_GAPS = 4  # regularity compares so many gaps
 
 # No result depends on it. It is secret so that nobody can pick addresses that collide.
 _SALT = np.uint64(secrets.randbits(64))
 
 
-def link(first: Keys, second: Keys) -> Rows:
+def measure_context(
+    past: Columns,
+    batch: Columns,
+    order: Rows | None,
+    lengths: list[float],
+    regularity_length: float,
+    max_rows: int,
+) -> tuple[NDArray[np.float64], int]:
+    """Return the context of a sorted batch, and how many rows ``max_rows`` cut short.
+
+    The context has a line for each end, window length and measure, and a last one for
+    regularity. ``order`` gives the column that each row of the batch is written to.
+    """
+    flows = _merge(past, batch, order, max(*lengths, regularity_length))
+    context = np.empty((2 * len(lengths) * 4 + 1, len(batch["time"])))
+    same_pair = _link(flows["source"], flows["destination"])
+    starts, _ = _window_starts(flows["time"], regularity_length, max_rows)
+    _measure_regularity(flows["time"], same_pair, starts, flows["place"], context[-1])
+
+    first = np.searchsorted(flows["time"], batch["time"][0] - max(lengths))
+    flows = {name: values[first:] for name, values in flows.items()}
+    same_pair = same_pair[first:] - first
+    windows = [_window_starts(flows["time"], length, max_rows) for length in lengths]
+    lines = iter(context[:-1].reshape(-1, 4, context.shape[1]))
+    for end in ("source", "destination"):
+        hosts = _number_hosts(_link(flows[end], flows[end]))
+        links = same_pair, _link(hosts, flows["port"])
+        for starts, _ in windows:
+            _count_in_windows(
+                hosts, *links, flows["unanswered"], starts, flows["place"], next(lines)
+            )
+    _, is_cut = windows[np.argmax(lengths)]
+    return context, int(np.count_nonzero(is_cut & (flows["place"] >= 0)))
+
+
+def _merge(past: Columns, batch: Columns, order: Rows | None, reach: float) -> Columns:
+    """Return a batch and the past flows within its reach, together in time order.
+
+    Their ``"place"`` is the column of the output, or -1 for the past flows.
+    """
+    first, last = batch["time"][[0, -1]].tolist()
+    past = past or {name: values[:0] for name, values in batch.items()}
+    rows = np.flatnonzero((past["time"] > first - reach) & (past["time"] <= last))
+    flows = {name: np.concatenate([past[name][rows], batch[name]]) for name in batch}
+    places = np.arange(len(batch["time"])) if order is None else order
+    flows["place"] = np.concatenate([np.full(len(rows), -1), places])
+    merged = Edges.in_time_order(flows.pop("time"), flows)
+    return {"time": merged.times, **merged.columns}
+
+
+def _link(first: Keys, second: Keys) -> Rows:
     """Return, for each row, the previous one with both keys the same, or -1."""
     slots = np.full(2 << len(first).bit_length(), -1, np.int32)
-    return _link(first, second, _SALT, slots)
+    return _link_by_hash(first, second, _SALT, slots)
 
 
 @kernel
-def _link(first: Keys, second: Keys, salt: np.uint64, slots: NDArray[np.int32]) -> Rows:
+def _link_by_hash(
+    first: Keys, second: Keys, salt: np.uint64, slots: NDArray[np.int32]
+) -> Rows:
     previous = np.empty(len(first), np.int64)
     half, mask = np.uint64(32), np.uint64(len(slots) - 1)
     for row in range(len(first)):
@@ -50,7 +103,7 @@ def _link(first: Keys, second: Keys, salt: np.uint64, slots: NDArray[np.int32]) 
 
 
 @kernel
-def number_hosts(same_host: Rows) -> Rows:
+def _number_hosts(same_host: Rows) -> Rows:
     """Return a number from 0 for the host of each row."""
     hosts, n_hosts = np.empty_like(same_host), 0
     for row, previous in enumerate(same_host):
@@ -60,7 +113,7 @@ def number_hosts(same_host: Rows) -> Rows:
 
 
 @kernel
-def window_starts(times: NDArray[Any], length: Any, max_rows: int) -> tuple[Rows, Any]:
+def _window_starts(times: NDArray[Any], length: Any, max_rows: int) -> tuple[Rows, Any]:
     """Return the first row of each row's window, and whether ``max_rows`` cut it."""
     starts, is_cut = np.empty(len(times), np.int64), np.empty(len(times), np.bool_)
     start = 0
@@ -73,7 +126,7 @@ def window_starts(times: NDArray[Any], length: Any, max_rows: int) -> tuple[Rows
 
 
 @kernel
-def count_in_windows(
+def _count_in_windows(
     hosts: Rows,
     same_peer: Rows,
     same_port: Rows,
@@ -114,7 +167,7 @@ def count_in_windows(
 
 
 @kernel
-def measure_regularity(
+def _measure_regularity(
     times: NDArray[Any],
     same_pair: Rows,
     starts: Rows,
@@ -126,7 +179,7 @@ def measure_regularity(
         if place < 0:
             continue
         shortest, longest, later = np.inf, 0.0, row
-        for _ in range(N_GAPS):
+        for _ in range(_N_GAPS):
             earlier = same_pair[later]
             if earlier < starts[row]:
                 longest = 0.0

@@ -110,7 +110,7 @@ def test_ordinary_lateness_does_not_set_the_clock_back(size):
     ("stream", "module", "kernel"),
     [
         (MIDASScorer("filtering"), _sketch, "count_and_score"),
-        (HostContext(), _windows, "measure_regularity"),
+        (HostContext(), _windows, "measure_context"),
     ],
 )
 def test_an_interrupted_batch_leaves_no_trace(stream, module, kernel, monkeypatch):

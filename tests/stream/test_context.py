@@ -182,6 +182,13 @@ def test_measures_without_their_column_are_left_out():
     assert_frame_equal(found, WHOLE.filter(regex="flows|peers|regularity"))
 
 
+def test_the_reply_column_may_be_boolean_but_not_text():
+    X = FLOWS.assign(dpkts=FLOWS.dpkts != 0)
+    assert_frame_equal(HostContext().fit_transform(X).iloc[:, 2:], WHOLE.iloc[:, 2:])
+    with pytest.raises(ValueError, match="reply column must count"):
+        HostContext(reply="source").fit(FLOWS)
+
+
 def test_windows_as_durations():
     found = HostContext(["10s", timedelta(minutes=5)]).fit_transform(FLOWS)
     assert_frame_equal(found, WHOLE)
