@@ -27,7 +27,9 @@ def gradient_of(model: Any) -> Any:
     if hasattr(last, "input_gradient"):
         return last.input_gradient
     # SVC's coefficients are for pairs of classes, which only matters beyond two.
-    is_linear = hasattr(last, "coef_") and hasattr(last, "decision_function")
+    is_linear = all(
+        hasattr(last, a) for a in ("coef_", "classes_", "decision_function")
+    )
     if is_linear and (len(last.classes_) == 2 or not hasattr(last, "dual_coef_")):
         return partial(_linear_gradient, last)
     return None

@@ -1,53 +1,41 @@
 """Measure how easily a detector is evaded."""
 
 from collections.abc import Iterable
+from copy import copy
+from dataclasses import replace
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Bunch
-from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
 from sklearn_advnids._estimator._fitting import draw_seed
-from sklearn_advnids._estimator._labels import (
-    BENIGN_LABEL_CONSTRAINT,
-    benign_index,
-    malicious_rows,
-)
+from sklearn_advnids._estimator._labels import BENIGN_LABEL_CONSTRAINT
 from sklearn_advnids._estimator._sklearn import (
     HasMethods,
     Interval,
     StrOptions,
     validate_params,
 )
-from sklearn_advnids._estimator._wrappers import split_steps
 from sklearn_advnids._table._cells import Indices, Matrix, Table
+from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._rows import duplicate_groups
 from sklearn_advnids._table._validation import check_table
+from sklearn_advnids.adversarial._detector import Detector, split_context
 from sklearn_advnids.adversarial._gradient_attacks import (
     change_size,
     projected_gradient,
     shrink_evasions,
 )
 from sklearn_advnids.adversarial._query_attack import invent_values, query_attack
-from sklearn_advnids.adversarial._rules import has_level
+from sklearn_advnids.adversarial._rules import Rules, has_level
 from sklearn_advnids.adversarial._target import Target
 from sklearn_advnids.adversarial._threat_model import ThreatModel
 
 _MAX_DONORS = 5000
-
-
-def benign_class(model: Any, benign_label: Any) -> int:
-    """Return the position of a fitted model's benign class, which it may know."""
-    if not hasattr(model, "classes_"):
-        if hasattr(model, "fit"):
-            check_is_fitted(model)
-        raise TypeError(f"estimator must be a fitted classifier; got {model!r}.")
-    if benign_label is None:
-        benign_label = getattr(split_steps(model)[1], "benign_label", None)
-    return benign_index(model.classes_, benign_label)
 
 
 class EvasionSearch:
@@ -59,17 +47,19 @@ class EvasionSearch:
 
     Parameters
     ----------
-    estimator : fitted classifier or Pipeline
-        The detector. It may be None inside :class:`AdversarialTrainingClassifier`,
-        which supplies the current model.
-    threat_model : ThreatModel
-        What the attacker may change.
+    estimator : fitted classifier, outlier detector or Pipeline, default=None
+        The detector; an outlier detector predicts -1 for an alert. It may be None
+        inside :class:`AdversarialTrainingClassifier`, which supplies the current model.
+        If a Pipeline starts with :class:`HostContext`, each flow keeps the context that
+        it has in ``X``. To move that too, attack the later steps on its output.
+    threat_model : ThreatModel, default=None
+        What the attacker may change. None takes the detector's own.
     n_queries : int, default=200
         The most rows shown to the detector for each malicious row, the row itself
         included. A gradient counts as one query.
     method : {"query", "pgd", "cw"}, default="query"
         ``"query"`` copies values from benign flows and then climbs greedily; it works
-        on any classifier. ``"pgd"`` is projected gradient ascent with restarts.
+        on any detector. ``"pgd"`` is projected gradient ascent with restarts.
         ``"cw"`` goes on to make each change as small as it can, in the style of
         Carlini and Wagner. Both need a last step that is linear or has
         ``input_gradient``, and change numeric columns only.
@@ -77,7 +67,8 @@ class EvasionSearch:
         Benign flows to imitate, besides those among the rows searched.
     benign_label : int, str or bool, default=None
         The detector's benign class. None means its own ``benign_label``, or else 0,
-        False, or the one text label that reads normal or benign.
+        False, or the one text label that reads normal or benign. For an outlier
+        detector it is the benign label in ``y``, which may also hold +1 and -1.
     random_state : int, RandomState instance or None, default=None
         Fixes the result.
     verbose : bool, default=False
@@ -104,7 +95,7 @@ class EvasionSearch:
     @validate_params(
         {
             "estimator": [HasMethods(["predict"]), None],
-            "threat_model": [ThreatModel],
+            "threat_model": [ThreatModel, None],
             "n_queries": [Interval(Integral, 1, None, closed="left")],
             "method": [StrOptions({"query", "pgd", "cw"})],
             "reference": ["array-like", None],
@@ -116,8 +107,8 @@ class EvasionSearch:
     )
     def __init__(
         self,
-        estimator: Any,
-        threat_model: ThreatModel,
+        estimator: Any = None,
+        threat_model: ThreatModel | None = None,
         n_queries: int = 200,
         *,
         method: str = "query",
@@ -141,6 +132,20 @@ class EvasionSearch:
             f"n_queries={self.n_queries}, method={self.method!r})"
         )
 
+    def __sklearn_clone__(self) -> Self:
+        return copy(self)  # the detector stays fitted
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters. ``deep`` has no effect, as the detector is fitted."""
+        return dict(vars(self))
+
+    def set_params(self, **params: Any) -> Self:
+        """Set some parameters, and return the search."""
+        if unknown := params.keys() - vars(self).keys():
+            raise ValueError(f"Invalid parameters {sorted(unknown)} for EvasionSearch.")
+        vars(self).update(vars(type(self)(**vars(self) | params)))
+        return self
+
     def perturb(self, X: ArrayLike, y: ArrayLike | None = None) -> Any:
         """Change each malicious row so that it evades the detector, if it can.
 
@@ -149,13 +154,13 @@ class EvasionSearch:
         X : array-like or DataFrame of shape (n_samples, n_features)
             Flows, as the detector takes them. The benign ones serve for imitation.
         y : array-like of shape (n_samples,), default=None
-            Their labels. None means that every row is malicious.
+            Their labels, with NaN for none. None means that every row is malicious.
 
         Returns
         -------
         X_adv : ndarray or DataFrame of shape (n_samples, n_features)
-            Valid rows. Benign rows and those that the detector misses anyway are
-            unchanged, and a row that did not evade is its best attempt.
+            Valid rows. Benign rows, unlabelled ones and those that the detector misses
+            anyway are unchanged, and a row that did not evade is its best attempt.
         """
         return self.search(X, y).data
 
@@ -167,7 +172,7 @@ class EvasionSearch:
         X : array-like or DataFrame of shape (n_samples, n_features)
             Flows, as the detector takes them. The benign ones serve for imitation.
         y : array-like of shape (n_samples,), default=None
-            Their labels. None means that every row is malicious.
+            Their labels, with NaN for none. None means that every row is malicious.
 
         Returns
         -------
@@ -178,14 +183,18 @@ class EvasionSearch:
             ``distance`` is the Euclidean size of the change to the numeric columns
             that the attacker sets, in their standard deviations.
         """
-        benign = benign_class(self.estimator, self.benign_label)
-        table = Table.read(check_table(X))
-        rules = self.threat_model._rules(table)
+        X = check_table(X)
+        context, model = split_context(self.estimator)
+        detector = Detector(model, self.benign_label, y)
+        threat_model = detector.threat_model(self.threat_model)
+        table = Table.read(X if context is None else context.transform(X))
+        rules = threat_model._rules(table)
         rules.check_unscaled(table)
-        malicious = np.ones(len(table.values), dtype=bool)
+        if context is not None:
+            rules = _keep_context(rules, table, X)
+        malicious, benign = np.ones(len(X), dtype=bool), np.zeros(len(X), dtype=bool)
         if y is not None:
-            classes = np.asarray(self.estimator.classes_)
-            malicious = malicious_rows(X, y, classes.tolist()[benign], classes)
+            malicious, benign = detector.read_labels(X, y)
         if not malicious.any():
             raise ValueError("y marks no row as malicious, so none can be attacked.")
 
@@ -193,8 +202,8 @@ class EvasionSearch:
         attacked = np.flatnonzero(malicious)
         groups = duplicate_groups(table.values[attacked])
         distinct = attacked[np.unique(groups, return_index=True)[1]]
-        target = Target(self.estimator, benign, table, distinct, rules)
-        scale = self._attack(target, np.flatnonzero(~malicious))
+        target = Target(detector, table, distinct, rules)
+        scale = self._attack(target, np.flatnonzero(benign))
 
         values = table.values.copy(order="F")
         values[attacked] = target.repair(groups, target.best[groups])
@@ -203,8 +212,9 @@ class EvasionSearch:
         distance[attacked] = change_size(
             target.original, np.where(target.numeric, target.best, np.nan), scale
         )[groups]
+        data = table.write(values, rules.movable)
         return Bunch(
-            data=table.write(values, rules.movable),
+            data=data if context is None else _with_columns_of(X, data),
             evaded=np.isfinite(n_queries),
             n_queries=n_queries,
             distance=distance,
@@ -266,3 +276,16 @@ class EvasionSearch:
             for spent in rounds:
                 bar.set_postfix(detected=len(target.detected()), refresh=False)
                 bar.update(spent - bar.n)
+
+
+def _keep_context(rules: Rules, table: Table, X: Any) -> Rules:
+    """Fix the columns of ``table`` that a stream step has added to ``X``."""
+    passed_through = np.isin(column_names(table.native), column_names(X))
+    return replace(rules, settable=rules.settable[passed_through[rules.settable]])
+
+
+def _with_columns_of(X: Any, changed: Any) -> Any:
+    """Return ``X``, with each column that ``changed`` also has taken from there."""
+    frame, changed = nw.from_native(X), nw.from_native(changed)
+    shared = [changed[name] for name in changed.columns if name in frame.columns]
+    return frame.with_columns(shared).to_native()

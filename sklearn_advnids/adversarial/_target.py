@@ -1,13 +1,14 @@
 """The model under test, and the best evasion found so far for each row."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sklearn_advnids._estimator._wrappers import last_step
+from sklearn_advnids._estimator._wrappers import last_step, unwrap
 from sklearn_advnids._table._cells import Indices, Matrix, Table, dense
+from sklearn_advnids.adversarial._detector import Detector
 from sklearn_advnids.adversarial._gradient import gradient_of
 from sklearn_advnids.adversarial._rules import Rules
 
@@ -25,11 +26,12 @@ class Target:
     """
 
     def __init__(
-        self, model: Any, benign: int, table: Table, rows: Indices, rules: Rules
+        self, detector: Detector, table: Table, rows: Indices, rules: Rules
     ) -> None:
-        self.model, self.benign = model, benign
+        self.detector = detector
         self.table, self.rows, self.rules = table, rows, rules
-        self.input_gradient = gradient_of(model)
+        self.input_gradient = gradient_of(detector.model)
+        self._own_scores = _own_scorer(detector, table)
         self.original = table.rows(rows)[:, rules.settable]
         self.numeric = ~np.isin(rules.settable, list(table.levels))
         self.best = self.original.copy()
@@ -51,15 +53,17 @@ class Target:
 
     def evades(self, which: Indices, rows: Matrix) -> NDArray[np.bool_]:
         """Return whether each whole row passes as benign, for one query each."""
-        return self._passes(self._native(which, rows))
+        if self._own_scores:
+            return self._own_scores(rows) <= 0
+        return ~self.detector.alerts(self._native(which, rows))
 
     def look(self, with_scores: bool) -> None:
         """Ask for a verdict on the untouched rows, and in a second query a score."""
         for which in self.batches(np.arange(len(self.rows))):
-            X = self._native(which, self.table.rows(self.rows[which]))
-            self.evaded_at[which[self._passes(X)]] = 1
+            rows = self.table.rows(self.rows[which])
+            self.evaded_at[which[self.evades(which, rows)]] = 1
             if with_scores:
-                self.best_score[which] = self._scores(X)
+                self.best_score[which] = self._scores(which, rows)
 
     def offer(self, which: Indices, proposals: Matrix, n_queries: int) -> None:
         """Try ``k`` proposals in a row for each of ``which``, for ``k + 1`` queries.
@@ -70,10 +74,10 @@ class Target:
         k = len(proposals) // len(which)
         repeated = np.repeat(which, k)
         rows = self.repair(repeated, proposals)
-        scores = self._scores(self._native(repeated, rows))
+        scores = self._scores(repeated, rows)
         winners = scores.reshape(-1, k).argmin(axis=1) + k * np.arange(len(which))
         rows, scores = rows[winners], scores[winners]
-        evaded = self.evades(which, rows)
+        evaded = scores <= 0 if self._own_scores else self.evades(which, rows)
         # Accepting an equal score lets the search drift across a tree's plateaus.
         better = evaded | (scores <= self.best_score[which])
         self.best[which[better]] = rows[better][:, self.rules.settable]
@@ -87,7 +91,7 @@ class Target:
         and the transformers in front uses finite differences, so it serves any of them.
         """
         rows = self.repair(which, proposals)
-        outer = self.input_gradient(self._transform(which, rows), self.benign)
+        outer = self.input_gradient(self._transform(which, rows), self.detector.benign)
 
         columns = self.rules.settable[self.numeric]
         steps = np.fmax(np.abs(rows[:, columns]), 1e-3 * scale[self.numeric])
@@ -109,21 +113,20 @@ class Target:
         return self.table.write(rows, self.rules.movable, self.rows[which])
 
     def _transform(self, which: Indices, rows: Matrix) -> Any:
-        return last_step(self.model, self._native(which, rows))[1]
+        return last_step(self.detector.model, self._native(which, rows))[1]
 
-    def _passes(self, X: Any) -> NDArray[np.bool_]:
-        return np.asarray(self.model.predict(X)) == self.model.classes_[self.benign]
+    def _scores(self, which: Indices, rows: Matrix) -> Matrix:
+        if self._own_scores:
+            return self._own_scores(rows)
+        return self.detector.scores(self._native(which, rows))
 
-    def _scores(self, X: Any) -> Matrix:
-        """Return how far the likeliest attack class is ahead of the benign one."""
-        if hasattr(self.model, "predict_proba"):
-            scores = np.log(dense(self.model.predict_proba(X)).clip(1e-300))
-        elif hasattr(self.model, "decision_function"):
-            scores = dense(self.model.decision_function(X))
-            if scores.ndim == 1:
-                scores = np.column_stack([-scores, scores])
-        else:
-            labels = np.asarray(self.model.predict(X))
-            scores = dense(labels[:, None] == self.model.classes_)
-        others = np.delete(scores, self.benign, axis=1)
-        return others.max(axis=1) - scores[:, self.benign]
+
+def _own_scorer(detector: Detector, table: Table) -> Callable[[Matrix], Matrix] | None:
+    """Return a way to score values without making a frame of them, if there is one.
+
+    Its scores are positive exactly where the model raises an alert.
+    """
+    model = unwrap(detector.model)
+    if hasattr(model, "_search_scorer") and model.benign_index_ == detector.benign:
+        return model._search_scorer(table)
+    return None

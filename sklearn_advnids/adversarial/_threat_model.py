@@ -157,8 +157,8 @@ class ThreatModel:
             inputs_of(formula)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        added_after_format_1 = {"fixed": None, "at_least": {}, "reasons": {}}
-        vars(self).update(added_after_format_1 | state)
+        vars(self).update(fixed=None, at_least={}, reasons={})  # format 1 lacks these
+        vars(self).update(state)
 
     def __repr__(self) -> str:
         for name in _PRESETS:

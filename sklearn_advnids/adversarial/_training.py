@@ -143,7 +143,7 @@ class AdversarialTrainingClassifier(ClassifierMixin, BaseEstimator):
         """
         table, labels = check_fit_input(self, X, y)
         self.classes_, codes = encode_labels(labels)
-        position = benign_index(self.classes_, self.benign_label)
+        position = benign_index(self.classes_, self.benign_label, labels)
         benign, malicious = self.classes_.tolist()[position], codes != position
         rng = np.random.default_rng(draw_seed(self.random_state))
         template = configured_clone(self._estimator(), rng, benign)
@@ -177,6 +177,7 @@ class AdversarialTrainingClassifier(ClassifierMixin, BaseEstimator):
             for search in searches:
                 current = copy(search)
                 current.estimator, current.benign_label = model, benign
+                current.threat_model = search.threat_model or self.threat_model
                 if search.random_state is None:
                     current.random_state = int(rng.integers(2**31))
                 result = current.search(table, labels)

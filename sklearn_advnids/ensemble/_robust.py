@@ -1,5 +1,6 @@
 """A flow detector whose alerts come with a guarantee."""
 
+from collections.abc import Callable
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -244,7 +245,7 @@ class RobustFlowClassifier(TwoMembers, ClassifierMixin, BaseEstimator):
             Class labels.
         """
         values = self._values(X)
-        alerts = self._alerts(values)
+        alerts = self._quick_margin(values) > 0
         codes = np.where(alerts, self.categories_[0], self.benign_index_)
         if self.category_estimator_ is not None and alerts.any():
             codes[alerts] = self._category_odds(values[alerts]).argmax(axis=1)
@@ -414,6 +415,25 @@ class RobustFlowClassifier(TwoMembers, ClassifierMixin, BaseEstimator):
 
     def _values(self, X: Any) -> Matrix:
         return self._clip(self._read(X).values)
+
+    def _search_scorer(self, table: Table) -> Callable[[Matrix], Matrix] | None:
+        """Return a function that scores rows in the level codes of ``table``."""
+        if table.levels.keys() != self.levels_.keys():
+            return None
+        ours, numbers = self._read(table.native).values, {}
+        for column, levels in table.levels.items():
+            codes = np.nan_to_num(table.values[:, column], nan=-1).astype(np.intp)
+            numbers[column] = np.full(len(levels) + 1, np.nan)
+            numbers[column][codes] = ours[:, column]
+
+        def margin(rows: Matrix) -> Matrix:
+            rows = rows.copy(order="K")
+            for column, lookup in numbers.items():
+                codes = np.nan_to_num(rows[:, column], nan=-1).astype(np.intp)
+                rows[:, column] = lookup[codes]
+            return self._quick_margin(self._clip(rows))
+
+        return margin
 
     def _worst_case(self, table: Table) -> Matrix:
         # An increase-only column is at its lowest already.

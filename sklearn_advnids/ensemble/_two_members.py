@@ -1,13 +1,16 @@
 """The inside of RobustFlowClassifier: two members on one encoding and one budget."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from sklearn_advnids._calibration import threshold
+from sklearn_advnids._calibration import first_copies, threshold
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._table._cells import Indices, Matrix, Table
 from sklearn_advnids._table._missing import fill_missing
+from sklearn_advnids._table._rows import duplicate_groups
 from sklearn_advnids.adversarial._rules import Mask, Rules
 from sklearn_advnids.ensemble._booster import Booster
 from sklearn_advnids.ensemble._certifiable import certifiable
@@ -25,6 +28,7 @@ _CLEARANCE = 1e-6
 # The certified member leaves budget to the full one once a further share of false
 # alarms would certify less than this multiple of that share of the attacks.
 _LEAST_RETURN = 0.2
+_ROWS_WORTH_MERGING = 256
 
 
 class TwoMembers:
@@ -33,6 +37,7 @@ class TwoMembers:
     estimator: Any
     false_alarm_rate: float
     certified_share: float
+    certified_tie_breaker_: Booster | None
 
     def _fit_members(
         self,
@@ -110,7 +115,7 @@ class TwoMembers:
         whole = ~np.isnan(safe).any(axis=1)
         if self.certified_estimator_ is not None and whole.any():
             member = self.certified_estimator_, self.certified_tie_breaker_
-            scores[whole] = log_odds(*member, safe[whole])
+            scores[whole] = _once_for_copies(partial(log_odds, *member), safe[whole])
         return scores
 
     def _full_scores(self, values: Matrix) -> Matrix:
@@ -126,11 +131,16 @@ class TwoMembers:
         margin = np.maximum(self._certified_margin(values), full)
         return margin + np.where(margin > 0, 1e-12, -1e-12)  # so that none is zero
 
-    def _alerts(self, values: Matrix) -> Mask:
-        alerts = self._certified_margin(values) > 0
-        if len(rest := np.flatnonzero(~alerts)):
-            alerts[rest] = self._full_scores(values[rest]) > self.full_threshold_
-        return alerts
+    def _quick_margin(self, values: Matrix) -> Matrix:
+        """Return a score that is positive for an alert, from as few members as needed.
+
+        The certified member's alerts rank highest, so a search first escapes those.
+        """
+        margin = self._certified_margin(values)
+        margin[margin > 0] += 1000
+        if len(rest := np.flatnonzero(margin <= 0)):
+            margin[rest] = self._full_scores(values[rest]) - self.full_threshold_
+        return margin
 
 
 def _safe_columns(rules: Rules | None, member: Any) -> Indices:
@@ -145,6 +155,14 @@ def _safe_columns(rules: Rules | None, member: Any) -> Indices:
             "column of X.",
         )
     return np.flatnonzero(safe)
+
+
+def _once_for_copies(score: Callable[[Matrix], Matrix], rows: Matrix) -> Matrix:
+    """Score each distinct row once; most rows repeat in the few certified columns."""
+    if len(rows) < _ROWS_WORTH_MERGING:
+        return score(rows)
+    copies = duplicate_groups(rows)
+    return score(rows[first_copies(np.arange(len(rows)), copies)])[copies]
 
 
 def _threshold(benign_scores: Matrix, rate: float) -> float:

@@ -6,17 +6,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.utils.validation import check_consistent_length, column_or_1d
 
-from sklearn_advnids._estimator._labels import BENIGN_LABEL_CONSTRAINT, malicious_rows
+from sklearn_advnids._estimator._labels import BENIGN_LABEL_CONSTRAINT
 from sklearn_advnids._estimator._sklearn import HasMethods, validate_params
 from sklearn_advnids._estimator._warnings import warn
-from sklearn_advnids._estimator._wrappers import split_steps, unwrap
+from sklearn_advnids._estimator._wrappers import split_steps
+from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import check_table
+from sklearn_advnids.adversarial._detector import Detector, split_context
 from sklearn_advnids.adversarial._gradient import gradient_of
-from sklearn_advnids.adversarial._search import EvasionSearch, benign_class
+from sklearn_advnids.adversarial._rules import Mask
+from sklearn_advnids.adversarial._search import EvasionSearch
 from sklearn_advnids.adversarial._threat_model import ThreatModel
 
 
@@ -56,12 +59,13 @@ def evaluate_robustness(
 
     Parameters
     ----------
-    estimator : fitted classifier or Pipeline
-        The detector. Predicting any class but the benign one is an alert.
+    estimator : fitted classifier, outlier detector or Pipeline
+        The detector. Any class but the benign one is an alert, as is an outlier
+        detector's -1.
     X : array-like or DataFrame of shape (n_samples, n_features)
         Test flows, benign and malicious. The attacks imitate the benign ones.
     y : array-like of shape (n_samples,)
-        Their labels.
+        Their labels. A row whose label is NaN counts in no figure.
     threat_model : ThreatModel, default=None
         What the attacker may change. None takes the detector's own.
     attacks : str or list, default=None
@@ -74,7 +78,8 @@ def evaluate_robustness(
         The attack category of each row. None takes ``y`` if that has several.
     benign_label : int, str or bool, default=None
         The detector's benign class. None means its own ``benign_label``, or else 0,
-        False, or the one text label that reads normal or benign.
+        False, or the one text label that reads normal or benign. For an outlier
+        detector it is the benign label in ``y``, which may also hold +1 and -1.
     random_state : int, RandomState instance or None, default=None
         Fixes the attacks.
     verbose : bool, default=False
@@ -108,22 +113,18 @@ def evaluate_robustness(
     budgets = np.unique(np.asarray(n_queries))
     if not budgets.size or budgets.dtype.kind not in "iu" or budgets[0] < 1:
         raise ValueError(f"n_queries must be positive integers; got {n_queries!r}.")
-    position = benign_class(estimator, benign_label)
-    classes = np.asarray(estimator.classes_)
-    benign = classes.tolist()[position]
-    if threat_model is None:
-        threat_model = getattr(unwrap(estimator), "threat_model", None)
-    if threat_model is None:
-        raise ValueError("Pass a threat_model, since the estimator has none.")
-    X = check_table(X)
-    malicious = malicious_rows(X, y, benign, classes)
-    if malicious.all() or not malicious.any():
+    detector, X = Detector(estimator, benign_label, y), check_table(X)
+    threat_model = detector.threat_model(threat_model)
+    malicious, benign = detector.read_labels(X, y)
+    if not malicious.any() or not benign.any():
         raise ValueError(
             "y must hold both malicious and benign rows, since recall means nothing "
             "without the false-alarm rate."
         )
+    if n_unlabelled := np.sum(~malicious & ~benign):
+        warn(f"{n_unlabelled:,} rows have no label, and count in no figure.")
     subsets = _subsets(malicious, y, categories)
-    alerts = np.asarray(estimator.predict(X)) != benign
+    alerts = detector.alerts(X)
     certified = _certified(estimator, X, threat_model)
     if attacks is None:
         attacks = ["query", "pgd"] if gradient_of(estimator) else ["query"]
@@ -137,7 +138,7 @@ def evaluate_robustness(
                     threat_model,
                     int(budgets[-1]),
                     method=attack,
-                    benign_label=benign,
+                    benign_label=detector.label,
                     random_state=random_state,
                     verbose=verbose,
                 )
@@ -146,11 +147,11 @@ def evaluate_robustness(
             )
             detected |= {(attack, int(n)): cost > n for n in budgets}
         else:
-            X_adv = _perturbed(attack, X, y, threat_model)
+            X_adv = _perturbed(attack, X, y, malicious, benign, threat_model)
             name = type(attack).__name__
             while (name, 0) in detected:
                 name += "'"
-            detected[name, 0] = alerts & (estimator.predict(X_adv) != benign)
+            detected[name, 0] = alerts & detector.alerts(X_adv)
     for budget in budgets.tolist():
         within = [rows for (_, n), rows in detected.items() if n <= budget]
         detected["strongest", budget] = np.logical_and.reduce(within)
@@ -163,16 +164,14 @@ def evaluate_robustness(
             "n_rows": subset.sum(),
             "recall": rows[subset].mean(),
             "certified_recall": certified[subset].mean(),
-            "false_alarm_rate": alerts[~malicious].mean(),
+            "false_alarm_rate": alerts[benign].mean(),
         }
         for category, subset in subsets.items()
         for (attack, budget), rows in detected.items()
     )
 
 
-def _subsets(
-    malicious: NDArray[np.bool_], y: Any, categories: Any
-) -> dict[Any, NDArray[np.bool_]]:
+def _subsets(malicious: Mask, y: Any, categories: Any) -> dict[Any, Mask]:
     """Return the malicious rows of each category."""
     labels = column_or_1d(y if categories is None else categories)
     check_consistent_length(malicious, labels)
@@ -183,12 +182,13 @@ def _subsets(
     return {"all": malicious} | {name: malicious & (labels == name) for name in names}
 
 
-def _certified(estimator: Any, X: Any, threat_model: ThreatModel) -> NDArray[np.bool_]:
+def _certified(estimator: Any, X: Any, threat_model: ThreatModel) -> Mask:
     """Mark the rows that are certified against this threat model."""
+    context, estimator = split_context(estimator)
     front, last = split_steps(estimator)
     if hasattr(last, "certified") and last.threat_model_ is not None:
         if not front and last.threat_model_ == threat_model:
-            return last.certified(X)
+            return last.certified(X if context is None else context.transform(X))
         warn(
             "The detector's certificate is for another threat model, or for the output "
             "of earlier Pipeline steps, so certified_recall is 0.",
@@ -196,15 +196,28 @@ def _certified(estimator: Any, X: Any, threat_model: ThreatModel) -> NDArray[np.
     return np.zeros(len(X), dtype=bool)
 
 
-def _perturbed(perturber: Any, X: Any, y: Any, threat_model: ThreatModel) -> Any:
+def _perturbed(
+    perturber: Any,
+    X: Any,
+    y: Any,
+    malicious: Mask,
+    benign: Mask,
+    threat_model: ThreatModel,
+) -> Any:
     """Return the perturber's rows, repaired to fit the threat model."""
     if not hasattr(perturber, "perturb"):
         raise ValueError(
             f"attacks must hold method names or perturbers; got {perturber!r}."
         )
     if hasattr(perturber, "fit") and not hasattr(perturber, "n_features_in_"):
-        perturber = clone(perturber)
+        perturber, y = clone(perturber), malicious.astype(int)
         if getattr(perturber, "threat_model", "absent") is None:
             perturber.set_params(threat_model=threat_model)
-        perturber.fit(X, y)
+        if getattr(perturber, "benign_label", None) is not None:
+            perturber.set_params(benign_label=0)
+        labelled = np.flatnonzero(malicious | benign)
+        perturber.fit(take_rows(X, labelled), y[labelled])
+    else:  # an unlabelled row passes as benign, and so is left alone
+        y = column_or_1d(y)
+        y = np.where(malicious, y, y[benign.argmax()])
     return threat_model.repair(X, perturber.perturb(X, y))

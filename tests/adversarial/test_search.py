@@ -9,6 +9,7 @@ from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_classification
 from sklearn.decomposition import PCA
+from sklearn.ensemble import IsolationForest
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
@@ -21,10 +22,13 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn_advnids import (
     EvasionSearch,
     FlowPreprocessor,
+    HostContext,
     NeuralClassifier,
+    RobustFlowClassifier,
     ThreatModel,
 )
 from sklearn_advnids._table._cells import Table
+from sklearn_advnids.adversarial._detector import Detector
 from sklearn_advnids.adversarial._target import Target
 from sklearn_advnids.datasets import make_flows, read_flows
 
@@ -184,7 +188,7 @@ def test_gradient_equals_differences_of_the_whole_model(n_classes):
     model = make_pipeline(front, make_pipeline(LogisticRegression())).fit(X, y)
     table, rows = Table.read(X), np.arange(len(X))
     rules = ThreatModel(["a", "c"], derived={"e": "a / b"})._rules(table)
-    target = Target(FrozenEstimator(model), 0, table, rows, rules)
+    target = Target(Detector(FrozenEstimator(model)), table, rows, rules)
 
     def log_odds(X):
         benign = model.predict_proba(X.eval("e = a / b"))[:, 0]
@@ -251,3 +255,65 @@ def test_evades_a_tree_on_unsw(data_dir):
     tree.fit(X[::4], y[::4])
     result = EvasionSearch(tree, UNSW, random_state=0).search(X[y == 1][1::20])
     assert result.evaded.mean() >= 0.99
+
+
+@pytest.mark.parametrize("labels", [[0, 1], [1, -1], ["Normal", "Worms"]])
+def test_a_detector_that_predicts_plus_and_minus_one(labels):
+    """Half of the attacks are strange only in the column that the attacker sets."""
+    rng = np.random.default_rng(0)
+    forest = IsolationForest(n_estimators=20, contamination=0.1, random_state=0)
+    forest.fit(rng.normal(size=(500, 3)))
+    X = np.vstack([np.zeros((10, 3)), [[6, 0, 0], [6, 6, 6]] * 10])
+    X += rng.normal(0, 0.1, X.shape)
+    y = np.repeat(labels, [10, 20])
+    result = EvasionSearch(forest, ThreatModel([0]), 40, random_state=0).search(X, y)
+    assert (forest.predict(X[10:]) == -1).all()
+    assert result.evaded.tolist() == [False] * 10 + [True, False] * 10
+    assert_array_equal(forest.predict(result.data[10:]) == 1, result.evaded[10:])
+
+
+def test_unlabelled_rows_are_neither_attacked_nor_imitated():
+    X = np.c_[np.r_[np.full(20, 1234.5), np.linspace(1234.4, 1234.49, 20), [1234.51]]]
+    y = (X[:, 0] != 1234.5).astype(float)
+    tree = DecisionTreeClassifier().fit(X, y)
+    y[:25] = np.nan
+    result = EvasionSearch(tree, ThreatModel([0]), 30, random_state=0).search(X, y)
+    assert_array_equal(result.data[:25], X[:25])
+    assert not result.evaded[:25].any()
+    assert not result.evaded[25:].all()
+
+
+def test_flows_keep_their_host_context(flows):
+    X, y = flows[1].data.join(flows[1].edges), flows[1].target
+    model = make_pipeline(HostContext(), FlowPreprocessor(), DecisionTreeClassifier())
+    model.fit(flows[0].data.join(flows[0].edges), flows[0].target)
+    result = EvasionSearch(model, UNSW, 30, random_state=0).search(X, y)
+    assert (result.n_queries[result.evaded] > 1).any()
+    assert UNSW.is_valid(X, result.data).all()
+    context = model[0].transform(X).assign(**result.data[flows[1].data.columns])
+    assert_array_equal(result.evaded, (model[1:].predict(context) == 0) & (y == 1))
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_the_shortcut_into_our_detector_agrees_with_predict(flows, library):
+    model = RobustFlowClassifier(None, UNSW, random_state=0)
+    model.fit(flows[0].data, flows[0].attack)
+    X, y = flows[1].data, flows[1].target
+    X = X.assign(state=X["state"].str.lower().shift(), sbytes=X["sbytes"].shift(-3))
+    X = X if library is pd else pl.from_pandas(X)
+    result = EvasionSearch(model, n_queries=40, random_state=0).search(X, y)
+    assert (result.n_queries[result.evaded] > 1).any()
+    passed = model.predict(result.data) == "Normal"
+    assert_array_equal(result.evaded, passed & (y == 1))
+
+
+def test_parameters():
+    tree = DecisionTreeClassifier().fit(*numeric_table())
+    search = EvasionSearch(tree, UNSW)
+    twin = clone(search).set_params(n_queries=7)
+    assert twin.get_params() == search.get_params() | {"n_queries": 7}
+    assert search.n_queries == 200
+    with pytest.raises(ValueError, match="Invalid parameters"):
+        search.set_params(budget=7)
+    with pytest.raises(ValueError, match="'n_queries' parameter"):
+        search.set_params(n_queries=0)

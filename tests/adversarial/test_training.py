@@ -102,6 +102,20 @@ def test_grid_search_tunes_the_perturber():
     assert search.best_params_ == {"perturbers__epsilon": 0.1}
 
 
+def test_grid_search_tunes_the_search():
+    X, y = table()
+    tree = DecisionTreeClassifier(random_state=0)
+    model = AdversarialTrainingClassifier(tree, EvasionSearch(), 1, threat_model=THREAT)
+    search = GridSearchCV(
+        model,
+        {"perturbers__n_queries": [1, 30]},
+        scoring=lambda model, X, y: model.n_copies_,
+        cv=2,
+    )
+    assert search.fit(X, y).best_params_ == {"perturbers__n_queries": 30}
+    assert model.perturbers.n_queries == 200
+
+
 @pytest.mark.parametrize("perturbers", [[], [StandardScaler()]])
 def test_bad_perturbers(perturbers):
     with pytest.raises(ValueError, match="perturb method"):

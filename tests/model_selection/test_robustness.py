@@ -1,5 +1,7 @@
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.ensemble import IsolationForest
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -8,6 +10,7 @@ from sklearn.utils import Bunch
 from sklearn_advnids import (
     EvasionSearch,
     FlowPreprocessor,
+    HostContext,
     LDAFGSMPerturber,
     RobustFlowClassifier,
     ThreatModel,
@@ -97,3 +100,38 @@ def test_errors_name_the_cause(robust, test):
         evaluate_robustness(robust, X, y, attacks=[3])
     with pytest.raises(ValueError, match="Pass a threat_model"):
         evaluate_robustness(RobustFlowClassifier().fit(X, y), X, y)
+
+
+def test_an_outlier_detector(train, test):
+    X, y = test.data.select_dtypes("number"), test.target
+    forest = IsolationForest(n_estimators=20, contamination=0.1, random_state=0)
+    forest.fit(train.data[X.columns][train.target == 0])
+    options = {"attacks": ["query", LDAFGSMPerturber()], "n_queries": 30}
+    results = evaluate_robustness(forest, X, y, UNSW, **options, random_state=0)
+    alerts = forest.predict(X) == -1
+    assert (results["false_alarm_rate"] == alerts[y == 0].mean()).all()
+    assert results["recall"].iloc[0] == alerts[y == 1].mean() > 0.1
+    assert results["recall"].iloc[-1] < 0.02
+    signed = evaluate_robustness(forest, X, 1 - 2 * y, UNSW, **options, random_state=0)
+    assert signed.equals(results)
+
+
+@pytest.mark.parametrize("labels", ["target", "attack"])
+def test_unlabelled_rows_count_in_no_figure(robust, test, labels):
+    X, y = test.data, pd.Series(test[labels]).mask(np.arange(400) < 150)
+    attacks = ["query", LDAFGSMPerturber(), LDAFGSMPerturber().fit(X, test.target)]
+    options = {"attacks": attacks, "n_queries": 10, "random_state": 0}
+    with pytest.warns(UserWarning, match="150 rows have no label"):
+        results = evaluate_robustness(robust, X, y, **options)
+    assert results.equals(evaluate_robustness(robust, X[150:], y[150:], **options))
+
+
+def test_certificates_hold_behind_host_context(train, test):
+    model = make_pipeline(
+        HostContext(), RobustFlowClassifier(None, UNSW, random_state=0)
+    )
+    model.fit(train.data.join(train.edges), train.target)
+    X = test.data.join(test.edges)
+    results = evaluate_robustness(model, X, test.target, n_queries=20, random_state=0)
+    assert (results["recall"] >= results["certified_recall"]).all()
+    assert (results["certified_recall"] > 0).all()
