@@ -1,0 +1,53 @@
+"""The presets against a recording of a real client and server.
+
+sessions.pcap.gz has three exchanges, one for each server port. Each is made in ten ways
+that draw the same reply: with other segment sizes, windows, TTLs and options, with
+pauses, with padding, and ending in a reset.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from sklearn_advnids import RobustFlowClassifier, ThreatModel
+from sklearn_advnids.datasets import read_flows
+
+
+@pytest.fixture(scope="module", params=["native", "common"])
+def metered(request):
+    path = Path(__file__).with_name("sessions.pcap.gz")
+    preset = ThreatModel.capture if request.param == "native" else ThreatModel.common
+    return read_flows(path, features=request.param).data, preset()
+
+
+def test_any_flow_is_a_valid_change_of_any_other_to_its_port(metered):
+    X, threat_model = metered
+    one, other = (X.iloc[rows.ravel()] for rows in np.indices((30, 30)))
+    same_port = (
+        one["destination_port"].to_numpy() == other["destination_port"].to_numpy()
+    )
+    assert same_port.sum() == 300
+    assert (threat_model.is_valid(one, other) == same_port).all()
+
+
+@pytest.mark.parametrize("column", ["destination_packets", "destination_bytes"])
+def test_losing_the_reply_is_not(metered, column):
+    X, threat_model = metered
+    assert not threat_model.is_valid(X, X.assign(**{column: 0})).any()
+
+
+def test_every_metered_column_has_a_reason(metered):
+    X, threat_model = metered
+    assert set(X) == set(threat_model.reasons)
+
+
+def test_a_certificate_for_one_way_covers_all_ten(metered):
+    X, threat_model = metered
+    y = X["destination_port"] == 8002
+    X = X.assign(destination_port=80)  # so only the reply can tell the exchanges apart
+    plain = np.resize([0, 10, 20], 300)
+    model = RobustFlowClassifier(None, threat_model, random_state=0)
+    model.fit(X.iloc[plain], y.iloc[plain])
+    assert model.certified(X.iloc[[10]]).all()
+    assert model.predict(X[y]).all()
