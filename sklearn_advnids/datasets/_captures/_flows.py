@@ -116,9 +116,8 @@ def capture_flows(
             if drop_duplicates:
                 copies.mark(block.data, block.packets)
             skipped.update(_skipped(block))
-            yield from meter.count(
-                block.packets, np.empty(len(block.packets), np.int64)
-            )
+            ids = np.empty(len(block.packets), np.int64)
+            yield from meter.count(block.packets, ids)
         yield from meter.finish()
 
     def chunks() -> Iterator[Bunch]:

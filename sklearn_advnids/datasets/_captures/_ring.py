@@ -16,13 +16,7 @@ from sklearn_advnids._estimator._jit import kernel
 from sklearn_advnids.datasets._captures._compiled import helper, prefetch
 from sklearn_advnids.datasets._captures._connection import is_reply, reopens
 from sklearn_advnids.datasets._captures._details import add_detail, clear_detail
-from sklearn_advnids.datasets._captures._packet import (
-    ENDS,
-    FIN,
-    RST,
-    SYN,
-    TCP,
-)
+from sklearn_advnids.datasets._captures._packet import ENDS, FIN, RST, SYN, TCP
 
 NEVER = np.iinfo(np.int64).max
 
@@ -66,13 +60,13 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Ring(NamedTuple):
-    """The arrays that the kernel works on. Without details, theirs have no rows."""
+    """The arrays that the kernels work on."""
 
-    state: NDArray[Any]
+    state: NDArray[Any]  # one STATE
     buckets: NDArray[np.int64]
-    flows: NDArray[Any]
-    details: NDArray[Any]
-    out_flows: NDArray[Any]
+    flows: NDArray[Any]  # a FLOW in each slot
+    details: NDArray[Any]  # two DETAILs in each slot, or no rows if none are wanted
+    out_flows: NDArray[Any]  # the same, for flows that have just left
     out_details: NDArray[Any]
 
 
@@ -189,6 +183,7 @@ def _fetch_ahead(ring: Ring, homes: Any, row: int) -> None:
 
 @kernel
 def find_buckets(ring: Ring, packets: Any, homes: Any) -> None:
+    """Put each packet's bucket in ``homes``."""
     for row in range(len(packets)):
         homes[row] = _bucket(packets[row], ring.state[0].secret, len(ring.buckets))
 
@@ -243,6 +238,7 @@ def count_packets(
         # After a silence only TCP is known to go on with the same conversation.
         is_new |= is_cut and (packet.protocol != TCP or packet.flags & SYN != 0)
         if is_new or is_cut or state.time - flow.start > state.active_timeout:
+            # A new row. Unless the connection is new too, it inherits ends and flags.
             flags = (0, 0) if is_new else (int(flow.flags[0]), int(flow.flags[1]))
             sequences = flow.first_sequence[0], flow.first_sequence[1]
             if side >= 0:
