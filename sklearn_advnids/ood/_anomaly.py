@@ -1,5 +1,6 @@
 """The detector that needs no labels."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.utils import Tags
 
 from sklearn_advnids._calibration import even_out, number_groups, runs_of_rows
 from sklearn_advnids._estimator._fitting import draw_seed, fit_method
+from sklearn_advnids._estimator._sklearn import _openmp_effective_n_threads
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._rows import take_rows
@@ -18,6 +20,7 @@ from sklearn_advnids.ood._base import FRACTION, Array, BaseDetector
 from sklearn_advnids.ood._evidence._flows._profile import FlowProfile
 
 _MAX_ROWS = 100_000
+_MAX_THREADS = 4  # more would only wait for the interpreter
 _N_RUNS = 25  # of a day's traffic, a run is about an hour
 
 
@@ -67,7 +70,8 @@ class FlowAnomalyDetector(OutlierMixin, BaseDetector):
 
     Time and memory are bounded: ``fit`` reads a random sample of at most 100,000 rows,
     and remembers about 6,000 of them. A saved model therefore holds real flows, though
-    not their addresses or times.
+    not their addresses or times. Large tables are scored on up to four threads, or as
+    many as ``OMP_NUM_THREADS`` allows.
 
     Examples
     --------
@@ -91,7 +95,7 @@ class FlowAnomalyDetector(OutlierMixin, BaseDetector):
         "random_state": ["random_state"],
     }
     _rate_parameter = "false_alarm_rate"
-    _batch_rows = 2**15
+    _batch_rows = 2**14
 
     def __init__(
         self, false_alarm_rate: float = 0.01, random_state: Any = None
@@ -150,6 +154,13 @@ class FlowAnomalyDetector(OutlierMixin, BaseDetector):
 
     def _score_batch(self, X: Any) -> Array:
         return -self.profile_.score(X)
+
+    def _scores(self, X: Any) -> Array:
+        n_threads = min(_openmp_effective_n_threads(), _MAX_THREADS)
+        if X.shape[0] <= self._batch_rows or n_threads == 1:
+            return super()._scores(X)
+        with ThreadPoolExecutor(n_threads) as pool:
+            return np.concatenate([*pool.map(self._score_batch, self._batches(X))])
 
     def explain(self, X: ArrayLike) -> pd.DataFrame:
         """Return how much each cell adds to its row's strangeness.
