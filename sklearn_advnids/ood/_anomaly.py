@@ -44,7 +44,7 @@ class FlowAnomalyDetector(OutlierMixin, BaseDetector):
     offset_ : float
         The score below which a row is flagged.
     calibration_scores_ : ndarray of shape (n_calibration_rows,)
-        The sorted scores of the training rows, each taken while its run was held out.
+        The sorted scores that ordinary rows are expected to get, from runs held out.
     ignored_columns_ : list
         The names or numbers of the addresses, times, ids and labels in ``X``.
     profile_ : object
@@ -139,7 +139,8 @@ class FlowAnomalyDetector(OutlierMixin, BaseDetector):
 
         self.n_samples_seen_ = n_rows
         self.profile_ = FlowProfile()
-        scores = self.profile_.fit_score(take_rows(table, rows), runs, rng)
+        sample = take_rows(table, rows)
+        held_out = -self.profile_.fit_score(sample, runs, rng)
         self.ignored_columns_ = self.profile_.encoder.ignored
         if self.ignored_columns_:
             warn(
@@ -147,9 +148,12 @@ class FlowAnomalyDetector(OutlierMixin, BaseDetector):
                 "labels, and are ignored. Drop them, or put HostContext before the "
                 "detector to learn from addresses and times."
             )
+        scores = np.array([held_out, self._scores(sample)])
         if given is not None:
-            scores = scores[even_out(np.arange(len(rows)), runs, rng)]
-        self._set_calibration(-scores)
+            scores = scores[:, even_out(np.arange(len(rows)), runs, rng)]
+        # Copies of a flow tie in the final profile, though not across the held-out
+        # ones. Taking the lower of the two keeps a large tie from crossing the line.
+        self._set_calibration(np.sort(scores).min(axis=0))
         return self
 
     def _score_batch(self, X: Any) -> Array:

@@ -17,6 +17,7 @@ class Activity(FlowEvidence):
     """
 
     weight = 4.0
+    least_scale = 0.5
 
     def fit(self, known: Flows, points: Points, activity: Points) -> Self:
         """Learn the level that 95% of known flows stay within."""

@@ -92,6 +92,21 @@ class Magnitude:
         return spell_range(np.fmin.reduce(values), np.fmax.reduce(values))
 
 
+class HostMeasure(Magnitude):
+    """A column of ``HostContext``, on a scale that is the same on every network.
+
+    Eleven peers are then never far from ten, however steady the ten were in training.
+    """
+
+    def __init__(self, is_share: bool) -> None:
+        self.is_share = is_share
+
+    def encode(self, values: Array) -> Points:
+        """Return the log of a count, or a share stretched to weigh about as much."""
+        values = values.clip(0, _LARGEST).astype(np.float32)
+        return 3 * values if self.is_share else np.log(values + 2)
+
+
 class Nominal:
     """A column of names, such as protocols or ports, which are equal or else differ.
 

@@ -8,7 +8,11 @@ import numpy as np
 from sklearn_advnids._table._cells import Levels, Table
 from sklearn_advnids._table._columns import column_names, plain_name
 from sklearn_advnids.ood._evidence._base import Array, Points
-from sklearn_advnids.ood._evidence._flows._columns import Magnitude, Nominal
+from sklearn_advnids.ood._evidence._flows._columns import (
+    HostMeasure,
+    Magnitude,
+    Nominal,
+)
 from sklearn_advnids.preprocessing._flow_leaks import leaking_columns
 from sklearn_advnids.stream._context_names import context_phrase
 
@@ -18,6 +22,7 @@ _PORT = re.compile(
     r"(port(zeek)?|(?<=orig|resp)p)"
 )
 _CODE = re.compile(r"(ip|l7)?proto(col)?|.*tcpflags|icmp.*(type|code)|dnsquerytype")
+_SHARE = re.compile("unanswered|regularity")
 MAX_NAMES = 4096  # of a column's levels, so many are remembered by name
 _ROWS_TO_TELL = 100  # fewer rows can look like a row number or an id by chance
 _UNIX_TIMES = 9e8, 2.5e9  # seconds, from 1998 to 2049
@@ -51,7 +56,7 @@ class FlowEncoder:
         }
         self.ignored = [self.names[at] for at in sorted(ignored)]
         used = [at for at in range(X.shape[1]) if at not in ignored]
-        own = [at for at in used if context_phrase(str(self.names[at])) is None]
+        own = [at for at in used if context_phrase(self.names[at]) is None]
         if not used:
             raise ValueError(
                 f"X has only addresses, times, ids or labels: {self.ignored}. Pass the "
@@ -75,6 +80,8 @@ class FlowEncoder:
         is_port = bool(_PORT.fullmatch(name))
         if at in self.levels:
             return Nominal(list(self.levels[at]), is_port=False)
+        if context_phrase(self.names[at]):
+            return HostMeasure(is_share=bool(_SHARE.search(name)))
         if is_port or _CODE.fullmatch(name):
             return Nominal(None, is_port)
         return Magnitude()
