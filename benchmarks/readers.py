@@ -1,22 +1,23 @@
-"""Time and peak memory of the file readers, beside pandas, polars, pyarrow and dpkt.
+"""Time and peak memory of the table readers, beside pandas and pyarrow.
 
     python -m benchmarks.readers [TOPIC ...] [--scale 0.1] [--folder KEEP_FILES_HERE]
 
-The large files repeat the real samples, but for the synthetic flood.
-Each reader runs in a process of its own, so that the peak of its resident memory
-can be told (on Linux).
+The large files draw rows from the real samples. Each row gets a new id and a later
+time, and its addresses come from a pool of one for every ten rows. Each reader runs in
+a process of its own, so that the peak of its resident memory can be told (on Linux).
 """
 
 import argparse
-import importlib.util
-import itertools
+import gzip
 import multiprocessing
 import re
 import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,134 +25,131 @@ import pyarrow.csv
 import pyarrow.json
 
 from benchmarks._harness import best_seconds, data_dir, show
+from sklearn_advnids.datasets import iter_flows, read_flows, read_payloads
+
+START = 1.5e9
 
 
-def write_lines(path, pattern, n_rows, n_header_lines=1, keep_header=True):
-    rows = []
-    for sample in sorted(data_dir().glob(pattern)):
-        lines = sample.read_bytes().splitlines()
-        header = lines[:n_header_lines] if keep_header else []
-        rows += [line for line in lines[n_header_lines:] if not line.startswith(b"#")]
-    with path.open("wb") as file:
-        lines = itertools.chain(header, itertools.islice(itertools.cycle(rows), n_rows))
-        file.writelines(line + b"\n" for line in lines)
+class Topic(NamedTuple):
+    sample: str
+    n_rows: int
+    renewed: dict[int, str]  # the cells to write anew, by position
+    separator: str = ","
 
 
-def write_capture(path, n_packets):
-    sample = (data_dir() / "captures/dpkt_http.pcap").read_bytes()
-    records, at = [], 24
-    while at < len(sample):
-        size = 16 + int.from_bytes(sample[at + 8 : at + 12], "little")
-        records.append(sample[at : at + size])
-        at += size
-    with path.open("wb") as file:
-        file.write(sample[:24])
-        file.writelines(itertools.islice(itertools.cycle(records), n_packets))
-
-
-def write_flood(path, n_packets):
-    """Write synthetic UDP packets, each from a random address and port."""
-    record = bytes.fromhex(
-        "00000000 00000000 3e000000 3e000000 020202020202 040404040404 0800"
-        "45000030 00000000 40110000 00000000 c6336407 00000035 001c0000"
-    )
-    records = np.tile(np.frombuffer(record + b"x" * 20, np.uint8), (n_packets, 1))
-    varied = [42, 43, 44, 45, 50, 51]
-    records[:, varied] = np.random.default_rng(0).integers(256, size=(n_packets, 6))
-    header = bytes.fromhex("d4c3b2a1 02000400 00000000 00000000 ffff0000 01000000")
-    path.write_bytes(header + records.tobytes())
-
-
-def dpkt_read(path):
-    import dpkt
-
-    with path.open("rb") as file:
-        return [
-            dpkt.ethernet.Ethernet(frame).data.data.data
-            for _, frame in dpkt.pcap.Reader(file)
-        ]
-
-
-def polars_read_csv(path, **options):
-    import polars
-
-    return polars.read_csv(path, **options)
-
-
-def ours(name, path):
-    from sklearn_advnids import datasets
-
-    result = getattr(datasets, name)(path)
-    return sum(len(chunk.data) for chunk in result) if "iter" in name else result
-
-
-def our_readers(kind):
-    return {
-        name: lambda path, name=name: ours(name, path)
-        for name in (f"read_{kind}", f"iter_{kind}")
-    }
-
-
-# A topic has a number of rows, a writer and its readers; the first is the base.
 TOPICS = {
-    "unsw": (
-        2_500_000,
-        lambda path, n: write_lines(path, "flows/unsw_raw_*", n, keep_header=False),
+    "unsw": Topic(
+        "flows/unsw_raw_1_rows00001-10000.csv",
+        600_000,
+        {0: "{source}", 2: "{destination}", 28: "{time:.0f}", 29: "{time:.0f}"},
+    ),
+    "cicids2017": Topic("flows/cicids2017_ml_sample12k.csv", 400_000, {}),
+    "cicflowmeter": Topic(
+        "flows/cicids2017_corrected.csv.gz",
+        250_000,
         {
-            "pandas.read_csv": lambda path: pd.read_csv(path, header=None),
-            "polars.read_csv": lambda path: polars_read_csv(
-                path, has_header=False, infer_schema_length=70_000
-            ),
-            "pyarrow.csv.read_csv": lambda path: pyarrow.csv.read_csv(
-                path, pyarrow.csv.ReadOptions(autogenerate_column_names=True)
-            ),
-            **our_readers("flows"),
+            0: "{id}",
+            1: "{source}-{destination}-{id}-6",
+            2: "{source}",
+            4: "{destination}",
+            7: "{date:%Y-%m-%d %H:%M:%S.%f}",
         },
     ),
-    "cicids": (
-        500_000,
-        lambda path, n: write_lines(path, "flows/cicids2017_flows_*", n),
-        {"pandas.read_csv": pd.read_csv, **our_readers("flows")},
+    "cse2018": Topic(
+        "flows/cse_cic_ids2018_renamed.csv.gz",
+        350_000,
+        {0: "{id}", 3: "{date:%d/%m/%Y %H:%M:%S}"},
     ),
-    "zeek": (
-        1_000_000,
-        lambda path, n: write_lines(path, "flows/zeek_conn_zat_tsv.log", n, 8),
-        {
-            "pandas.read_csv": lambda path: pd.read_csv(
-                path, sep="\t", comment="#", header=None, na_values="-"
-            ),
-            **our_readers("flows"),
-        },
+    "netflow": Topic(
+        "flows/netflow_v2_ton_iot_addresses.csv.gz",
+        800_000,
+        {0: "{source}", 2: "{destination}"},
     ),
-    "suricata": (
-        200_000,
-        lambda path, n: write_lines(path, "flows/suricata_*", n, 0),
-        {
-            "pandas.read_json": lambda path: pd.read_json(path, lines=True),
-            "pyarrow.json.read_json": pyarrow.json.read_json,
-            **our_readers("flows"),
-        },
+    "argus": Topic(
+        "flows/argus_ctu13_head.binetflow.gz",
+        800_000,
+        {0: "{date:%Y/%m/%d %H:%M:%S.%f}", 3: "{source}", 6: "{destination}"},
     ),
-    "payload-byte": (
-        50_000,
-        lambda path, n: write_lines(path, "payloads/payload_byte_csv/*", n),
-        {
-            "pandas.read_csv": lambda path: (
-                pd.read_csv(path).iloc[:, :1500].to_numpy(np.uint8)
-            ),
-            "polars.read_csv": lambda path: polars_read_csv(
-                path, infer_schema_length=1500
-            ),
-            **our_readers("payloads"),
-        },
+    "nfstream": Topic(
+        "metered/nmap.nfstream.csv.gz",
+        350_000,
+        {0: "{id}", 2: "{source}", 6: "{destination}", 14: "{time:.0f}123"},
     ),
-    "capture": (
-        1_000_000,
-        write_capture,
-        {"dpkt": dpkt_read, **our_readers("payloads")},
+    "zeek": Topic(
+        "flows/zeek_conn_ctu_011.log.labeled.gz",
+        800_000,
+        {0: "{time:.6f}", 1: "C{id:017x}", 2: "{source}", 4: "{destination}"},
+        "\t",
     ),
-    "flood": (300_000, write_flood, {"dpkt": dpkt_read, **our_readers("payloads")}),
+    "suricata": Topic(
+        "flows/suricata_eve_slips_test6.json", 100_000, {1: '"flow_id":{id}'}
+    ),
+    "payload-byte": Topic("payloads/payload_byte_csv/chunkBot0.csv", 30_000, {}),
 }
+
+
+def write(path, topic, n_rows):
+    sample = data_dir() / topic.sample
+    with (gzip.open if sample.suffix == ".gz" else open)(sample, "rt") as file:
+        lines = file.read().splitlines()
+    n_above = {".json": 0}.get(sample.suffix, 8 if lines[0][0] == "#" else 1)
+    templates = []
+    for line in lines[n_above:-1]:
+        cells = line.replace("{", "{{").replace("}", "}}").split(topic.separator)
+        cells = [topic.renewed.get(at, cell) for at, cell in enumerate(cells)]
+        templates.append(topic.separator.join(cells) + "\n")
+    rng = np.random.default_rng(0)
+    pool = [
+        ".".join(map(str, four)) for four in rng.integers(256, size=(n_rows // 10, 4))
+    ]
+    times = START + np.arange(n_rows) / 30 + rng.random(n_rows)
+    rows = zip(
+        rng.integers(len(templates), size=n_rows).tolist(),
+        times.tolist(),
+        (times * 1e6).astype("M8[us]").tolist(),
+        *rng.choice(pool, (2, n_rows)).tolist(),
+        strict=True,
+    )
+    with path.open("w") as file:
+        file.writelines(line + "\n" for line in lines[:n_above])
+        for id, (at, seconds, date, source, destination) in enumerate(rows):
+            cells = {"source": source, "destination": destination}
+            file.write(templates[at].format(id=id, time=seconds, date=date, **cells))
+
+
+def count_chunks(path):
+    return sum(len(chunk.data) for chunk in iter_flows(path))
+
+
+def readers(name):
+    """Return a topic's readers. The first is the one to compare with."""
+    ours = {
+        "read_flows": read_flows,
+        "read_flows, common": partial(read_flows, features="common"),
+        "iter_flows": count_chunks,
+    }
+    peers = {"pandas": pd.read_csv, "pyarrow": pyarrow.csv.read_csv}
+    if name == "suricata":
+        peers = {
+            "pandas": partial(pd.read_json, lines=True),
+            "pyarrow": pyarrow.json.read_json,
+        }
+    if name == "zeek":
+        peers = {
+            "pandas": partial(
+                pd.read_csv, sep="\t", skiprows=8, header=None, na_values="-"
+            ),
+            "pyarrow": partial(
+                pyarrow.csv.read_csv,
+                read_options=pyarrow.csv.ReadOptions(skip_rows=8),
+                parse_options=pyarrow.csv.ParseOptions(delimiter="\t"),
+            ),
+        }
+    if name == "argus":  # CTU-13 can't give the common features
+        del ours["read_flows, common"]
+    return peers | (
+        {"read_payloads": read_payloads} if name == "payload-byte" else ours
+    )
 
 
 def memory(field):
@@ -159,44 +157,35 @@ def memory(field):
     return int(re.search(rf"{field}:\s*(\d+)", status)[1]) / 1024
 
 
-def measure(topic, reader, path):
+def measure(name, reader, path):
     """Return the first call's time, the best later one's, and the process's peak."""
     warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-    if reader.startswith(("read_", "iter_")):
-        importlib.import_module("sklearn_advnids.datasets")
-    read = TOPICS[topic][2][reader]
+    read = partial(readers(name)[reader], path)
     start = time.perf_counter()
-    read(path)
+    read()
     first, peak = time.perf_counter() - start, memory("VmHWM")
-    repeats = 1 if first > 8 else 3
-    return first, best_seconds(lambda: read(path), repeats), peak
+    return first, best_seconds(read, 1 if first > 2 else 2), round(peak)
 
 
-def run(topic, scale, folder):
-    n_rows, write, readers = TOPICS[topic]
-    n_rows = round(n_rows * scale)
-    path = Path(folder, f"{topic}-{n_rows}")
+def run(name, scale, folder):
+    n_rows = round(TOPICS[name].n_rows * scale)
+    path = Path(folder, f"{name}-{n_rows}")
     if not path.exists():
-        write(path, n_rows)
-    rows, context = [], multiprocessing.get_context("spawn")
-    for reader in readers:
-        peer = reader.partition(".")[0]
-        if peer in ("dpkt", "polars") and not importlib.util.find_spec(peer):
-            print(f"{peer} is not installed, and is left out.")
-            continue
+        write(path, TOPICS[name], n_rows)
+    rows, context = [], multiprocessing.get_context("fork")
+    for reader in readers(name):
         with ProcessPoolExecutor(1, context) as process:
-            first, warm, peak = process.submit(measure, topic, reader, path).result()
+            first, warm, peak = process.submit(measure, name, reader, path).result()
         rows.append(
             {
                 "reader": reader,
                 "first call, s": first,
                 "warm, s": warm,
-                "thousand rows/s": n_rows / warm / 1000,
                 "speed-up": rows[0]["warm, s"] / warm if rows else 1.0,
-                "peak MiB": round(peak),
+                "peak MiB": peak,
             }
         )
-    show(f"{topic}: {n_rows:,} rows, {path.stat().st_size / 2**20:,.0f} MiB", rows)
+    show(f"{name}: {n_rows:,} rows, {path.stat().st_size / 2**20:,.0f} MiB", rows)
 
 
 def main():
@@ -206,8 +195,8 @@ def main():
     parser.add_argument("--folder", help="where to keep the files between runs")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        for topic in arguments.topics or TOPICS:
-            run(topic, arguments.scale, arguments.folder or temporary)
+        for name in arguments.topics or TOPICS:
+            run(name, arguments.scale, arguments.folder or temporary)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,11 @@ from sklearn.utils import Bunch
 from sklearn_advnids._estimator._sklearn import Interval, StrOptions, validate_params
 from sklearn_advnids.datasets._layouts._flows import FlowTables
 from sklearn_advnids.datasets._layouts._layout import Layout
-from sklearn_advnids.datasets._tables._files import CAPTURE, list_sources, open_files
+from sklearn_advnids.datasets._tables._files import (
+    are_captures,
+    list_sources,
+    open_files,
+)
 
 _COUNT = [Interval(Integral, 1, None, closed="left")]
 _TIMEOUT = [Interval(Real, 0, None, closed="right"), str, timedelta, None]
@@ -227,7 +231,7 @@ def iter_flows(
     [100, 100, 50]
     """
     sources = list_sources(path_or_paths)
-    if any(file.kind != CAPTURE for file in open_files(sources)):
+    if not are_captures(sources):
         tables = FlowTables(sources, features, layout, benign_label, decimal, day_first)
         return tables.chunks(chunk_size, verbose)
     from sklearn_advnids.datasets._captures._flows import capture_flows  # loads numba

@@ -53,7 +53,10 @@ def evaluate(formula: Formula, columns: Mapping[str, Any]) -> Any:
 
 def _rename(values: Any, spell: Callable[[Any], str]) -> pd.Categorical:
     """Spell each distinct value anew; several may get one name."""
-    codes, distinct = pd.factorize(values)
+    is_coded = isinstance(values, pd.Categorical)
+    codes, distinct = (
+        (values.codes, values.categories) if is_coded else pd.factorize(values)
+    )
     names = pd.Categorical(pd.array(list(map(spell, distinct)), dtype=str))
     return names.take(codes, allow_fill=True)
 

@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, nullcontext
+from contextlib import closing
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from sklearn.utils import Bunch
-from tqdm import tqdm
 
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids.datasets._layouts._common import (
@@ -37,13 +36,13 @@ from sklearn_advnids.datasets._tables._clean import (
     is_missing,
     shared_columns,
 )
-from sklearn_advnids.datasets._tables._files import CAPTURE, File, Source, open_files
+from sklearn_advnids.datasets._tables._files import File, Source, open_files
 from sklearn_advnids.datasets._tables._parser import Options, Parser
-from sklearn_advnids.datasets._tables._parts import Part, regroup
+from sklearn_advnids.datasets._tables._parts import Part, Text, regroup, with_progress
 from sklearn_advnids.datasets._tables._times import from_seconds
 from sklearn_advnids.datasets._tables._values import to_ports
 
-_LABELS = ("label", "attack")
+_LABELS = {"label", "attack"}
 _EDGES = ("source", "destination", "time")
 
 
@@ -90,8 +89,8 @@ class FlowTables:
             kinds = ", ".join(f"{file} is {one.name}" for one, file in files.items())
             raise ValueError(f"Files of different layouts can't be joined: {kinds}.")
         (self.layout,) = files
-        self.labels = Labels(self.layout, benign_label)
-        self.anywhere = set.union(*found)
+        has_names = any("attack" in names for names in found)
+        self.labels = Labels(self.layout, benign_label, has_names)
         self._choose_columns(found)
 
     def _choose_columns(self, found: list[set[str]]) -> None:
@@ -121,12 +120,13 @@ class FlowTables:
         self.options = self.options._replace(wanted=wanted)
 
     def _refuse(self, lacking: list[str], present: set[str]) -> None:
-        needed = {
-            column
-            for name in lacking
-            for column in inputs(ways(self.layout, name)[0], optional=False)
-            if column not in present and (column == name or column not in COMMON)
-        }
+        needed: set[str] = set()
+        for name in lacking:
+            known = {*present, *COMMON[: COMMON.index(name)], *self.layout.constants}
+            absent = [
+                set(inputs(way, False)) - known for way in ways(self.layout, name)
+            ]
+            needed |= min(absent, key=lambda columns: len(columns - needed))
         raise ValueError(
             f"{self.sources[0].name} can't give the common features {lacking}: as a "
             f"table of {self.layout.name}, it would need the columns "
@@ -135,11 +135,6 @@ class FlowTables:
 
     def _tables(self) -> Iterator[tuple[File, Parser]]:
         for file in open_files(self.sources):
-            if file.kind == CAPTURE:
-                raise ValueError(
-                    f"{file.name} is a packet capture, which can't be joined to flow "
-                    "tables. Read it apart, with read_flows or read_payloads."
-                )
             parser = open_known_table(file, self.options)
             if parser.schema is _payload_byte.LAYOUT:
                 raise ValueError(
@@ -172,6 +167,11 @@ class FlowTables:
                     columns[name] = np.full(n_rows, (constants or {}).get(name), float)
                 if self.layout.mend_times and "time" in columns:
                     columns["time"] = self.layout.mend_times(columns["time"])
+                if self.layout.blank_attack and parser.names & _LABELS == {"attack"}:
+                    verdicts = pa.array([None, self.layout.blank_attack])
+                    columns["label"] = Text(
+                        verdicts, columns["attack"].holds(None, "-")
+                    )
                 columns[POSITION] += n_before
                 n_records += n_rows + part.skipped.total()
                 self.ignored |= dict.fromkeys(parser.ignored)
@@ -181,12 +181,9 @@ class FlowTables:
     def _counted_parts(self, verbose: bool) -> Iterator[Part]:
         """Yield the parts, and then warn of the flows that they lack."""
         lost, n_rows = Counter[str](), 0
-        with tqdm(unit=" flows", unit_scale=True) if verbose else nullcontext() as bar:
-            for part in self._parts():
-                lost, n_rows = lost + part.skipped, n_rows + part.n_rows
-                if bar is not None:
-                    bar.update(part.n_rows)
-                yield part
+        for part in with_progress(self._parts(), verbose):
+            lost, n_rows = lost + part.skipped, n_rows + part.n_rows
+            yield part
         if lost and not n_rows:
             names = ", ".join(source.name for source in self.sources)
             raise ValueError(
@@ -200,20 +197,11 @@ class FlowTables:
                 f"since they can't be read: {dict(lost)}."
             )
 
-    def _label_columns(self, columns: dict[str, Any]) -> tuple[Any, Any]:
-        label, attack = columns["label"], columns["attack"]
-        if "label" not in self.anywhere and "attack" in self.anywhere:
-            blank = self.layout.blank_attack
-            label = pd.Categorical.from_codes(
-                np.where(attack.isna() | (attack == "-"), 0, -1), [blank]
-            )
-        return label, attack
-
     def _has_benign(self) -> bool:
         """Read the files again, as far as their first benign flow."""
         with closing(cast(Any, regroup(self._parts(), 100_000))) as parts:
             return any(
-                self.labels.has_benign(*self._label_columns(part.columns))
+                self.labels.has_benign(part.columns["label"], part.columns["attack"])
                 for part in parts
             )
 
@@ -244,9 +232,9 @@ class FlowTables:
 
     def _bunch(self, part: Part) -> Bunch:
         columns = part.columns
-        label, attack = self._label_columns(columns)
-        named = "attack" in self.anywhere
-        target, attack = self.labels.read(label, attack, named, self._has_benign)
+        target, attack = self.labels.read(
+            columns["label"], columns["attack"], self._has_benign
+        )
         if self.is_common:
             data = common_features(self.formulas, columns)
         else:

@@ -29,7 +29,8 @@ _BENIGN_WORDS = re.compile(
 _MALICIOUS_WORDS = re.compile(f"({_BAD})s?(traffic)?")
 # A name with one of these words in it is an attack's, in any data set.
 _ATTACK_WORDS = re.compile(
-    r"(?<![a-z])(d?dos|drdos|botnet|flood|(port)?scan|brute|injection|xss|ransomware)"
+    "(?<![a-z])(d?dos|drdos|flood|(port)?scan|brute|patator|inject|xss|infilt|exploit"
+    "|backdoor|botnet|mirai|ransomware)"
 )
 _MANGLED_DASH = re.compile("(?<=^webattack).{1,4}(?=brute|sql|xss)")
 
@@ -70,9 +71,8 @@ class Speller:
 class Labels:
     """Reads the label columns of a file's rows, chunk after chunk."""
 
-    def __init__(self, layout: Sensor, benign_label: Any) -> None:
-        self.layout, self.speller = layout, Speller(layout)
-        self.given = benign_label
+    def __init__(self, layout: Sensor, benign_label: Any, has_names: bool) -> None:
+        self.speller, self.given = Speller(layout), benign_label
         is_many = isinstance(benign_label, Iterable) and not isinstance(
             benign_label, str
         )
@@ -83,7 +83,7 @@ class Labels:
         # Whether the user has said that 0 and 1, or no and yes, mean something else.
         self.recoded = any(is_code(key) or key in _YES for key in self.benign - {"0"})
         self.any_benign = is_many and not self.benign
-        self.any_labelled = self.any_named = False
+        self.any_labelled, self.any_named = False, has_names
 
     def _verdict(self, label: str) -> int:
         key = _key(self.speller.spell(label))
@@ -122,7 +122,8 @@ class Labels:
         deciding = set(label.categories)
         if blank.any():
             verdict[blank] = self._verdicts(attack[blank], "")
-            deciding.update(attack[blank].remove_unused_categories().categories)
+            used = pd.unique(attack.codes[blank])
+            deciding.update(attack.categories[used[used >= 0]])
         taken = [one for one in deciding if self._verdict(one) == _MALICIOUS]
         return verdict, sorted(one for one in taken if not self._is_known_attack(one))
 
@@ -144,10 +145,12 @@ class Labels:
         self,
         label: pd.Categorical,
         attack: pd.Categorical,
-        has_attack_column: bool,
         benign_elsewhere: Callable[[], bool],
     ) -> tuple[NDArray[Any] | None, NDArray[Any] | None]:
-        """Return ``target`` and ``attack``; None while no row has had a label."""
+        """Return ``target`` and ``attack``; None while no row has had a label.
+
+        ``benign_elsewhere`` tells whether rows that are still to come are benign.
+        """
         verdict, strange = self._judge(label, attack)
         self.any_benign = self.any_benign or bool((verdict == _BENIGN).any())
         if strange and not self.any_benign:
@@ -161,17 +164,19 @@ class Labels:
             self.any_benign = True
         unlabelled = verdict < 0
         self.any_labelled |= not unlabelled.all()
-        if not self.any_labelled and (len(verdict) or not has_attack_column):
+        if not self.any_labelled:
             return None, None
-        target = np.where(unlabelled, np.nan, verdict) if unlabelled.any() else verdict
-        target = target.astype(np.float64 if unlabelled.any() else np.int64)
+        target = verdict.astype(np.int64)
+        if unlabelled.any():
+            target = np.where(unlabelled, np.nan, target)
 
-        column = attack
-        if not has_attack_column and attack.categories.empty:
-            column = label
-            self.any_named |= not {UNNAMED, "1"}.issuperset(self._names(label))
-            if not self.any_named:
-                return target, None
+        # Some tables have the attacks' names in their label column.
+        column = label if attack.categories.empty else attack
         names = np.array([*self._names(column), np.nan, NORMAL], dtype=object)
+        self.any_named |= column is attack or not {UNNAMED, "1"}.issuperset(names[:-2])
+        if not self.any_named:
+            return target, None
+        if column is label:
+            names[names == "1"] = UNNAMED
         codes = np.where(column.codes < 0, -3, column.codes)
         return target, names[np.where(verdict == _MALICIOUS, codes, -1 - unlabelled)]

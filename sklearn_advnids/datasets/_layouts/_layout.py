@@ -19,8 +19,8 @@ Formula = str | Callable[..., Any]
 # The columns that aren't features, and their kinds.
 ROLES = {
     "id": "id",
-    "source": "lower",
-    "destination": "lower",
+    "source": "address",
+    "destination": "address",
     "time": "time",
     "end": "time",
     "label": "verbatim",
@@ -194,6 +194,7 @@ class Sensor(Layout):
             name for name in (*self.features, *self.helpers, *ROLES) if name != "id"
         ]
         self._own = theirs + [(name, name) for name in ours]
+        self._own_keys = {plain_name(key) for _, key in self._own}
         self._usual = [
             (name, key)
             for role, keys in _USUAL.items()
@@ -210,8 +211,15 @@ class Sensor(Layout):
 
     def spellings(self) -> dict[str, tuple[str, ...]]:
         """Return what files call each column."""
-        names = (*self.features, *self.helpers, "label")
-        return {name: (name,) for name in names} | self._spellings
+        ours = {name: (name,) for name in (*self.features, *self.helpers)}
+        spellings = ours | self._spellings
+        for name in (
+            "label",
+            "attack",
+        ):  # people add these, and spell them as they like
+            keys = (*spellings.get(name, ()), name)
+            spellings[name] = tuple(dict.fromkeys((*keys, *map(str.capitalize, keys))))
+        return spellings
 
     def _find(self, header: Sequence[str], keys: list[Any]) -> dict[str, int]:
         free: dict[str, list[int]] = {}
@@ -230,13 +238,15 @@ class Sensor(Layout):
     def score(self, header: Sequence[str]) -> tuple[Any, ...] | None:
         """Return how well a header fits, to compare layouts by; None if it doesn't."""
         keys = set(map(plain_name, header)) - {""}
+        signed = bool(self.signs) and {*map(str.lower, header)}.issuperset(self.signs)
+        if not signed and len(keys & self._own_keys) < _MIN_FEATURES:
+            return None
         found = self.match(header)
         n_features = len(found.keys() & self.features)
         # Names that any table may have don't count toward the least that must be there.
         n_own = len(self._find(header, self._own).keys() & self.features)
         mostly = 2 * n_features >= len(self.features) or 2 * len(found) > len(keys)
         fits = n_own >= _MIN_FEATURES and mostly
-        signed = bool(self.signs) and {*map(str.lower, header)}.issuperset(self.signs)
         if not (fits or signed) or keys.intersection(map(plain_name, self.never)):
             return None
         n_native = len(keys.intersection(map(plain_name, self.features)))

@@ -155,6 +155,7 @@ def make_payloads(
             "time": after_start(np.cumsum(gaps)),
             "length": lengths,
             "frame": np.arange(1, n_samples + 1),
+            "flow": np.arange(n_samples),
         }
     )
     target = table["label"].to_numpy(dtype=object)[kind]

@@ -28,6 +28,7 @@ from sklearn_advnids.datasets._tables._parser import (
     Options,
     Parser,
     Rows,
+    one_array,
 )
 from sklearn_advnids.datasets._tables._parts import Part, Text, map_in_threads
 from sklearn_advnids.datasets._tables._times import to_times
@@ -110,15 +111,9 @@ def _all_missing(columns: list[Any], among: Mask) -> Mask:
     return among
 
 
-def _one_array(cells: Any) -> Any:
-    if not isinstance(cells, pa.ChunkedArray):
-        return cells
-    return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
-
-
 def _clean(rows: Rows, names: Collection[str]) -> _Section:
     parser, schema = rows.parser, rows.parser.schema
-    cells = {name: _one_array(column) for name, column in rows.cells.items()}
+    cells = {name: one_array(column) for name, column in rows.cells.items()}
     n_rows = len(next(iter(cells.values())))
     faults, featureless = list(rows.faults.items()), np.ones(n_rows, dtype=bool)
 

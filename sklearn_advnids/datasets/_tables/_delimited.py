@@ -1,6 +1,8 @@
 """Tables of delimited text, as programs write them and spreadsheets save them."""
 
+import itertools
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -28,10 +30,15 @@ from sklearn_advnids.datasets._tables._parser import (
     Options,
     Parser,
     Rows,
+    one_array,
 )
-from sklearn_advnids.datasets._tables._values import MISSING, Mask, find_decimal
+from sklearn_advnids.datasets._tables._values import MISSING, Mask, find_decimal, is_in
+
+Columns = dict[int, Any]  # Arrow arrays, by position
 
 TOTALS_ROW = "totals row"
+_LARGE_BLOCK = 1 << 20
+_large_blocks_met = itertools.count()
 _SAMPLE_LINES = 200
 _WHOLE, _PLAIN = re.compile(r"-|\d*|0x\w+"), re.compile(r"-|[\d.]*")
 _FASTEST, _USUAL, _TEXT = range(3)
@@ -43,10 +50,17 @@ _TOTALS = [
 _NULLS = [" ", "NaN", "NA", "N/A", *MISSING]
 
 
+def _is_worth_compiling(block: bytes) -> bool:
+    """Tell whether to use the scanner, which repays its loading in 32 blocks."""
+    return len(block) >= _LARGE_BLOCK and (
+        "numba" in sys.modules or next(_large_blocks_met) >= 32
+    )
+
+
 def _arrow_types(kind: str, sample: set[str]) -> tuple[pa.DataType, ...]:
     """Return the types to try for a column: the fastest, the usual, and text."""
     usual = pa.float64() if kind == "number" else pa.string()
-    if kind in TEXT_KINDS:
+    if kind in (*TEXT_KINDS, "flag"):
         fastest = usual = pa.dictionary(pa.int32(), pa.string())
     elif kind in ("number", "hex", "id"):
         fastest = usual
@@ -96,27 +110,28 @@ class DelimitedParser(Parser):
     ) -> "DelimitedParser":
         """Return the parser of a file's first header."""
         form, body = find_header(decode(head), options)
-        _, sample = next(split_sections(body, form, options))
+        (_, sample), *later = split_sections(body, form, options)
         if not sample:
             body += decode(next(rest, b""))
-            _, sample = next(split_sections(body, form, options))
+            (_, sample), *later = split_sections(body, form, options)
         parser = cls(form, sample, options)
 
         def blocks() -> Iterator[bytes]:
-            yield body.encode() + next(rest, b"")
+            yield (body if later else sample).encode() + next(rest, b"")
             yield from rest
 
         parser.blocks = blocks()
         return parser
 
-    def _read(self, text: bytes, first: int, attempt: int) -> pa.Table:
+    def _types(self, first: int, attempt: int) -> dict[int, pa.DataType]:
+        """Return the columns to parse; always the first, where totals are named."""
+        types = {at: ways[attempt] for at, ways in self.types.items() if at >= first}
+        return {first: pa.string()} | types
+
+    def _read(self, text: bytes, first: int, attempt: int) -> Columns:
         """Parse lines that hold the columns from position ``first`` on."""
-        types = {str(first): pa.string()} | {
-            str(position): choices[attempt]
-            for position, choices in self.types.items()
-            if position >= first
-        }
-        return pyarrow.csv.read_csv(
+        types = {str(at): kind for at, kind in self._types(first, attempt).items()}
+        table = pyarrow.csv.read_csv(
             pa.BufferReader(text or b"\n"),
             pyarrow.csv.ReadOptions(
                 column_names=list(map(str, range(first, self.width))),
@@ -125,36 +140,35 @@ class DelimitedParser(Parser):
             ),
             pyarrow.csv.ParseOptions(delimiter=self.separator),
             pyarrow.csv.ConvertOptions(
-                check_utf8=False,
                 column_types=types,
                 include_columns=list(types),
                 null_values=[*_NULLS, *self.form.missing],
                 decimal_point=self.decimal,
             ),
         )
+        return dict(zip(map(int, types), map(one_array, table.columns), strict=True))
 
-    def _read_typed(self, text: bytes, first: int = 0) -> pa.Table | None:
+    def _read_typed(self, text: bytes, first: int = 0) -> Columns | None:
         """Parse typed columns, if all is well with the lines."""
         for attempt in range(self.first_attempt, _TEXT):
             with suppress(pa.ArrowInvalid):
-                table = self._read(text, first, attempt)
+                columns = self._read(text, first, attempt)
                 self.first_attempt = attempt
                 # A stray quote would have swallowed the lines after it.
-                if b'"' not in text or len(table) == text.count(b"\n"):
-                    return table
+                if b'"' not in text or len(columns[first]) == text.count(b"\n"):
+                    return columns
         return None
 
-    def _rows(self, table: pa.Table, faults: dict[str, Mask]) -> Rows:
-        columns = dict(zip(map(int, table.column_names), table.columns, strict=True))
+    def _rows(self, columns: Columns, faults: dict[str, Mask]) -> Rows:
         if 0 in columns and not pa.types.is_primitive(columns[0].type):
-            faults[TOTALS_ROW] = np.asarray(pc.is_in(columns[0], pa.array(_TOTALS)))
+            faults[TOTALS_ROW] = is_in(columns[0], _TOTALS)
         cells = {
             name: columns[at] for name, at in self.positions.items() if at in columns
         }
         if marks := sorted(self.form.missing.difference(MISSING)):
             for name, one in cells.items():
                 if not pa.types.is_primitive(one.type):
-                    unset = pc.is_in(one, pa.array(marks))
+                    unset = is_in(one, marks)
                     cells[name] = pc.if_else(unset, "", one.cast(pa.string()))
         return Rows(self, cells, faults)
 
@@ -169,11 +183,18 @@ class DelimitedParser(Parser):
             payloads, others = split
             if first == self.width:
                 return Rows(self, {BYTES: payloads}, {})
-            table = self._read_typed(others, first)
-            if table is not None and len(table) == len(payloads):
-                return Rows(self, self._rows(table, {}).cells | {BYTES: payloads}, {})
-        table = self._read_typed(text)
-        return None if table is None else self._rows(table, {})
+            columns = self._read_typed(others, first)
+            if columns is not None and len(columns[first]) == len(payloads):
+                return Rows(self, self._rows(columns, {}).cells | {BYTES: payloads}, {})
+        if not first and self.decimal == "." and _is_worth_compiling(text):
+            from sklearn_advnids.datasets._tables._scan import scan_block  # numba
+
+            with suppress(pa.ArrowInvalid):  # text that isn't UTF-8
+                types = self._types(0, self.first_attempt)
+                if columns := scan_block(text, self.separator, self.width, types):
+                    return self._rows(columns, {})
+        columns = self._read_typed(text)
+        return None if columns is None else self._rows(columns, {})
 
     def _parse_broken(self, text: str) -> Rows:
         """Parse lines as text, with an empty row in the place of each broken one."""
@@ -195,8 +216,6 @@ class DelimitedParser(Parser):
 
     def parse(self, block: Any) -> list[Rows]:
         """Return the records of a block of lines, split where another header begins."""
-        if not block.isascii():
-            block = decode(block).encode()
         if b"#" not in block and (rows := self._parse_sound(block)):
             return [rows]
         parser, sections = self, []

@@ -218,6 +218,17 @@ def open_files(sources: list[Source]) -> Iterator[File]:
                 yield file
 
 
+def are_captures(sources: list[Source]) -> bool:
+    """Tell whether the files are captures. Raise if only some of them are."""
+    names = {file.kind == CAPTURE: file.name for file in open_files(sources)}
+    if len(names) > 1:
+        raise ValueError(
+            f"A capture ({names[True]}) and a table ({names[False]}) can't be joined. "
+            "Read them apart."
+        )
+    return True in names
+
+
 def _last_line_end(text: bytes, start: int, stop: int) -> int:
     """Return the position after the last line end in a range, or 0."""
     return text.rfind(b"\n", start, stop) + 1 or text.rfind(b"\r", start, stop) + 1

@@ -4,10 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+import pyarrow as pa
+
 from sklearn_advnids.datasets._tables._files import FileError
 from sklearn_advnids.datasets._tables._values import Mask
 
-TEXT_KINDS = ("text", "lower", "upper", "verbatim")
+TEXT_KINDS = ("text", "lower", "upper", "verbatim", "address")
 TIME_KINDS = ("time", "milliseconds", "date", "day-first date")
 ID_KINDS = ("id", "numeric id")
 NUMBER_KINDS = ("number", "count", "port", "port or -1", "hex", "flag", "byte")
@@ -81,6 +83,13 @@ class Rows(NamedTuple):
     parser: "Parser"
     cells: dict[str, Any]  # Arrow arrays, under our names for the columns
     faults: dict[str, Mask]  # the records that aren't sound rows, by reason
+
+
+def one_array(cells: Any) -> Any:
+    """Return a column in one piece, without copying one that is."""
+    if not isinstance(cells, pa.ChunkedArray):
+        return cells
+    return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
 
 
 class Parser(ABC):

@@ -11,8 +11,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+from tqdm import tqdm
 
 _MAX_THREADS = 8
+_MANY_ROWS = 50_000  # enough to be worth a thread for each column
+_SMALL = 1 << 23  # bytes of a column
 
 
 class Text:
@@ -51,7 +54,9 @@ def join_text(pieces: list[Text]) -> pd.Categorical:
         positions[first:][piece.codes]
         for piece, first in zip(pieces, firsts, strict=False)
     ]
-    return pd.Categorical.from_codes(np.concatenate(codes), categories.to_pandas())
+    return pd.Categorical.from_codes(
+        np.concatenate(codes), categories.to_pandas(), validate=False
+    )
 
 
 class Part(NamedTuple):
@@ -81,23 +86,48 @@ def map_in_threads(
             yield running.popleft().result()
 
 
+def with_progress(parts: Iterable[Part], verbose: bool) -> Iterator[Part]:
+    """Yield the parts, and show the count of their rows if asked to."""
+    if not verbose:
+        yield from parts
+        return
+    with tqdm(unit=" rows", unit_scale=True) as bar:
+        for part in parts:
+            bar.update(part.n_rows)
+            yield part
+
+
 class _GrowingColumn:
     """A column that grows in place, so that its rows are never held twice."""
 
     def __init__(self) -> None:
-        self._buffer = bytearray()
+        self._array: NDArray[Any] | None = None
+        self._size = 0
         self._pieces: list[Any] = []
 
     def add(self, values: Any) -> None:
-        if isinstance(values, np.ndarray):
-            self._buffer += values.reshape(-1).view(np.uint8).data
-            self._dtype, self._shape = values.dtype, (-1, *values.shape[1:])
-        else:
+        if not isinstance(values, np.ndarray):
             self._pieces.append(values)
+            return
+        start, self._size = self._size, self._size + len(values)
+        if self._array is None:
+            self._array = np.empty_like(values, order="C")
+        elif self._size > len(self._array) and self._array.nbytes < _SMALL:
+            # Memory that is reserved costs nothing until it is written.
+            rows = max(self._size, 2 * _SMALL // max(1, values[:1].nbytes))
+            old, self._array = (
+                self._array,
+                np.empty_like(values, order="C", shape=(rows, *values.shape[1:])),
+            )
+            self._array[:start] = old[:start]
+        elif self._size > len(self._array):
+            self._array.resize((self._size, *values.shape[1:]), refcheck=False)
+        self._array[start : self._size] = values
 
     def finish(self) -> Any:
-        if not self._pieces:
-            return np.frombuffer(self._buffer, self._dtype).reshape(self._shape)
+        if self._array is not None:
+            self._array.resize((self._size, *self._array.shape[1:]), refcheck=False)
+            return self._array
         is_text = isinstance(self._pieces[0], Text)
         return join_text(self._pieces) if is_text else pa.chunked_array(self._pieces)
 
@@ -112,8 +142,10 @@ def regroup(parts: Iterable[Part], size: int = sys.maxsize) -> Iterator[Part]:
     room = size
 
     def finish() -> Part:
-        done = {name: columns.pop(name).finish() for name in list(columns)}
-        return Part(done, skipped)
+        names = list(columns)
+        run = map_in_threads if size - room > _MANY_ROWS else map
+        done = run(_GrowingColumn.finish, map(columns.pop, names))
+        return Part(dict(zip(names, done, strict=True)), skipped)
 
     for part in parts:
         start = 0

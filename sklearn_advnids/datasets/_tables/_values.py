@@ -24,7 +24,9 @@ PROTOCOLS = {
     **{58: "ipv6-icmp", 88: "eigrp", 89: "ospf", 103: "pim", 112: "vrrp"},
     **{115: "l2tp", 132: "sctp", 136: "udplite"},
 }
-_INFINITE = r"^[+-]?(inf|infinity|∞|nan)$"
+_INFINITE = [
+    sign + word for sign in ("", "+", "-") for word in ("inf", "infinity", "∞", "nan")
+]
 _HEXADECIMAL = "^0x[0-9a-f]{1,15}$"
 _FLAGS = {"t": 1, "true": 1, "yes": 1, "f": 0, "false": 0, "no": 0}
 _GROUPING = {".": "[, ']", ",": "[. ']"}
@@ -56,13 +58,26 @@ def find_decimal(cells: Iterable[str], separator: str) -> str:
 def _tidy(cells: pa.Array) -> pa.Array:
     """Return cells as text without stray white space, quotes or odd letter forms."""
     cells = pc.fill_null(cells.cast(pa.string()), "")
-    if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+    characters = np.frombuffer(cells.buffers()[2] or b"", np.int8)
+    if characters.min(initial=127) > ord('"'):  # ASCII, with nothing to trim
+        return cells
+    if characters.min() < 0:
         cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\u2212", "-")
     return pc.utf8_trim(cells, ' \t"\0\ufeff')
 
 
-def _is_in(cells: pa.Array, values: Iterable[str]) -> Mask:
-    return np.asarray(pc.is_in(cells, pa.array(values)))
+def is_in(cells: pa.Array, values: list[str]) -> Mask:
+    """Tell which cells hold one of a few short texts."""
+    if pa.types.is_dictionary(cells.type):
+        return is_in(cells.dictionary, values).take(cells.indices)
+    # Comparing lengths is several times as fast as hashing ids and addresses.
+    found = np.asarray(pc.binary_length(cells)) <= max(map(len, values))
+    found[found] = pc.is_in(cells.filter(found), pa.array(values))
+    return found
+
+
+def _without(cells: pa.Array, missing: Mask) -> pa.Array:
+    return pc.if_else(missing, None, cells) if missing.any() else cells
 
 
 def _matches(cells: pa.Array, pattern: str) -> Mask:
@@ -75,7 +90,12 @@ def _spelled_numbers(
     """Read numbers however they are spelled."""
     cells = pc.utf8_lower(_tidy(cells))
     values = np.full(len(cells), np.nan)
-    missing = _is_in(cells, MISSING) | _matches(cells, _INFINITE)
+    missing = is_in(cells, MISSING + _INFINITE)
+    if kind == "flag":
+        flags = pa.array(_FLAGS.values()).take(pc.index_in(cells, pa.array(_FLAGS)))
+        values = np.array(flags, np.float64)
+    if (missing | ~np.isnan(values)).all():
+        return values, np.zeros(len(cells), dtype=bool)
     if kind == "hex":
         cells = pc.binary_join_element_wise("0x", cells, "")
     found = _matches(cells, _number_pattern(decimal))
@@ -83,9 +103,6 @@ def _spelled_numbers(
     values[found] = pc.replace_substring(digits, decimal, ".").cast(pa.float64())
     hexadecimal = _matches(cells, _HEXADECIMAL)
     values[hexadecimal] = cells.filter(hexadecimal).cast(pa.int64())
-    if kind == "flag":
-        flags = pa.array(_FLAGS.values()).take(pc.index_in(cells, pa.array(_FLAGS)))
-        values = np.fmin(values, np.asarray(flags))
     return values, np.isnan(values) & ~missing
 
 
@@ -122,7 +139,13 @@ def to_numbers(
 ) -> tuple[NDArray[np.float64], Mask]:
     """Return float64 values, NaN where missing or infinite, and the unreadable rows."""
     unreadable = np.zeros(len(cells), dtype=bool)
-    if pa.types.is_duration(cells.type):
+    if pa.types.is_dictionary(cells.type):
+        distinct, codes = distinct_text(cells)
+        values, unreadable = _numbers_from_text(distinct, kind, decimal)
+        values, unreadable = values.take(codes), unreadable.take(codes)
+    elif cells.type == pa.float64():
+        values = cells.to_numpy(zero_copy_only=False)
+    elif pa.types.is_duration(cells.type):
         values = np.asarray(cells) / np.timedelta64(1, "s")
     elif pa.types.is_primitive(cells.type):
         values = np.asarray(cells.cast(pa.float64(), safe=False))
@@ -142,20 +165,21 @@ def distinct_text(cells: pa.Array) -> tuple[pa.Array, NDArray[np.int32]]:
 def to_text(cells: pa.Array, kind: str, keep: str | None) -> Text:
     """Return cells in their kind's letter case; ``keep`` doesn't mean missing here."""
     names, codes = distinct_text(cells)
-    lower = pc.utf8_lower(names)
+    lower = pc.ascii_lower(names) if kind == "address" else pc.utf8_lower(names)
     marks = [""] if kind == "verbatim" else [mark for mark in MISSING if mark != keep]
-    missing = _is_in(lower, marks)
-    if kind in ("lower", "upper"):
-        names = pc.utf8_rtrim(lower if kind == "lower" else pc.utf8_upper(names), ".")
-    names = pc.replace_substring_regex(names, r"^(-?\d+)[.,]0*$", r"\1")  # 1.0 is 1
-    return Text(pc.if_else(missing, None, names), codes)
+    missing = is_in(lower, marks)
+    if kind in ("lower", "upper", "address"):
+        names = pc.ascii_rtrim(pc.utf8_upper(names) if kind == "upper" else lower, ".")
+    if kind != "address":
+        names = pc.replace_substring_regex(names, r"^(-?\d+)[.,]0*$", r"\1")  # 1.0 is 1
+    return Text(_without(names, missing), codes)
 
 
 def to_ids(cells: pa.Array, kind: str, decimal: str) -> pa.Array:
     """Return ids as text or as exact whole numbers; null where there is none."""
     if kind == "id":
         cells = _tidy(cells)
-        return pc.if_else(_is_in(cells, MISSING), None, cells)
+        return _without(cells, is_in(cells, MISSING))
     with suppress(pa.ArrowInvalid):
         return cells.cast(pa.uint64())
     numbers, _ = to_numbers(cells, decimal=decimal)

@@ -68,6 +68,7 @@ LAYOUT = Sensor(
         *("Command and Control", "Credential Access", "Defense Evasion"),
         *("Initial Access", "Lateral Movement", "Privilege Escalation"),
         *("Reconnaissance", "Resource Development"),
+        *words("C&C FileDownload Okiru PartOfAHorizontalPortScan"),  # of IoT-23
     ),
     relabel={"none": "Normal", "Duplicate": ""},
 )
