@@ -372,9 +372,10 @@ class MIDASScorer(BaseStream):
         alerts : ndarray of bool of shape (n_samples,)
             Whether any score of each row exceeds ``alert_threshold_``.
         """
-        if getattr(self, "alert_threshold_", None) is None:
+        limit = getattr(self, "alert_threshold_", None)
+        if limit is None:
             raise NotFittedError("Call calibrate on quiet traffic before alert_stream.")
-        over = self.score_stream(X) > self.alert_threshold_
+        over = self.score_stream(X) > limit
         return np.asarray(over.any(axis=1)) if self.separate_scores else over
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
