@@ -8,14 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm.auto import tqdm
 
-from sklearn_advnids._estimator._warnings import warn
+from sklearn_advnids.datasets._captures._background import in_background
 from sklearn_advnids.datasets._captures._dissect import dissect
 from sklearn_advnids.datasets._captures._fragments import complete_fragments
 from sklearn_advnids.datasets._captures._frames import Frames, Walker
 from sklearn_advnids.datasets._captures._packet import OTHER_LINK, OUTCOMES, PACKET
 from sklearn_advnids.datasets._captures._records import LINK
 from sklearn_advnids.datasets._tables._files import File, FileError, blaming
-from sklearn_advnids.datasets._tables._parts import map_in_threads
 
 
 class Block(NamedTuple):
@@ -26,7 +25,7 @@ class Block(NamedTuple):
     fragments: NDArray[np.intp]  # the rows that are IP fragments
     first_in_file: int  # the number of frames before it in its file
     first: int  # and in all files
-    cut_off: bool = False  # whether its file ends here, in mid-packet
+    cut_off: str = ""  # the warning to give, if its file ends here in mid-packet
 
     @property
     def stop(self) -> int:
@@ -36,7 +35,7 @@ class Block(NamedTuple):
     def count_skipped(self, outcomes: NDArray[Any]) -> Counter[str]:
         """Count the ``outcomes`` of the packets that are left out, and any cut."""
         counts = dict(zip(OUTCOMES, np.bincount(outcomes).tolist(), strict=False))
-        return +Counter(counts | {"cut off": int(self.cut_off)})
+        return +Counter(counts | {"cut off": int(bool(self.cut_off))})
 
 
 def _file_blocks(file: File, n_before: int) -> Iterator[Block]:
@@ -53,7 +52,7 @@ def _file_blocks(file: File, n_before: int) -> Iterator[Block]:
 
     n_frames, is_readable = 0, False
     with blaming(file.name):
-        for block in map_in_threads(to_block, walker.frames(file.stream)):
+        for block in in_background(map(to_block, walker.frames(file.stream)), 3):
             n_frames += len(block.packets)
             is_readable = is_readable or (block.packets["outcome"] != OTHER_LINK).any()
             yield block
@@ -63,12 +62,12 @@ def _file_blocks(file: File, n_before: int) -> Iterator[Block]:
                 "loopback captures can be read."
             )
     if walker.cut_off:
-        warn(
+        warning = (
             f"{file.name} is cut off in mid-packet. The {n_frames:,} whole packets "
-            "before the cut were read.",
+            "before the cut were read."
         )
         nothing = np.empty(0, np.uint8), np.empty(0, PACKET), np.empty(0, np.intp)
-        yield Block(*nothing, n_frames, n_before + n_frames, cut_off=True)
+        yield Block(*nothing, n_frames, n_before + n_frames, warning)
 
 
 def read_blocks(files: Iterable[File], verbose: bool) -> Iterator[Block]:

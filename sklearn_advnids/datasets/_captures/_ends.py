@@ -26,6 +26,8 @@ def protocols(records: NDArray[Any], names: dict[int, str]) -> Text:
 
 
 def _ipv6_text(high: NDArray[Any], low: NDArray[Any], is_ipv6: NDArray[Any]) -> Text:
+    if not is_ipv6.any():
+        return Text(pa.nulls(1, pa.string()), np.zeros(len(is_ipv6), np.uint8))
     packed = np.stack([high[is_ipv6], low[is_ipv6]], axis=1).astype(">u8")
     buffers = [None, pa.py_buffer(packed)]
     coded = pa.Array.from_buffers(

@@ -1,16 +1,17 @@
 """Metering captures into the tables that ``read_flows`` returns."""
 
 import sys
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn.utils import Bunch
 
 from sklearn_advnids._estimator._warnings import warn
+from sklearn_advnids.datasets._captures._background import in_background
 from sklearn_advnids.datasets._captures._blocks import Block, read_blocks
 from sklearn_advnids.datasets._captures._details import detail_columns
 from sklearn_advnids.datasets._captures._duplicates import CopyFinder
@@ -23,11 +24,11 @@ from sklearn_advnids.datasets._captures._ends import (
 from sklearn_advnids.datasets._captures._meter import Batch, Meter
 from sklearn_advnids.datasets._captures._packet import COPY, FRAGMENT, ICMPV6, TCP, UDP
 from sklearn_advnids.datasets._tables._files import File
-from sklearn_advnids.datasets._tables._parts import Part, map_in_threads, regroup
+from sklearn_advnids.datasets._tables._parts import Part, regroup
 from sklearn_advnids.datasets._tables._values import PROTOCOLS, to_ports
 
 
-def _to_part(detailed: bool, batch: Batch) -> Part:
+def _columns(batch: Batch, detailed: bool) -> dict[str, Any]:
     flows = batch.flows
     packets, n_bytes = (
         flows[name].T.astype(float, "C") for name in ("packets", "bytes")
@@ -50,7 +51,7 @@ def _to_part(detailed: bool, batch: Batch) -> Part:
     for times in (start, end):
         times[times < 0] = np.iinfo(np.int64).min  # NaT
     # These aren't features.
-    columns |= {
+    return columns | {
         **address_columns(flows),
         "ports": np.stack([flows[f"{side}_port"] for side in SIDES], axis=1),
         "time": start.view("M8[ns]"),
@@ -58,7 +59,6 @@ def _to_part(detailed: bool, batch: Batch) -> Part:
         "id": flows["id"].copy(),
         "ended_early": flows["ended_early"].copy(),
     }
-    return Part(columns, Counter())
 
 
 def _to_bunch(part: Part) -> Bunch:
@@ -89,8 +89,8 @@ def _to_bunch(part: Part) -> Bunch:
     )
 
 
-def _skipped(block: Block) -> Counter[str]:
-    packets = block.packets.compress(~block.packets["has_flow"])
+def _skipped(block: Block, rows: NDArray[np.intp]) -> Counter[str]:
+    packets = block.packets.take(rows)
     is_orphan = (packets["offset"] > 0) & (packets["outcome"] != COPY)
     return block.count_skipped(np.where(is_orphan, FRAGMENT, packets["outcome"]))
 
@@ -109,23 +109,32 @@ def capture_flows(
     """Return the flows of captures in one chunk or more, from one meter."""
     detailed = features == "native"
     meter = Meter(idle_timeout, active_timeout, max_open_flows, detailed)
-    copies, skipped = CopyFinder(), Counter[str]()
+    copies, cut_offs = CopyFinder(), deque[str]()
 
-    def batches() -> Iterator[Batch]:
+    def parts() -> Iterator[Part | None]:
+        skipped: Counter[str] = Counter()
         for block in read_blocks(files, verbose):
             if drop_duplicates:
                 copies.mark(block.data, block.packets)
-            skipped.update(_skipped(block))
+            if block.cut_off:
+                cut_offs.append(block.cut_off)
             ids = np.empty(len(block.packets), np.int64)
-            yield from meter.count(block.packets, ids)
-        yield from meter.finish()
+            for batch in meter.count(block.packets, ids):
+                yield Part(_columns(batch, detailed), skipped)
+                skipped = Counter()
+            if block.cut_off or ids.min(initial=0) < 0:
+                skipped += _skipped(block, np.flatnonzero(ids < 0))
+            yield None  # so that an interrupted read need not wait for a batch
+        for batch in meter.finish():
+            yield Part(_columns(batch, detailed), skipped)
+            skipped = Counter()
 
     def chunks() -> Iterator[Bunch]:
-        parts = map_in_threads(partial(_to_part, detailed), batches())
         n_ended_early = 0
-        for part in regroup(parts, chunk_size):
-            chunk = _to_bunch(Part(part.columns, skipped))
-            skipped.clear()
+        for part in regroup(filter(None, in_background(parts(), 4)), chunk_size):
+            while cut_offs:  # given here, so that it points at the user's line
+                warn(cut_offs.popleft())
+            chunk = _to_bunch(part)
             n_ended_early += chunk.n_ended_early
             yield chunk
         if n_ended_early:

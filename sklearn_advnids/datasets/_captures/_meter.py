@@ -17,20 +17,17 @@ from sklearn_advnids.datasets._captures._ring import (
     find_buckets,
 )
 
-_BATCH_SIZE = 1 << 14
+_BATCH_SIZE = 1 << 13
 
 
 class Batch(NamedTuple):
-    """Flows that have ended, and any details of their two directions."""
+    """Flows that have ended, and any details of their two directions.
+
+    The meter overwrites these arrays when it goes on.
+    """
 
     flows: NDArray[Any]
     details: NDArray[Any]
-
-
-def _copy(flows: Any, details: Any, start: int, stop: int) -> Batch:
-    """Copy rows as bytes, which numpy does many times as fast as field by field."""
-    pieces = flows[start:stop], details[start:stop]
-    return Batch(*(rows.view(np.uint8).copy().view(rows.dtype) for rows in pieces))
 
 
 def _nanoseconds(timeout: Any, name: str) -> int:
@@ -74,23 +71,25 @@ class Meter:
             np.empty((_BATCH_SIZE * detailed, 2), DETAIL),
         )
 
+    def _take_output(self) -> Batch:
+        ring = self._ring
+        n_out, ring.state["n_out"] = ring.state["n_out"].item(), 0
+        return Batch(ring.out_flows[:n_out], ring.out_details[:n_out])
+
     def count(self, packets: NDArray[Any], ids: NDArray[np.int64]) -> Iterator[Batch]:
-        """Yield the flows that end meanwhile, and put each packet's flow in ``ids``."""
+        """Yield each batch that fills up, and put each packet's flow in ``ids``."""
         ring, homes, row = self._ring, np.empty(len(packets), np.uint32), 0
         find_buckets(ring, packets, homes)
-        while row < len(packets):
-            row, n_out = count_packets(ring, packets, homes, ids, row)
-            if n_out:
-                yield _copy(ring.out_flows, ring.out_details, 0, n_out)
+        while (row := count_packets(ring, packets, homes, ids, row)) < len(packets):
+            yield self._take_output()
 
     def finish(self) -> Iterator[Batch]:
-        """Yield the flows that are still open, in one batch or more."""
+        """Yield the remaining flows, in one batch or more."""
+        yield self._take_output()
         ring = self._ring
         place, tail = ring.state[["head", "tail"]].item()
-        while True:
-            slot = place % len(ring.flows)
-            count = min(tail - place, len(ring.flows) - slot, _BATCH_SIZE)
-            yield _copy(ring.flows, ring.details, slot, slot + count)
-            place += count
-            if place == tail:
-                return
+        while place < tail:
+            start = place % len(ring.flows)
+            stop = min(start + tail - place, start + _BATCH_SIZE, len(ring.flows))
+            yield Batch(ring.flows[start:stop], ring.details[start:stop])
+            place += stop - start

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from sklearn.utils import Bunch
 
 from sklearn_advnids._estimator._jit import kernel
+from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids.datasets._captures._blocks import Block, read_blocks
 from sklearn_advnids.datasets._captures._ends import (
     SIDES,
@@ -105,6 +106,8 @@ def capture_payloads(
     def metered() -> Iterator[tuple[Block, NDArray[np.int64]]]:
         meter = Meter()
         for block in read_blocks(files, verbose):
+            if block.cut_off:
+                warn(block.cut_off)
             ids = np.empty(len(block.packets), np.int64)
             deque(meter.count(block.packets, ids), maxlen=0)  # the flows aren't needed
             yield block, ids

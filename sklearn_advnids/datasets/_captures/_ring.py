@@ -42,6 +42,7 @@ STATE = np.dtype(
     [
         ("head", "i8"),  # the place of the oldest flow in the ring
         ("tail", "i8"),  # the place for the next
+        ("n_out", "i8"),  # the rows of the output that are in use
         ("n_flows", "i8"),
         ("n_packets", "i8"),
         ("time", "i8"),  # of the last packet that had one
@@ -142,15 +143,14 @@ def _begin(flow: Any, packet: Any, side: int, state: Any) -> None:
 
 
 @helper
-def _write_out(ring: Ring, state: Any, n_out: int) -> int:
-    """Move the flow at the head to the output, and return the output's length."""
-    slot = state.head % len(ring.flows)
+def _write_out(ring: Ring, state: Any) -> None:
+    """Move the flow at the head to the output."""
+    slot, n_out = state.head % len(ring.flows), state.n_out
     ring.out_flows[n_out] = ring.flows[slot]
     if len(ring.details):
         ring.out_details[n_out, 0] = ring.details[slot, 0]
         ring.out_details[n_out, 1] = ring.details[slot, 1]
-    state.head += 1
-    return n_out + 1
+    state.head, state.n_out = state.head + 1, n_out + 1
 
 
 @helper
@@ -189,16 +189,14 @@ def find_buckets(ring: Ring, packets: Any, homes: Any) -> None:
 
 
 @kernel
-def count_packets(
-    ring: Ring, packets: Any, homes: Any, ids: Any, first: int
-) -> tuple[int, int]:
+def count_packets(ring: Ring, packets: Any, homes: Any, ids: Any, first: int) -> int:
     """Count packets from the row ``first`` on, until the output is full.
 
     ``homes`` has each packet's bucket, and ``ids`` gets its flow, or -1.
-    Returns the row that it stopped at, and the number of flows written out.
+    Returns the row that it stopped at.
     """
     flows, buckets, state = ring.flows, ring.buckets, ring.state[0]
-    size, n_out = len(flows), 0
+    size = len(flows)
     for row in range(first, len(packets)):
         _fetch_ahead(ring, homes, row)
         packet = packets[row]
@@ -207,13 +205,13 @@ def count_packets(
             continue
         while (
             state.n_packets % _TICK == 0
-            and n_out < len(ring.out_flows)
+            and state.n_out < len(ring.out_flows)
             and state.head < state.tail
             and _is_over(flows[state.head % size], state.now, state)
         ):
-            n_out = _write_out(ring, state, n_out)
-        if n_out == len(ring.out_flows):
-            return row, n_out
+            _write_out(ring, state)
+        if state.n_out == len(ring.out_flows):
+            return row
         if packet.time >= 0:
             state.time = packet.time
         state.n_packets += 1
@@ -247,7 +245,7 @@ def count_packets(
                     buckets[bucket] = flow.previous
             if state.tail - state.head == size:
                 _make_room(ring, state)
-                n_out = _write_out(ring, state, n_out)
+                _write_out(ring, state)
             if is_new:
                 side = 1 if is_reply(packet) else 0
             slot = state.tail % size
@@ -270,4 +268,4 @@ def count_packets(
         flow.packets[side] += 1
         flow.bytes[side] += packet.size
         ids[row] = flow.id
-    return len(packets), n_out
+    return len(packets)
