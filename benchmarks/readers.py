@@ -117,6 +117,14 @@ def write(path, topic, n_rows):
             file.write(templates[at].format(id=id, time=seconds, date=date, **cells))
 
 
+def with_categories(read, topic, path):
+    """Read with pandas, and make categories of all text but ids and dates."""
+    frame = read(path)
+    unique = [at for at, cell in topic.renewed.items() if re.search("{(id|date)", cell)]
+    text = frame.drop(columns=frame.columns[unique]).select_dtypes(exclude="number")
+    return frame.astype(dict.fromkeys(text, "category"))
+
+
 def count_chunks(path):
     return sum(len(chunk.data) for chunk in iter_flows(path))
 
@@ -145,6 +153,10 @@ def readers(name):
                 parse_options=pyarrow.csv.ParseOptions(delimiter="\t"),
             ),
         }
+    if name in ("argus", "zeek"):
+        peers["pandas, categories"] = partial(
+            with_categories, peers["pandas"], TOPICS[name]
+        )
     if name == "argus":  # CTU-13 can't give the common features
         del ours["read_flows, common"]
     return peers | (
@@ -164,7 +176,7 @@ def measure(name, reader, path):
     start = time.perf_counter()
     read()
     first, peak = time.perf_counter() - start, memory("VmHWM")
-    return first, best_seconds(read, 1 if first > 2 else 2), round(peak)
+    return first, best_seconds(read, 1 if first > 2 else 3), round(peak)
 
 
 def run(name, scale, folder):

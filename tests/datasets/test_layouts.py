@@ -153,6 +153,13 @@ def test_afternoons_of_2018():
     assert read_flows(table).edges["time"].dt.hour.tolist() == [13, 8, 1]
 
 
+def test_month_first_copy_of_2018():
+    times = ["2/28/2018 9:00", "2/28/2018 9:01", "3/1/2018 9:00"]
+    table = pd.concat([frame("cse2018")] * 3).assign(Timestamp=times)
+    assert read_flows(table).edges["time"].dt.day.tolist() == [28, 28, 1]
+    assert read_flows(table[2:]).edges["time"].dt.day.tolist() == [1]
+
+
 def test_protocols_without_ports():
     netflow = pd.concat([frame("netflow")] * 4).assign(PROTOCOL=[1, 58, 47, 253])
     zeek = pd.concat([frame("uwf")] * 4).assign(ip_proto=[1, 58, 47, 253])

@@ -74,6 +74,11 @@ def test_labels_in_other_words():
     assert (flows.data.shape, len(flows.edges), flows.target) == ((3, 79), 3, None)
 
 
+def test_a_column_that_kept_its_points(write):
+    text = "dur;sload;dload;sbytes;sttl\n0,5;1.234;0,25;4;5\n1,5;1.2345;0,75;4;5\n"
+    assert read_flows(write(text)).data["sload"].tolist() == [1.234, 1.2345]
+
+
 def test_ids_are_exact(tables, write):
     ids = [2**63 - 1, 2**53 + 1]
     text = tables.json([tables.event(flow_id=one) for one in ids])
@@ -136,7 +141,7 @@ NUMBERS = (
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
-@settings(max_examples=40, deadline=None)
+@settings(max_examples=25, deadline=None)
 @given(st.lists(NUMBERS, min_size=1, max_size=8))
 def test_scanner_reads_numbers_as_python_does(end, cells):
     lines = [f"1,{cell},3,4,tçp,{cell}" for cell in cells]

@@ -23,7 +23,7 @@ from sklearn_advnids.datasets._tables._parser import (
 _Path = tuple[str, ...]
 # A log shipper may put a time and a host in front of each record.
 _PREFIX = re.compile(rb"\n[^{\n]+(?=\{)")
-_BEGINNING = re.compile(r'(.*\n){0,9}[ \t\[]*\{|\s*[^{\n]*\{\s*".*\}\s*\n')
+_BEGINNING = re.compile(r'(.*\n){0,9}[ \t\[]*+\{|\s*+[^{\n]*+\{\s*+".*\} *+\n')
 _TYPES = {
     "number": pa.float64(),
     "port": pa.float64(),
@@ -55,7 +55,7 @@ def _record(line: str) -> dict[_Path, Any]:
 def _records(text: str) -> list[dict[_Path, Any]]:
     """Return the record on each line that isn't blank; an empty one if it's broken."""
     lines = (line.strip(" \t,[]\0\ufeff") for line in text.split("\n"))
-    return list(map(_record, filter(None, lines)))
+    return [_record(line) for line in lines if line and not line.startswith("#")]
 
 
 def _arrow_type(kind: str, example: Any) -> pa.DataType:

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 _MAX_THREADS = 8
 _MANY_ROWS = 50_000  # enough to be worth a thread for each column
-_SMALL = 1 << 23  # bytes of a column
+_MIDDLING = 1 << 18  # bytes of a column
 
 
 class Text:
@@ -100,9 +100,9 @@ def with_progress(parts: Iterable[Part], verbose: bool) -> Iterator[Part]:
 class _GrowingColumn:
     """A column that grows in place, so that its rows are never held twice."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_rows: int) -> None:
+        self._max_rows, self._size = max_rows, 0
         self._array: NDArray[Any] | None = None
-        self._size = 0
         self._pieces: list[Any] = []
 
     def add(self, values: Any) -> None:
@@ -111,18 +111,20 @@ class _GrowingColumn:
             return
         start, self._size = self._size, self._size + len(values)
         if self._array is None:
-            self._array = np.empty_like(values, order="C")
-        elif self._size > len(self._array) and self._array.nbytes < _SMALL:
-            # Memory that is reserved costs nothing until it is written.
-            rows = max(self._size, 2 * _SMALL // max(1, values[:1].nbytes))
-            old, self._array = (
-                self._array,
-                np.empty_like(values, order="C", shape=(rows, *values.shape[1:])),
-            )
-            self._array[:start] = old[:start]
+            self._array = np.empty(values.shape, values.dtype)
         elif self._size > len(self._array):
-            self._array.resize((self._size, *values.shape[1:]), refcheck=False)
+            self._array = self._grown(self._array)
         self._array[start : self._size] = values
+
+    def _grown(self, array: NDArray[Any]) -> NDArray[Any]:
+        if not _MIDDLING <= array.nbytes < 16 * _MIDDLING:
+            array.resize((self._size, *array.shape[1:]), refcheck=False)
+            return array
+        # Once, move to a large array: its huge pages are many times as fast to fill.
+        rows = min(max(self._size, 32 * _MIDDLING // array[:1].nbytes), self._max_rows)
+        larger = np.empty((rows, *array.shape[1:]), array.dtype)
+        larger[: len(array)] = array
+        return larger
 
     def finish(self) -> Any:
         if self._array is not None:
@@ -152,7 +154,7 @@ def regroup(parts: Iterable[Part], size: int = sys.maxsize) -> Iterator[Part]:
         while True:
             stop = min(part.n_rows, start + room)
             for name, values in part.columns.items():
-                columns.setdefault(name, _GrowingColumn()).add(values[start:stop])
+                columns.setdefault(name, _GrowingColumn(size)).add(values[start:stop])
             room, start = room - (stop - start), stop
             if stop == part.n_rows:
                 break

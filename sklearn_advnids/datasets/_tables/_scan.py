@@ -124,7 +124,7 @@ def scan_block(
     if n_others:
         spans, places = others[:, :n_others]
         values, unreadable = to_numbers(_strings(block, spans))
-        whole = [pa.types.is_integer(types[position]) for position in numeric]
+        whole = [pa.types.is_integer(types[at]) for at in numeric.tolist()]
         rounded = np.take(whole, places[:, 0]) & (values >= 2**53)
         if unreadable.any() or rounded.any():
             return None

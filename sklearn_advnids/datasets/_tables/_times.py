@@ -75,6 +75,15 @@ def _from_text(cells: pa.Array, day_first: bool | None) -> Times:
     return np.where(np.isnat(day_month), month_day, day_month)
 
 
+def _from_likely_day_first(cells: pa.Array) -> Times:
+    """Put the day first, unless several dates show that a spreadsheet swapped it."""
+    times = _from_text(cells, True)
+    if np.isnat(times).sum() < min(2, len(times)):
+        return times
+    swapped = _from_text(cells, False)
+    return times if np.isnat(swapped).any() else swapped
+
+
 def _from_iso(cells: pa.Array) -> Times | None:
     """Read a column in which every date begins with its year, if this is one."""
     if pa.types.is_string(cells.type) and "/" in str(cells[:1].to_pylist()):
@@ -99,6 +108,7 @@ def to_times(
     if is_text.any():
         texts, codes = distinct_text(cells.filter(is_text))
         if day_first is None and kind == "day-first date":
-            day_first = True
-        times[is_text] = _from_text(texts, day_first)[codes]
+            times[is_text] = _from_likely_day_first(texts)[codes]
+        else:
+            times[is_text] = _from_text(texts, day_first)[codes]
     return times, np.isnat(times) & (is_text | ~np.isnan(numbers))

@@ -1,5 +1,6 @@
 """Turning a column's cells into numbers or categories."""
 
+import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from re import fullmatch
@@ -62,7 +63,8 @@ def _tidy(cells: pa.Array) -> pa.Array:
     if characters.min(initial=127) > ord('"'):  # ASCII, with nothing to trim
         return cells
     if characters.min() < 0:
-        cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\u2212", "-")
+        texts = [unicodedata.normalize("NFKC", text) for text in cells.to_pylist()]
+        cells = pc.replace_substring(pa.array(texts, pa.string()), "\u2212", "-")
     return pc.utf8_trim(cells, ' \t"\0\ufeff')
 
 
@@ -129,6 +131,11 @@ def _numbers_from_text(
     if not plain.all():
         others = cells.filter(~plain).dictionary_encode()
         numbers, failed = _spelled_numbers(others.dictionary, kind, decimal)
+        # A spreadsheet leaves the points in a column that it took for text.
+        if failed.any() and decimal == ",":
+            with_points = try_cast(others.dictionary, pa.float64())
+            if with_points is not None:
+                numbers, failed = with_points, np.zeros_like(failed)
         codes = np.asarray(others.indices)
         values[~plain], unreadable[~plain] = numbers[codes], failed[codes]
     return values, unreadable

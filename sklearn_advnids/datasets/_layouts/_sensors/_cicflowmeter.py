@@ -78,10 +78,13 @@ def _mend_times(times: Any) -> Any:
     """Put hours 1 to 7 in the afternoon, and undo a spreadsheet's swap of the date."""
     days = times.astype("M8[D]")
     clock, hour = times - days, np.timedelta64(1, "h")
-    original = times == times.astype("M8[s]")  # the corrections give microseconds
-    for day in range(3, 7):
-        days[original & (days == np.datetime64(f"2017-0{day}-07"))] = f"2017-07-0{day}"
-    early = original & (clock >= hour) & (clock < 8 * hour)
+    for year, month, day in (date.split("-") for date in _TWELVE_HOUR_DAYS.astype(str)):
+        if int(day) <= 12:
+            days[days == np.datetime64(f"{year}-{day}-{month}")] = (
+                f"{year}-{month}-{day}"
+            )
+    # The corrected data sets have a sound clock, and give microseconds.
+    early = (clock >= hour) & (clock < 8 * hour) & (times == times.astype("M8[s]"))
     return days + clock + (early & np.isin(days, _TWELVE_HOUR_DAYS)) * 12 * hour
 
 
