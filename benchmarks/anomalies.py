@@ -7,6 +7,7 @@ It needs ``pip install pyod``, whose results are kept in ``build/anomalies``.
 import importlib
 import sys
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks._harness import data_dir, show
+from sklearn_advnids import ThreatModel
 from sklearn_advnids.datasets import read_flows
+from sklearn_advnids.model_selection import evaluate_robustness
 from sklearn_advnids.ood import FlowAnomalyDetector
 from sklearn_advnids.ood._evidence._flows._encoder import FlowEncoder
 from sklearn_advnids.stream import HostContext, group_alerts
@@ -230,7 +233,40 @@ def days():
     show("Alerts on later days, at a stated 1%", rows)
 
 
+def evasion():
+    """Let an attacker who can query the detector change what a sender controls."""
+    rows = {}
+    for name in ("CICIDS2017 corrected", "UNSW raw, contiguous", "Zeek CTU 011"):
+        flows = read(STREAMS[name], features="common")
+        train, test, _ = split(flows, by_time=True)
+        test = np.sort(np.random.default_rng(0).permutation(test)[:1500])
+        X = HostContext().fit_transform(flows.data.join(flows.edges))
+        free = ThreatModel.common()
+        kept = replace(
+            free, fixed=[*free.fixed, *X.columns.difference(flows.data.columns)]
+        )
+        for case, table, threats in [
+            ("no context", flows.data, free),
+            ("context, same pace", X, kept),
+            ("context, any pace", X, free),
+        ]:
+            detector = FlowAnomalyDetector(RATE, random_state=0).fit(table.iloc[train])
+            results = evaluate_robustness(
+                detector,
+                table.iloc[test],
+                flows.target[test],
+                threats,
+                n_queries=[10, 100],
+                random_state=0,
+            ).query("attack != 'strongest'")
+            rows[f"{name}: {case}"] = {
+                "false alarms": results["false_alarm_rate"].iloc[0],
+                **{f"{it.n_queries} queries": it.recall for it in results.itertuples()},
+            }
+    show("Recall over flows under attack", pd.DataFrame(rows).T.round(3))
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (recall, hidden, context, days)}
+    parts = {part.__name__: part for part in (recall, hidden, context, days, evasion)}
     for name in sys.argv[1:] or parts:
         parts[name]()

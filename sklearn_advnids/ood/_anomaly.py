@@ -17,10 +17,12 @@ from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import check_fit_input, check_predict_input
 from sklearn_advnids.ood._base import FRACTION, Array, BaseDetector
+from sklearn_advnids.ood._evidence._flows._bursts import in_burst
 from sklearn_advnids.ood._evidence._flows._profile import FlowProfile
 
 _MAX_ROWS = 100_000
 _MAX_THREADS = 4  # more would only wait for the interpreter
+_MOST_BURST_EFFECT = 1.25  # bursts may move a threshold by this factor
 _N_RUNS = 25  # of a day's traffic, a run is about an hour
 
 
@@ -150,10 +152,9 @@ class FlowAnomalyDetector(OutlierMixin, BaseDetector):
             )
         scores = np.array([held_out, self._scores(sample)])
         if given is not None:
-            scores = scores[:, even_out(np.arange(len(rows)), runs, rng)]
-        # Copies of a flow tie in the final profile, though not across the held-out
-        # ones. Taking the lower of the two keeps a large tie from crossing the line.
-        self._set_calibration(np.sort(scores).min(axis=0))
+            kept = even_out(np.arange(len(rows)), runs, rng)
+            scores, runs = scores[:, kept], runs[kept]
+        self._set_calibration(_ordinary_scores(scores, runs))
         return self
 
     def _score_batch(self, X: Any) -> Array:
@@ -211,3 +212,19 @@ class FlowAnomalyDetector(OutlierMixin, BaseDetector):
         tags.input_tags.allow_nan = True
         tags.input_tags.string = True
         return tags
+
+
+def _ordinary_scores(scores: Array, runs: NDArray[np.intp]) -> Array:
+    """Return the sorted scores to expect of later ordinary rows.
+
+    ``scores`` has two lines: the training rows' held-out scores, and their final ones.
+    """
+    # Copies of a flow tie in the final scores, though not in the held-out ones. The
+    # lower of the two at each rank keeps a large tie from crossing the threshold.
+    ranked = np.sort(scores).min(axis=0)
+    # An attack hidden in training would set the threshold at its own scores. Benign
+    # bursts must count too, so a burst's effect is limited rather than removed.
+    is_calm = ~np.isin(runs, runs[in_burst(-scores[0], runs)])
+    calm = np.sort(scores[:, is_calm]).min(axis=0)
+    same_rank = np.arange(len(ranked)) * len(calm) // len(ranked)
+    return np.maximum(ranked, _MOST_BURST_EFFECT * calm[same_rank])

@@ -27,9 +27,9 @@ def describe_cells(
     ``cells`` are as the user gave them, ``values`` as the encoder read them, and
     ``similar`` holds the values of the nearest known flows.
     """
-    clauses = []
-    for at in np.argsort(-parts, kind="stable")[:_MOST_CELLS]:
-        if parts[at] <= _LEAST_SHARE * parts.max():
+    clauses: dict[str, str] = {}
+    for at in np.argsort(-parts, kind="stable"):
+        if parts[at] <= _LEAST_SHARE * parts.max() or len(clauses) == _MOST_CELLS:
             break
         column, value = encoder.columns[at], values[at]
         name = str(encoder.names[encoder.positions[at]])
@@ -50,8 +50,9 @@ def describe_cells(
             remark = f"usually {column.spell_usual(others)} in similar flows"
         else:
             remark = f"usually {column.spell_usual()}"
-        clauses.append(f"{subject}, {remark}")
-    return "; ".join(clauses) or "nothing unusual"
+        topic = phrase.split(" in ")[0] if phrase else name  # once, of all windows
+        clauses.setdefault(topic, f"{subject}, {remark}")
+    return "; ".join(clauses.values()) or "nothing unusual"
 
 
 def _unlike(value: float, known: Array) -> Array:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from sklearn_advnids._table._rows import duplicate_groups
 from sklearn_advnids.ood._evidence._base import Indices, Points
+from sklearn_advnids.ood._evidence._flows._bursts import in_burst
 from sklearn_advnids.ood._evidence._flows._distance import (
     BLOCK,
     column_shares,
@@ -21,8 +22,6 @@ _MAX_COPIES = _N_NEIGHBORS + 2
 _CROWD = 0.025  # so large a share of the traffic is more than a hidden attack
 _CROWD_SAMPLE = 8 * BLOCK
 _SUSPECT_SHARE = 0.025
-_STRANGE_SHARE = 0.07
-_BURST_SHARE = 0.02  # no more of the flows are left out
 _NO_RUNS = np.empty(0, dtype=np.int32)
 
 
@@ -84,7 +83,7 @@ class FlowIndex:
         self._keep(order[is_needed][:_MAX_KNOWN], points, activity)
 
         elsewhere = self.locate(self.points, self.activity, runs).distances[:, 0]
-        self._keep(self.rows[~_in_burst(elsewhere, runs[self.rows])], points, activity)
+        self._keep(self.rows[~in_burst(elsewhere, runs[self.rows])], points, activity)
         self._mark_suspects(sample[:_CROWD_SAMPLE])
         return self
 
@@ -108,14 +107,16 @@ class FlowIndex:
     def _mark_suspects(self, sample: Points) -> None:
         from sklearn_advnids.ood._evidence._flows._kernels import distances_to
 
-        distances = np.hstack(
-            [
-                distances_to(self.points, _as_block(sample[at:][:BLOCK]), self.weights)
-                for at in range(0, len(sample), BLOCK)
-            ]
-        )[:, : len(sample)]
+        # How far each known flow must reach to take in a crowd.
         crowd = int(_CROWD * len(sample))
-        far = np.partition(distances, crowd, axis=1)[:, crowd]  # to take in a crowd
+        nearest = np.empty((len(self.points), 0), dtype=np.float32)
+        for start in range(0, len(sample), BLOCK):
+            some = sample[start : start + BLOCK]
+            more = distances_to(self.points, _as_block(some), self.weights)
+            nearest = np.sort(np.hstack([nearest, more[:, : len(some)]]))[
+                :, : crowd + 1
+            ]
+        far = nearest[:, -1]
         near = self.locate(self.points, self.activity).distances.mean(axis=1)
         floor = far.mean() / 10 + 1e-6
         share_as_far = 1 - np.sort(far).searchsorted(far) / (len(far) + 1)
@@ -155,17 +156,6 @@ class FlowIndex:
             distances[:, -1],
             self,
         )
-
-
-def _in_burst(elsewhere: Points, runs: Indices) -> Any:
-    """Mark the flows that are far from other runs, in runs that have many such."""
-    n_strange = np.bincount(
-        runs, elsewhere > np.quantile(elsewhere, 1 - _STRANGE_SHARE)
-    )
-    expected = np.bincount(runs) * _STRANGE_SHARE
-    has_many = n_strange > expected + np.maximum(expected, 3 * np.sqrt(expected))
-    suspicion = elsewhere * has_many[runs]
-    return suspicion > np.quantile(suspicion, 1 - _BURST_SHARE)
 
 
 def _as_block(points: Points) -> Points:

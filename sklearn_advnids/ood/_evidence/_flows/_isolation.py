@@ -16,7 +16,7 @@ class Isolation(FlowEvidence):
     alike, and one that differs as much is.
     """
 
-    weight = 2.0
+    weight = 1.5
 
     def fit(self, known: Flows, points: Points, activity: Points) -> Self:
         """Learn how far each known flow is from its own neighbours."""

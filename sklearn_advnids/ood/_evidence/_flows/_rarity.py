@@ -11,11 +11,11 @@ from sklearn_advnids.ood._evidence._flows._index import Flows
 _N_BINS = 256
 _BINS_PER_DEVIATION = 8
 _WINDOW = 9
-_RARE = 0.03  # a value that is more common than this is no evidence
+_RARE = 0.05  # a value that is more common than this is no evidence
 
 
 class Rarity(FlowEvidence):
-    """How far below 3% the share of known flows is that have a cell's level or size.
+    """How far below 5% the share of known flows is that have a cell's level or size.
 
     A few hidden attacks hardly change a share, so they cannot make it look ordinary.
     """
@@ -46,5 +46,5 @@ class Rarity(FlowEvidence):
         return bins.astype(np.intp) + np.arange(points.shape[1]) * (_N_BINS + 1)
 
     def blame(self, flows: Flows) -> Points:
-        """Return the log of how many times rarer than 3% each cell is."""
+        """Return the log of how many times rarer than 5% each cell is."""
         return self.rarity.take(self._bins(flows.points))
