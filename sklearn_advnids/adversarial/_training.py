@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
@@ -41,22 +41,25 @@ class AdversarialTrainingClassifier(ClassifierMixin, BaseEstimator):
     ----------
     estimator : classifier or Pipeline, default=None
         The model to train. None is a :class:`FlowPreprocessor` that keeps correlated
-        columns, followed by
-        :class:`~sklearn.ensemble.HistGradientBoostingClassifier`.
+        columns, followed by bagged trees if there is a search, and otherwise by
+        :class:`~sklearn.ensemble.HistGradientBoostingClassifier`. Against a search,
+        boosting is erratic: its trees add up, so an attacker can collect the most
+        benign leaf of each, and one such find may clear a whole family of attacks.
     perturbers : perturber or list of perturbers, default=None
         What makes the copies. An :class:`EvasionSearch` attacks the current model in
-        every round, whatever its own ``estimator``, and adds the rows that evade.
+        every round, whatever its own ``estimator``, and adds the rows that evade;
+        tune its budget as ``perturbers__n_queries``.
         Any other perturber is fitted once and adds a copy of each malicious row. None
         is an ``EvasionSearch`` if there is a ``threat_model``, and otherwise an
         :class:`LDAFGSMPerturber`.
     n_rounds : int, default=5
         The most rounds of searching and refitting. They stop early once no row evades.
     threat_model : ThreatModel, default=None
-        For the default search, and for every perturber that has none of its own.
+        For every search or perturber that has none of its own.
     keep_balance : bool, default=True
-        Whether to weigh rows so that the copies leave the malicious share of the
-        training set as it was; otherwise false alarms rise steeply. It has no effect
-        on a model whose last step takes no ``sample_weight``.
+        Whether a row shares its weight with its copies, which leaves the malicious
+        share of the training set as it was; otherwise false alarms rise steeply. It has
+        no effect on a model whose last step takes no ``sample_weight``.
     benign_label : int, str or bool, default=None
         The benign class; all others are malicious. None means 0, False, or the one
         text label that reads normal or benign.
@@ -150,21 +153,21 @@ class AdversarialTrainingClassifier(ClassifierMixin, BaseEstimator):
         perturbers = self._perturbers()
         searches = [p for p in perturbers if isinstance(p, EvasionSearch)]
         hashes = hash_rows(table)
-        parts, part_labels = [table], [labels]
+        parts, origins = [table], [np.arange(len(labels))]
 
         def add(X_adv: Any, wanted: NDArray[np.bool_]) -> int:
             rows = np.flatnonzero(wanted & (hash_rows(X_adv) != hashes))
             parts.append(take_rows(X_adv, rows))
-            part_labels.append(labels[rows])
+            origins.append(rows)
             return len(rows)
 
         def train() -> Any:
-            y_all, params = np.concatenate(part_labels), {}
-            if self.keep_balance and (key := fit_parameter(template, "sample_weight")):
-                share = malicious.sum() / np.sum(y_all != benign)
-                params = {key: np.where(y_all == benign, 1, share)} if share < 1 else {}
+            rows, params = np.concatenate(origins), {}
+            key = fit_parameter(template, "sample_weight")
+            if self.keep_balance and key and len(rows) > len(labels):
+                params[key] = 1 / np.bincount(rows)[rows]
             with config_context(enable_metadata_routing=False):
-                return clone(template).fit(stack_rows(parts), y_all, **params)
+                return clone(template).fit(stack_rows(parts), labels[rows], **params)
 
         for perturber in perturbers:
             if perturber not in searches:
@@ -189,7 +192,7 @@ class AdversarialTrainingClassifier(ClassifierMixin, BaseEstimator):
             model = train()
         self.estimator_ = model
         self.evasion_rates_ = np.array(rates)
-        self.n_copies_ = sum(map(len, part_labels[1:]))
+        self.n_copies_ = sum(map(len, origins[1:]))
         return self
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
@@ -208,7 +211,7 @@ class AdversarialTrainingClassifier(ClassifierMixin, BaseEstimator):
         table = check_predict_input(self, X)
         return self.estimator_.predict(table)
 
-    @available_if(lambda self: hasattr(self._estimator(), "predict_proba"))
+    @available_if(lambda self: self._model_has("predict_proba"))
     def predict_proba(self, X: ArrayLike) -> Matrix:
         """Return the model's class probabilities.
 
@@ -225,9 +228,9 @@ class AdversarialTrainingClassifier(ClassifierMixin, BaseEstimator):
         table = check_predict_input(self, X)
         return self.estimator_.predict_proba(table)
 
-    @available_if(lambda self: hasattr(self._estimator(), "decision_function"))
+    @available_if(lambda self: self._model_has("decision_function"))
     def decision_function(self, X: ArrayLike) -> Matrix:
-        """Return the model's decision function.
+        """Return the model's decision function; for the bagged trees, log-odds.
 
         Parameters
         ----------
@@ -240,7 +243,10 @@ class AdversarialTrainingClassifier(ClassifierMixin, BaseEstimator):
             Higher means more likely; with two classes, the second.
         """
         table = check_predict_input(self, X)
-        return self.estimator_.decision_function(table)
+        if hasattr(self.estimator_, "decision_function"):
+            return self.estimator_.decision_function(table)
+        scores = np.log(self.estimator_.predict_proba(table) + 1e-3)
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
     @property
     def _wrapped(self) -> Any:
@@ -250,16 +256,25 @@ class AdversarialTrainingClassifier(ClassifierMixin, BaseEstimator):
     def _estimator(self) -> Any:
         if self.estimator is not None:
             return self.estimator
-        return make_pipeline(
-            FlowPreprocessor(n_levels=20, max_correlation=None),
-            HistGradientBoostingClassifier(),
-        )
+        model = HistGradientBoostingClassifier()
+        if any(isinstance(p, EvasionSearch) for p in self._perturbers()):
+            # Each tree sees every column, so that it can decide on those out of reach,
+            # and is pruned, so that it makes no exception for a few benign rows.
+            model = RandomForestClassifier(
+                n_estimators=16,
+                max_features=None,
+                max_samples=0.5,
+                min_weight_fraction_leaf=1e-3,
+                min_impurity_decrease=1e-4,
+            )
+        return make_pipeline(FlowPreprocessor(n_levels=20, max_correlation=None), model)
+
+    def _model_has(self, method: str) -> bool:
+        return self.estimator is None or hasattr(self.estimator, method)
 
     def _perturbers(self) -> list[Any]:
-        if self.perturbers is None and self.threat_model is None:
-            return [LDAFGSMPerturber()]
-        if self.perturbers is None and self.threat_model is not None:
-            return [EvasionSearch(None, self.threat_model)]
+        if self.perturbers is None:
+            return [EvasionSearch() if self.threat_model else LDAFGSMPerturber()]
         given = self.perturbers
         perturbers = list(given) if isinstance(given, list | tuple) else [given]
         if not perturbers or not all(hasattr(p, "perturb") for p in perturbers):

@@ -93,7 +93,17 @@ def test_frames_as_they_are_and_a_fixed_seed():
     )
     first = model.fit(X, flows.target).predict_proba(X)
     assert model.n_copies_ > 0
+    assert_array_equal(model.decision_function(X) > 0, model.predict(X))
     assert_array_equal(model.fit(X, flows.target).predict_proba(X), first)
+
+
+def test_a_row_shares_its_weight_with_its_copies():
+    X, y = table()
+    model = AdversarialTrainingClassifier(Recorder(), threat_model=THREAT, random_state=0)
+    X_seen, _, weights = model.fit(X, y).estimator_.seen_
+    assert len(set(weights)) > 2
+    origins = np.unique(X_seen[:, 1], return_inverse=True)[1]
+    assert np.bincount(origins, weights) == pytest.approx(1)
 
 
 def test_grid_search_tunes_the_perturber():
