@@ -1,15 +1,16 @@
 """Recall under attack: python -m benchmarks.evasion [PART ...], parts as in PARTS."""
 
 import sys
-from functools import partial
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedShuffleSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import Bunch
 
 from benchmarks._flows import SEEDS, load, split
 from benchmarks._harness import show
@@ -22,9 +23,39 @@ from sklearn_advnids import (
     SoftStackingClassifier,
     ThreatModel,
 )
-from sklearn_advnids.model_selection import DuplicateAwareSplit, evaluate_robustness
+from sklearn_advnids.model_selection import DuplicateAwareSplit
 
 UNSW = ThreatModel.unsw_nb15()
+PRESETS = {
+    "UNSW partition": UNSW,
+    "UNSW raw": UNSW,
+    "CICIDS2017": ThreatModel.cicids2017(),
+    "CICIDS2017, corrected": ThreatModel.cicids2017(),
+    "NetFlow ToN-IoT": ThreatModel.netflow(),
+    "NetFlow CSE-CIC-IDS2018": ThreatModel.netflow(),
+    "Zeek CTU": ThreatModel.zeek(),
+}
+# In these attacks the attacker runs both ends, so no certificate binds it.
+BOTH_ENDS = ["Backdoor", "Bot", "Botnet", "Infiltration", "Infilteration", "ransomware"]
+
+
+@cache
+def labelled(name):
+    """Return the labelled flows, less the attacks that run both ends."""
+    flows = load(name)
+    attack = pd.Series(flows.attack)
+    keep = (attack.notna() & ~attack.isin(BOTH_ENDS)).to_numpy()
+    target = flows.target[keep].astype(int)
+    return Bunch(data=flows.data[keep], target=target, attack=flows.attack[keep])
+
+
+def sides(name, seed, *splitter, most=(None, None)):
+    """Return X, y, X_test, y_test and the test rows' attack names."""
+    flows, rng = labelled(name), np.random.default_rng(seed)
+    rows = zip(split(flows, seed, *splitter), most, strict=True)
+    train, test = (rng.permutation(side)[:n_rows] for side, n_rows in rows)
+    X, y = flows.data, flows.target
+    return X.iloc[train], y[train], X.iloc[test], y[test], flows.attack[test]
 
 
 def boosting(seed):
@@ -34,157 +65,116 @@ def boosting(seed):
     )
 
 
-def detectors(threat_model, seed):
-    stack = SoftStackingClassifier(random_state=seed)
-    return {
-        "the paper's stack": make_pipeline(FlowPreprocessor(), stack),
-        "plain boosting": boosting(seed),
-        "RobustFlowClassifier": RobustFlowClassifier(None, threat_model, 0.05, seed),
+def rates(model, X, y):
+    alerts = model.predict(X)
+    return {"false alarms": alerts[y == 0].mean(), "recall": alerts[y == 1].mean()}
+
+
+def certify(name, threat_model, rate, *splitter):
+    """Return the mean figures of RobustFlowClassifier over the seeds."""
+    runs = []
+    for seed in SEEDS:
+        X, y, X_test, y_test, _ = sides(name, seed, *splitter)
+        model = RobustFlowClassifier(None, threat_model, rate, seed).fit(X, y)
+        certified = model.certified(X_test[y_test == 1]).mean()
+        runs.append(rates(model, X_test, y_test) | {"certified": certified})
+    runs = pd.DataFrame(runs)
+    return runs.mean().to_dict() | {"lowest seed": runs["certified"].min()}
+
+
+def certificates():
+    rows = [
+        {"data": name, "budget": rate} | certify(name, preset, rate)
+        for rate in (0.05, 0.01)
+        for name, preset in PRESETS.items()
+    ]
+    show("RobustFlowClassifier, mean of 3 seeds", rows)
+
+
+def assumptions():
+    def freeing(column):
+        return replace(UNSW, fixed=[name for name in UNSW.fixed if name != column])
+
+    name = "UNSW partition"
+    rows = {
+        f"{column} free": certify(name, freeing(column), 0.05)
+        for column in ("dttl", "service", "response_body_len")
     }
+    rows["dttl free, 1%"] = certify(name, freeing("dttl"), 0.01)
+    rows["increase_only"] = certify(name, UNSW.unsw_nb15(increase_only=True), 0.05)
+    rows["duplicates on one side"] = certify(name, UNSW, 0.05, DuplicateAwareSplit)
+    show(f"{name}, mean of 3 seeds", pd.DataFrame(rows).T)
 
 
-def measure(model, flows, train, test, threat_model, seed):
-    """Return one row of figures for each attack category."""
-    model.fit(flows.data.iloc[train], flows.target[train])
-    results = evaluate_robustness(
-        model,
-        flows.data.iloc[test],
-        flows.target[test],
-        threat_model,
-        n_queries=[200, 2000],
-        categories=flows.attack[test],
-        random_state=seed,
-    ).set_index(["attack", "n_queries", "category"])
-    clean = results.xs(("none", 0), level=[0, 1])
-    recall = results["recall"].xs("strongest")
-    return pd.DataFrame(
-        {
-            "attacks": clean["n_rows"],
-            "false alarms": clean["false_alarm_rate"],
-            "clean recall": clean["recall"],
-            "200 queries": recall.xs(200),
-            "2,000 queries": recall.xs(2000),
-            "certified": clean["certified_recall"],
-        }
-    )
+def categories():
+    for name in ("UNSW partition", "CICIDS2017"):
+        X, y, X_test, _, attack = sides(name, 0)
+        model = RobustFlowClassifier(None, PRESETS[name], random_state=0).fit(X, y)
+        marks = {"alerts": model.predict(X_test), "certified": model.certified(X_test)}
+        by_attack = pd.DataFrame(marks).groupby(attack)
+        show(f"{name}, one seed", by_attack.mean().assign(rows=by_attack.size()))
 
 
-def compare(name, threat_model, splitter=StratifiedShuffleSplit, by_category=False):
-    flows = load(name)
-    runs = {
-        (label, seed): measure(
-            model, flows, *split(flows, seed, splitter), threat_model, seed
-        )
-        for seed in SEEDS
-        for label, model in detectors(threat_model, seed).items()
-    }
-    table = pd.concat(runs, names=["detector", "seed"])
-    means = table.groupby(["detector", "category"], sort=False).mean()
-    title = f"{name}, {splitter.__name__}, {threat_model}, mean of 3 seeds"
-    show(title, means.xs("all", level="category"))
-    robust = table.xs("RobustFlowClassifier")
-    show("RobustFlowClassifier by seed", robust.xs("all", level="category"))
-    if by_category:
-        show("RobustFlowClassifier by category", means.xs("RobustFlowClassifier"))
+def attacked(model, X, y, threat_model, seed):
+    """Return the figures of a fitted detector before and after a long search."""
+    result = EvasionSearch(model, threat_model, 2000, random_state=seed).search(X, y)
+    cost = result.n_queries[y == 1]
+    row = rates(model, X, y) | {f"{n} queries": np.mean(cost > n) for n in (200, 2000)}
+    if hasattr(model, "certified"):
+        certified = model.certified(X)
+        row["certified"] = certified[y == 1].mean()
+        row["broken"] = np.sum(certified & result.evaded)
+    return row
 
 
-def ceiling():
-    """Show the flows that are alike in every column that the attacker cannot set."""
-    for name in ("UNSW partition", "UNSW raw"):
-        flows = load(name)
-        fixed = flows.data.drop(columns=[*UNSW.free, *UNSW.derived], errors="ignore")
-        labels = pd.DataFrame({"attacks": flows.target, "benign": 1 - flows.target})
-        keys = [fixed[column] for column in fixed]
-        shares = (labels / labels.sum()).groupby(keys, observed=True).sum()
-        shares = shares[shares.min(axis=1) > 0.005].reset_index()
-        columns = ["proto", "service", "state", "dpkts", "attacks", "benign"]
-        show(f"{name}: share of each class with equal fixed columns", shares[columns])
-
-
-def budgets():
-    flows = load("UNSW partition")
+def search():
     rows = []
-    for rate, share in [(0.01, 0.8), (0.05, 0.8), (0.05, 1), (0.1, 0.8), (0.2, 0.8)]:
-        for seed in SEEDS:
-            train, test = split(flows, seed)
-            model = RobustFlowClassifier(None, UNSW, rate, seed, certified_share=share)
-            model.fit(flows.data.iloc[train], flows.target[train])
-            X, y = flows.data.iloc[test], flows.target[test]
-            rows.append(
-                {
-                    "false_alarm_rate": rate,
-                    "certified_share": share,
-                    "false alarms": model.predict(X[y == 0]).mean(),
-                    "clean recall": model.predict(X[y == 1]).mean(),
-                    "certified": model.certified(X[y == 1]).mean(),
-                }
-            )
-    means = pd.DataFrame(rows).groupby(["false_alarm_rate", "certified_share"]).mean()
-    show("UNSW partition, mean of 3 seeds", means.reset_index().to_dict("records"))
-
-
-def small_split(flows):
-    rng = np.random.default_rng(0)
-    train, test = split(flows, 0)
-    return rng.choice(train, 15_000, replace=False), rng.choice(test, 3000, False)
+    for name, preset in PRESETS.items():
+        X, y, X_test, y_test, _ = sides(name, 0, most=(None, 3000))
+        stack = SoftStackingClassifier(random_state=0)
+        for label, model in {
+            "the paper's stack": make_pipeline(FlowPreprocessor(), stack),
+            "plain boosting": boosting(0),
+            "RobustFlowClassifier": RobustFlowClassifier(None, preset, random_state=0),
+        }.items():
+            figures = attacked(model.fit(X, y), X_test, y_test, preset, 0)
+            rows.append({"data": name, "detector": label} | figures)
+    show("3,000 test rows, one seed", rows)
 
 
 def training():
-    flows = load("UNSW partition")
-    train = partial(AdversarialTrainingClassifier, threat_model=UNSW, random_state=0)
-    models = {
-        "plain boosting": boosting(0),
-        "adversarial training": train(),
-        "the same, keep_balance=False": train(keep_balance=False),
-        "RobustFlowClassifier": RobustFlowClassifier(None, UNSW, random_state=0),
-    }
-    rows = {
-        label: measure(model, flows, *small_split(flows), UNSW, 0).loc["all"]
-        for label, model in models.items()
-    }
-    show("UNSW partition, 15,000 and 3,000 rows, one seed", pd.DataFrame(rows).T)
+    rows = []
+    for seed in range(5):
+        X, y, X_test, y_test, _ = sides("UNSW partition", seed, most=(15_000, 3000))
+        model = AdversarialTrainingClassifier(threat_model=UNSW, random_state=seed)
+        rows.append(attacked(model.fit(X, y), X_test, y_test, UNSW, seed))
+    show("AdversarialTrainingClassifier by seed, UNSW partition", rows)
 
 
 def gradients():
-    flows = load("UNSW partition")
-    train, test = small_split(flows)
-    X, y = flows.data.iloc[test], flows.target[test]
+    X, y, X_test, y_test, _ = sides("UNSW partition", 0, most=(15_000, 1000))
     rows = []
     for last in (LogisticRegression(max_iter=1000), NeuralClassifier(random_state=0)):
-        model = make_pipeline(FlowPreprocessor(), StandardScaler(), last)
-        model.fit(flows.data.iloc[train], flows.target[train])
+        model = make_pipeline(FlowPreprocessor(), StandardScaler(), last).fit(X, y)
         for method in ("query", "pgd", "cw"):
-            search = EvasionSearch(model, UNSW, 300, method=method, random_state=0)
-            result = search.search(X, y)
+            attack = EvasionSearch(model, UNSW, 300, method=method, random_state=0)
+            result = attack.search(X_test, y_test)
             changed = result.evaded & (result.n_queries > 1)
             rows.append(
-                {
-                    "model": type(last).__name__,
-                    "method": method,
-                    "false alarms": model.predict(X[y == 0]).mean(),
-                    "clean recall": model.predict(X[y == 1]).mean(),
-                    "300 queries": 1 - result.evaded[y == 1].mean(),
+                {"model": type(last).__name__, "method": method}
+                | rates(model, X_test, y_test)
+                | {
+                    "300 queries": 1 - result.evaded[y_test == 1].mean(),
                     "median queries": np.median(result.n_queries[changed]),
                     "median change, SDs": np.median(result.distance[changed]),
                 }
             )
-    show("UNSW partition, 15,000 and 3,000 rows, one seed", rows)
+    show("UNSW partition, 15,000 and 1,000 rows, one seed", rows)
 
 
 PARTS = {
-    "partition": partial(compare, "UNSW partition", UNSW, by_category=True),
-    "duplicates": partial(compare, "UNSW partition", UNSW, DuplicateAwareSplit),
-    "additive": partial(
-        compare, "UNSW partition", ThreatModel.unsw_nb15(increase_only=True)
-    ),
-    "raw": partial(compare, "UNSW raw", UNSW),
-    "cicids": partial(
-        compare, "CICIDS2017", ThreatModel.cicids2017(), by_category=True
-    ),
-    "ceiling": ceiling,
-    "budgets": budgets,
-    "training": training,
-    "gradients": gradients,
+    part.__name__: part
+    for part in (certificates, assumptions, categories, search, training, gradients)
 }
 
 if __name__ == "__main__":

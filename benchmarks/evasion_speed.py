@@ -39,6 +39,10 @@ def partition():
     return X.iloc[train], y[train], X.iloc[test], y[test]
 
 
+def movable(X):
+    return (UNSW.audit(X)["rule"] != "fixed").to_numpy()
+
+
 def search():
     X, y, X_test, y_test = partition()
     preprocessor = FlowPreprocessor(max_correlation=None).fit(X, y)
@@ -66,6 +70,25 @@ def search():
     show("Evading a decision tree on the UNSW partition", rows)
 
 
+class Opaque:
+    """A detector behind its public methods alone, which take frames."""
+
+    def __init__(self, model):
+        self.classes_ = model.classes_
+        self.predict, self.predict_proba = model.predict, model.predict_proba
+
+
+def own():
+    X, y, X_test, y_test = partition()
+    model = RobustFlowClassifier(None, UNSW, random_state=0).fit(X, y)
+    rows = []
+    for name, detector in [("directly", model), ("through frames", Opaque(model))]:
+        run = EvasionSearch(detector, UNSW, 500, random_state=0).perturb
+        seconds = best_seconds(partial(run, X_test[:3000], y_test[:3000]))
+        rows.append({"RobustFlowClassifier": name, "seconds": seconds})
+    show("500 queries on 3,000 rows of the UNSW partition", rows)
+
+
 def hop_skip_jump(X, y, attacks):
     """Attack the same tree on columns scaled to [0, 1], moving the same columns."""
     from art.attacks.evasion import HopSkipJump
@@ -74,7 +97,7 @@ def hop_skip_jump(X, y, attacks):
     scaler = MinMaxScaler().set_output(transform="default").fit(X)
     tree = DecisionTreeClassifier(random_state=0).fit(scaler.transform(X), y)
     victim = SklearnClassifier(tree, clip_values=(0, 1))
-    mask = X.columns.isin([*UNSW.free, *UNSW.derived]).astype(np.float32)
+    mask = movable(X).astype(np.float32)
     scaled = scaler.transform(attacks).clip(0, 1).astype(np.float32)
     # Scaling merges some close values, so this tree misses a few rows from the start.
     detected = tree.predict(scaled) == 1
@@ -153,7 +176,7 @@ def latency():
     X, y = X[:10_000], y[:10_000]
     numbers = FlowPreprocessor().fit_transform(X, y)
     members = list(SoftStackingClassifier().fit(numbers, y).named_estimators_.items())
-    moved = np.flatnonzero(numbers.columns.isin([*UNSW.free, *UNSW.derived]))
+    moved = np.flatnonzero(movable(numbers))
     rows = []
     for library, ours, theirs, threat_model in [
         ("pandas", X, numbers, UNSW),
@@ -192,6 +215,6 @@ def scale():
 
 
 if __name__ == "__main__":
-    parts = {"search": search, "detector": detector, "latency": latency, "scale": scale}
+    parts = {part.__name__: part for part in (search, own, detector, latency, scale)}
     for part in sys.argv[1:] or parts:
         parts[part]()

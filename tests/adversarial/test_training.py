@@ -99,7 +99,9 @@ def test_frames_as_they_are_and_a_fixed_seed():
 
 def test_a_row_shares_its_weight_with_its_copies():
     X, y = table()
-    model = AdversarialTrainingClassifier(Recorder(), threat_model=THREAT, random_state=0)
+    model = AdversarialTrainingClassifier(
+        Recorder(), threat_model=THREAT, random_state=0
+    )
     X_seen, _, weights = model.fit(X, y).estimator_.seen_
     assert len(set(weights)) > 2
     origins = np.unique(X_seen[:, 1], return_inverse=True)[1]

@@ -69,7 +69,8 @@ ENTRIES = (
             for interval in ("fwd_iat", "bwd_iat", "active", "idle")
             for statistic in ("mean", "std", "max", "min")
         )
-        + " flow_iat_std flow_iat_max flow_iat_min fwd_iat_total bwd_iat_total",
+        + " flow_iat_std flow_iat_max flow_iat_min fwd_iat_total bwd_iat_total "
+        "total_tcp_flow_time",
         PACE,
         AMOUNT,
     ),
@@ -77,7 +78,8 @@ ENTRIES = (
         "free",
         "fwd_header_length bwd_header_length act_data_pkt_fwd fwd_psh_flags "
         "bwd_psh_flags fwd_urg_flags fin_flag_count syn_flag_count rst_flag_count "
-        "psh_flag_count ack_flag_count urg_flag_count cwe_flag_count ece_flag_count",
+        "psh_flag_count ack_flag_count urg_flag_count cwe_flag_count ece_flag_count "
+        "bwd_urg_flags fwd_rst_flags bwd_rst_flags bwd_act_data_pkts",
         DRAWN,
         COUNT,
     ),

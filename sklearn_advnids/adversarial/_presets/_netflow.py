@@ -19,6 +19,8 @@ from sklearn_advnids.adversarial._presets._entry import (
     reply_packets,
 )
 
+_TIMING = "second_bytes avg_throughput iat_min iat_max iat_avg iat_stddev"
+
 ENTRIES = (
     Entry("fixed", "protocol l4_dst_port", TARGET),
     reply_packets("out_pkts"),
@@ -26,6 +28,17 @@ ENTRIES = (
     Entry("sent", "in_pkts in_bytes", SIZES, COUNT),
     Entry("sent", "flow_duration_milliseconds", PACE, AMOUNT),
     Entry("free", "duration_in duration_out", PACE, AMOUNT),
+    Entry(
+        "free",
+        " ".join(
+            f"{direction}_{name}"
+            for direction in ("src_to_dst", "dst_to_src")
+            for name in _TIMING.split()
+        ),
+        PACE,
+        AMOUNT,
+    ),
+    Entry("free", "icmp_type icmp_ipv4_type", HEADER, COUNT),
     Entry("free", "l4_src_port dns_query_id", HEADER, PORT),
     Entry("free", "min_ttl max_ttl", "It includes the client's own TTL.", BYTE),
     Entry("free", "tcp_flags client_tcp_flags server_tcp_flags", ENDING, COUNT),

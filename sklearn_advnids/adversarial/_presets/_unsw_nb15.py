@@ -66,6 +66,7 @@ ENTRIES = (
     Entry("free", "sport", HEADER, PORT),
     Entry("free", "swin", HEADER, BYTE),
     Entry("free", "stcpb", HEADER, Values(0, 2**32 - 1, whole=True)),
+    Entry("free", "is_sm_ips_ports", HEADER, Values(0, 1, whole=True)),
     Entry("free", "state", ENDING),
     Entry(
         "free", "sjit djit sinpkt sintpkt dinpkt dintpkt synack ackdat", PACE, AMOUNT
