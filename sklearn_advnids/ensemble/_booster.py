@@ -27,6 +27,7 @@ _PARAMETERS = {
     "verbosity": -1,
 }
 _ROWS_FOR_THREADS = 256
+_FEW_COLUMNS = 12
 
 
 @lru_cache(maxsize=32)
@@ -59,6 +60,8 @@ class Booster(BaseEstimator):
         _, rows, counts = np.unique(groups, return_index=True, return_counts=True)
         parameters = _PARAMETERS | {"objective": "binary", "seed": self.random_state}
         parameters["num_threads"] = _openmp_effective_n_threads()
+        if X.shape[1] <= _FEW_COLUMNS:
+            parameters["max_bin"] = 1023  # enough to tell many ports apart
         if n_classes > 2:
             parameters |= {"objective": "multiclass", "num_class": n_classes}
         if self.monotonic_cst is not None:
