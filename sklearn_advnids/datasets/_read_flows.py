@@ -51,9 +51,9 @@ def read_flows(
     """Read flows from a public data set, a sensor's log or a packet capture.
 
     The known layouts are UNSW-NB15, CICFlowMeter, NetFlow, Argus, nfstream, Zeek conn,
-    Suricata eve and NSL-KDD. The layout, separator and compression are told from a
-    file's content, not from its name. Rows keep their order. Duplicates, negative
-    values and rows with a missing value are kept. Flows that can't be read are
+    Suricata eve, ToN-IoT and NSL-KDD. The layout, separator and compression are told
+    from a file's content, not from its name. Rows keep their order. Duplicates,
+    negative values and rows with a missing value are kept. Flows that can't be read are
     skipped, with one warning.
 
     Parameters

@@ -72,6 +72,9 @@ TABLES = {
     "iot-23": "origin_address,origin_port,response_address,response_port,protocol,"
     f"timestamp,{ZEEK},label,detailed_label\n{ENDS},tcp,1700000000,1.5,6,420,5,1168,"
     "Malicious,C&C",
+    "ton-iot": "src_ip,src_port,dst_ip,dst_port,proto,ts,duration,src_pkts,"
+    "src_ip_bytes,dst_pkts,dst_ip_bytes,dns_AA,label,type\n"
+    f"{ENDS},tcp,1700000000,1.5,6,420,5,1168,-,1,password",
     "suricata": "src_ip,src_port,dest_ip,dest_port,proto,flow.start,flow.end,"
     "flow.pkts_toserver,flow.pkts_toclient,flow.bytes_toserver,flow.bytes_toclient\n"
     f"{ENDS},TCP,2023-11-14T23:13:20+0100,2023-11-14T23:13:21.5+0100,6,5,504,1238",

@@ -67,6 +67,12 @@ def test_label_comes_late():
     assert flows.attack[-1] == "PortScan"
 
 
+def test_label_comes_late_as_a_number(blocks, write):
+    early = (FAULTS / "zeek_corelight_red.json").read_text() * 70
+    flows = read_flows(write(early + early.replace("}", ', "Label": 1}')))
+    np.testing.assert_equal(flows.target, [np.nan] * 210 + [1] * 210)
+
+
 def test_labels_in_other_words():
     flows = read_flows(FAULTS / "benign_spelled_otherwise.csv")
     assert flows.target.tolist() == [0, 0, 0, 1]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -230,10 +231,13 @@ class FlowTables:
         }
         return pd.DataFrame(connections, copy=False)
 
-    def _bunch(self, part: Part) -> Bunch:
+    def _bunch(self, size: int, part: Part) -> Bunch:
         columns = part.columns
         target, attack = self.labels.read(
-            columns["label"], columns["attack"], self._has_benign
+            columns["label"],
+            columns["attack"],
+            # Only a full chunk can have more rows after it.
+            benign_elsewhere=lambda: part.n_rows == size and self._has_benign(),
         )
         if self.is_common:
             data = common_features(self.formulas, columns)
@@ -254,4 +258,6 @@ class FlowTables:
 
     def chunks(self, size: int, verbose: bool) -> Iterator[Bunch]:
         """Yield the flows, in chunks of ``size`` rows and then the rest."""
-        return map(self._bunch, regroup(self._counted_parts(verbose), size))
+        return map(
+            partial(self._bunch, size), regroup(self._counted_parts(verbose), size)
+        )

@@ -197,22 +197,29 @@ class DelimitedParser(Parser):
         return None if columns is None else self._rows(columns, {})
 
     def _parse_broken(self, text: str) -> Rows:
-        """Parse lines as text, with an empty row in the place of each broken one."""
+        """Parse lines of any kind, with an empty row in the place of a broken one."""
         mark = self.separator
         if self.form.other_separator:
             text = text.replace(self.form.other_separator, mark)
-        broken_cell = rf'(?<=[{mark}])"[^"\n{mark}]*\n[^"{mark}]*"'
-        text = re.sub(broken_cell, lambda cell: cell[0].replace("\n", " "), text)
-        lines = pa.array(text.split("\n")[:-1], pa.string())
-        quoted_cell = rf'(^|[{mark}])"([^"]|"")*"'
-        bare = pc.replace_substring_regex(lines, quoted_cell, r"\1_")
-        unclosed = pc.match_substring_regex(bare, rf'(^|[{mark}])"|^_"|[{mark}]_"')
-        misfit = pc.not_equal(pc.count_substring(bare, mark), self.width - 1)
-        lines = pc.if_else(pc.or_(unclosed, misfit), mark * (self.width - 1), lines)
+        if has_quotes := '"' in text:
+            two_lines = rf'"(?<=[{mark}]")[^"\n{mark}]*\n[^"{mark}]*"'
+            text = re.sub(two_lines, lambda cell: cell[0].replace("\n", " "), text)
+        lines = bare = pa.array(text.split("\n")[:-1], pa.string())
+        unclosed = np.zeros(len(lines), dtype=bool)
+        if has_quotes:
+            bare = pc.replace_substring_regex(
+                lines, rf'(^|[{mark}])"([^"]|"")*"', r"\1_"
+            )
+            unclosed = np.asarray(pc.match_substring_regex(bare, rf'(^|[{mark}])_?"'))
+        misfit = np.array(
+            [line.count(mark) != self.width - 1 for line in bare.to_pylist()], bool
+        )
+        lines = pc.if_else(unclosed | misfit, mark * (self.width - 1), lines)
         whole = "\n".join([*lines.to_pylist(), ""]).encode()
-        faults = {"unclosed quote": unclosed, "wrong number of fields": misfit}
-        masks = {reason: np.asarray(rows) for reason, rows in faults.items()}
-        return self._rows(self._read(whole, 0, _TEXT), masks)
+        columns = self._read_typed(whole) or self._read(whole, 0, _TEXT)
+        return self._rows(
+            columns, {"unclosed quote": unclosed, "wrong number of fields": misfit}
+        )
 
     def parse(self, block: Any) -> list[Rows]:
         """Return the records of a block of lines, split where another header begins."""

@@ -21,6 +21,7 @@ from sklearn_advnids.datasets._tables._parser import (
 )
 
 _Path = tuple[str, ...]
+_Record = dict[_Path, Any]
 # A log shipper may put a time and a host in front of each record.
 _PREFIX = re.compile(rb"\n[^{\n]+(?=\{)")
 _BEGINNING = re.compile(r'(.*\n){0,9}[ \t\[]*+\{|\s*+[^{\n]*+\{\s*+".*\} *+\n')
@@ -37,13 +38,13 @@ def is_json(head: str) -> bool:
     return _BEGINNING.match(head) is not None
 
 
-def _record(line: str) -> dict[_Path, Any]:
+def _record(line: str) -> _Record:
     """Return a line's values by their key, or by their two keys if nested."""
     try:
         items = json.loads(line[line.index("{") :]).items()
     except (ValueError, RecursionError):
         return {}
-    record: dict[_Path, Any] = {}
+    record: _Record = {}
     for key, value in items:
         if isinstance(value, dict):
             record |= {(key, inner): item for inner, item in value.items()}
@@ -52,7 +53,7 @@ def _record(line: str) -> dict[_Path, Any]:
     return {path: item for path, item in record.items() if item is not None}
 
 
-def _records(text: str) -> list[dict[_Path, Any]]:
+def _records(text: str) -> list[_Record]:
     """Return the record on each line that isn't blank; an empty one if it's broken."""
     lines = (line.strip(" \t,[]\0\ufeff") for line in text.split("\n"))
     return [_record(line) for line in lines if line and not line.startswith("#")]
@@ -66,13 +67,25 @@ def _arrow_type(kind: str, example: Any) -> pa.DataType:
     return _TYPES.get(kind, pa.string()) if example is None else pa.string()
 
 
+def _first_set(columns: list[Any]) -> Any:
+    """Return each row's first value among the spellings of one key."""
+    if len(columns) == 1:
+        return columns[0]
+    return pc.coalesce(*(column.cast(pa.string()) for column in columns))
+
+
+def _examples(records: list[_Record]) -> _Record:
+    """Return the last value under each key, but for keys that also hold objects."""
+    found = {path: item for record in records for path, item in record.items()}
+    objects = {path[:1] for path in found if path[1:]}
+    return {path: item for path, item in found.items() if path not in objects}
+
+
 class JsonParser(Parser):
     """Parses a log whose first lines show how it spells and types its keys."""
 
     def __init__(self, head: bytes, rest: Iterator[bytes], options: Options) -> None:
-        examples: dict[_Path, Any] = {}
-        for record in _records(decode(head)):
-            examples |= record
+        examples = _examples(_records(decode(head)))
         header = ["/".join(path) for path in examples]
         if options.recognise(header) is None:
             raise UnknownTableError(decode(head))
@@ -80,27 +93,37 @@ class JsonParser(Parser):
         self.blocks = chain([head], rest)
         seen = list(examples)
         self.paths = {name: [seen[at]] for name, at in self.positions.items()}
-        # Later lines may have keys that these lack.
-        for name, keys in self.schema.spellings().items():
-            is_feature = name in self.schema.features
-            if self.schema.quirks.omits_unset or not is_feature:
-                paths = [tuple(key.split("/")) for key in keys]
-                paths = [path for path in paths if path[:1] not in examples]
-                if paths and self.wants(name):
-                    self.paths.setdefault(name, paths)
-                if self.schema.quirks.omits_unset and name not in ("label", "attack"):
-                    self.names.add(name)
+        self._expect_later_keys(seen)
+        self._learn_types(examples)
 
+    def _expect_later_keys(self, seen: list[_Path]) -> None:
+        """Add the paths of labels, and of unset fields, that the first lines lack."""
+        is_object = {path[0]: len(path) > 1 for path in seen}
+        for name, keys in self.schema.spellings().items():
+            is_label = name in ("label", "attack")
+            if name in self.names or not (is_label or self.schema.quirks.omits_unset):
+                continue
+            paths = [tuple(key.split("/")) for key in keys]
+            # A key can't hold both an object and a plain value.
+            paths = [
+                path
+                for path in paths
+                if is_object.setdefault(path[0], len(path) > 1) == (len(path) > 1)
+                and path not in seen
+            ]
+            if paths and self.wants(name):
+                self.paths[name] = paths
+            if not is_label:
+                self.names.add(name)
+
+    def _learn_types(self, examples: _Record) -> None:
         fields: dict[str, Any] = {}
-        objects = {path[0] for path in chain(seen, *self.paths.values()) if path[1:]}
         for name, paths in self.paths.items():
-            paths[:] = [path for path in paths if path[1:] or path[0] not in objects]
             for path in paths:
                 parent = fields.setdefault(path[0], {}) if path[1:] else fields
                 parent[path[-1]] = _arrow_type(
                     self.schema.kind(name), examples.get(path)
                 )
-        self.paths = {name: paths for name, paths in self.paths.items() if paths}
         self.types = pa.schema(
             (key, pa.struct(value) if isinstance(value, dict) else value)
             for key, value in fields.items()
@@ -114,7 +137,7 @@ class JsonParser(Parser):
         ).flatten()
         table.validate(full=True)  # Arrow doesn't check the encoding as it reads
         return {
-            name: pc.coalesce(*(table[".".join(path)] for path in paths))
+            name: _first_set([table[".".join(path)] for path in paths])
             for name, paths in self.paths.items()
         }
 
@@ -128,6 +151,7 @@ class JsonParser(Parser):
                 return [Rows(self, self._parse_typed(text), {})]
         # Some line is broken, or some value has another type than the first had.
         records, cells = _records(decode(block)), {}
+        self._learn_types(_examples(records))
         for name, paths in self.paths.items():
             values = (
                 next((str(record[path]) for path in paths if path in record), "")

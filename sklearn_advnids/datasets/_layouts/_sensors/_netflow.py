@@ -15,7 +15,7 @@ _WRAP = 2**32 // 1000
 def _duration(
     flow_duration_milliseconds: Any, duration_in: Any = 0, duration_out: Any = 0
 ) -> Any:
-    """Mend versions 1 and 2, which took the end from the start in 32 unsigned bits."""
+    """Mend version 2, whose durations were negative in 32 unsigned bits."""
     written = flow_duration_milliseconds
     wrapped = (written > 0.9 * _WRAP) & (written <= _WRAP)
     wrapped &= ~(np.fmax(duration_in, duration_out) > written / 2)
