@@ -1,4 +1,4 @@
-"""Time every public estimator, metric and reader, with peak memory (Linux only).
+"""Time every public estimator and metric, with peak memory (Linux only).
 
 Estimators and metrics get synthetic traffic as numpy, pandas and polars: one row, a
 usual number and ten times that. Where scikit-learn does the same job, it is timed too.
@@ -7,7 +7,6 @@ The comparisons with other libraries have their own commands.
 
 import argparse
 import ctypes
-import tempfile
 import time
 import warnings
 from functools import partial
@@ -31,9 +30,10 @@ import sklearn_advnids as nids
 from benchmarks import readers
 from benchmarks._harness import best_seconds, show
 from sklearn_advnids import metrics
-from sklearn_advnids.datasets import make_flows, make_payloads
+from sklearn_advnids.datasets import make_flows, make_payloads, read_flows
+from sklearn_advnids.stream import group_alerts
 
-USUAL_ROWS = {"flows": 20_000, "numbers": 20_000, "edges": 200_000, "bytes": 2_000}
+USUAL_ROWS = {"flows": 20_000, "numbers": 20_000, "log": 100_000, "bytes": 2_000}
 CONTAINERS = {
     "numpy": lambda frame: np.ascontiguousarray(frame.to_numpy()),
     "pandas": lambda frame: frame,
@@ -55,7 +55,9 @@ ESTIMATORS = {
     "SoftStackingClassifier": ("numbers", paper_stack),
     "RobustFlowClassifier": ("numbers", HistGradientBoostingClassifier),
     "AdversarialTrainingClassifier": ("numbers", None),
-    "MIDASScorer": ("edges", None),
+    "MIDASScorer": ("log", None),
+    "HostContext": ("log", None),
+    "FlowAnomalyDetector": ("numbers", IsolationForest),
     "PayloadVectorizer": ("bytes", None),
     "NeuralClassifier": ("bytes", partial(MLPClassifier, (128, 64, 32))),
     "HMCBayesianClassifier": ("bytes", None),
@@ -69,10 +71,11 @@ def traffic(kind, n_rows):
         packets = make_payloads(n_rows, random_state=0)
         return pd.DataFrame(packets.data).add_prefix("b"), packets.target
     flows = make_flows(n_rows, random_state=0)
-    tables = {"flows": flows.data, "edges": flows.edges}
     if kind == "numbers":
         return nids.FlowPreprocessor().fit_transform(flows.data), flows.target
-    return tables[kind], flows.target
+    if kind == "log":
+        return flows.data[["dsport", "dpkts"]].join(flows.edges), flows.target
+    return flows.data, flows.target
 
 
 def measure(call):
@@ -105,6 +108,8 @@ def estimator(name):
     kind, peer = ESTIMATORS[name]
     inputs = [traffic(kind, USUAL_ROWS[kind] * factor) for factor in (1, 10)]
     model, rows = getattr(nids, name)(), []
+    if kind == "log":  # an array has no names to find the columns by
+        model.set_params(source=-3, destination=-2)
     if name == "RobustFlowClassifier":
         # Without names, columns are given by number, so arrays get the same model.
         free = [inputs[0][0].columns.get_loc(c) for c in ("sttl", "dur")]
@@ -155,11 +160,46 @@ def all_metrics():
     show("Metrics on text labels, by container and number of rows", rows)
 
 
-def all_readers():
-    for scale in (0.01, 0.1):
-        with tempfile.TemporaryDirectory() as folder:
-            for topic in readers.TOPICS:
-                readers.run(topic, scale, Path(folder))
+def other_methods():
+    """Time what users call besides fit, predict and transform, on raw flows."""
+    usual = USUAL_ROWS["flows"]
+    train, test = (
+        make_flows(usual, random_state=0),
+        make_flows(10 * usual, random_state=1),
+    )
+    preset = nids.ThreatModel.unsw_nb15()
+    robust = nids.RobustFlowClassifier(threat_model=preset).fit(
+        train.data, train.target
+    )
+    anomalies = nids.FlowAnomalyDetector().fit(train.data)
+    perturber = nids.LDAFGSMPerturber(threat_model=preset).fit(train.data, train.target)
+    calls = {
+        "RobustFlowClassifier.predict": robust.predict,
+        "RobustFlowClassifier.certified": robust.certified,
+        "RobustFlowClassifier.explain": robust.explain,
+        "FlowAnomalyDetector.predict": anomalies.predict,
+        "FlowAnomalyDetector.explain": anomalies.explain,
+        "FlowAnomalyDetector.describe": anomalies.describe,
+        "LDAFGSMPerturber.transform": perturber.transform,
+        "ThreatModel.is_valid": lambda X: preset.is_valid(X, X),
+        "ThreatModel.repair": lambda X: preset.repair(X, X),
+        "read_flows": read_flows,
+        "group_alerts": lambda edges: group_alerts(edges, np.ones(len(edges), bool)),
+    }
+    rows = []
+    for name, call in calls.items():
+        for label in ("pandas", "polars"):
+            X = CONTAINERS[label](test.edges if name == "group_alerts" else test.data)
+            rows.append(
+                {
+                    "call": name,
+                    "input": label,
+                    "one row, ms": 1e3 * best_seconds(partial(call, X[:1]), 10),
+                    "use, s": measure(partial(call, X[:usual]))[0],
+                    "10x use, s": measure(partial(call, X))[0],
+                }
+            )
+    show(f"Other calls, {usual:,} flows", rows)
 
 
 def main():
@@ -167,7 +207,7 @@ def main():
     if missing := public - set(ESTIMATORS):
         raise SystemExit(f"Add {sorted(missing)} to ESTIMATORS.")
     parts = {name: partial(estimator, name) for name in ESTIMATORS}
-    parts |= {"metrics": all_metrics, "readers": all_readers}
+    parts |= {"metrics": all_metrics, "methods": other_methods}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"default: all of {', '.join(parts)}")
     warnings.simplefilter("ignore")  # such as a rate that one row leaves undefined
