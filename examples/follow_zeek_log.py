@@ -208,7 +208,7 @@ def synthetic_log(n_flows):
 
 def demonstrate(folder):
     print("Synthetic traffic. Between two runs, a scan comes and the log rotates.")
-    log = synthetic_log(6000)
+    log = synthetic_log(12_000)
     scan = log.iloc[[-101] * 200].assign(resp_pkts=0, resp_ip_bytes=0)
     scan["id.orig_h"], scan["id.resp_h"] = (
         "203.0.113.9",
