@@ -86,14 +86,18 @@ def in_a_process(function, *arguments):
 
 
 def measure(reader, path, small):
-    """Return the rows, time and peak memory of one call, after a small first one."""
+    """Time a call after a small one. For our readers, add its memory and a repeat."""
     READERS[reader](small)
     with path.open("rb") as file:  # into the page cache
         while file.read(1 << 20):
             pass
     rows = []
     seconds = best_seconds(lambda: rows.append(READERS[reader](path)), 1)
-    return rows[0], seconds, None if reader in PEERS else round(memory("VmHWM"))
+    result = {"rows": rows[0], "seconds": seconds}
+    if reader not in PEERS:
+        result["peak MiB"] = round(memory("VmHWM"))
+        result["again, s"] = best_seconds(lambda: READERS[reader](path), 1)
+    return result
 
 
 def compare(title, kind, readers, n_packets, folder):
@@ -101,10 +105,9 @@ def compare(title, kind, readers, n_packets, folder):
     for reader in readers:
         count = min(n_packets, SLOW_PEERS.get(reader, n_packets))
         paths = capture(folder, kind, count), capture(folder, kind, 1000)
-        n_rows, seconds, peak = in_a_process(measure, reader, *paths)
-        pace = seconds / count * 1e6
-        row = {"reader": reader, "packets": count, "rows": n_rows, "seconds": seconds}
-        row |= {"s a million": pace, "peak MiB": peak}
+        row = {"reader": reader, "packets": count}
+        row |= in_a_process(measure, reader, *paths)
+        pace = row["seconds"] / count
         if reader in PEERS:
             paces[reader] = pace
         else:
