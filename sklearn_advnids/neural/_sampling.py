@@ -118,4 +118,5 @@ def sample(
         n_divergences=sum(chain.n_divergences for chain in chains),
         n_leapfrog_steps=sum(chain.n_leapfrog_steps for chain in chains),
     )
-    return np.concatenate([chain.draws for chain in chains]), summary
+    draws = [chain.draws for chain in chains]
+    return np.concatenate(draws) if len(draws) > 1 else draws[0], summary
