@@ -19,7 +19,6 @@ Step = Callable[[Target, State, Mass, float, int, torch.Generator], tuple[State,
 
 _DURATION = 1.5  # about the quarter turn in which a standard normal forgets its start
 _MAX_STEPS = 64
-_MAX_EARLY_STEPS = 5  # until the mass is fitted, only the narrow directions must move
 
 
 @dataclass(frozen=True)
@@ -42,17 +41,19 @@ class Transition(NamedTuple):
 
 
 def _vary(
-    step_size: float, n_steps: int | None, limit: int, generator: torch.Generator
+    step_size: float, n_steps: int | None, length: float, generator: torch.Generator
 ) -> tuple[float, int]:
-    """Draw a step size and a number of steps, so that no trajectory is periodic."""
+    """Draw a step size and a number of steps, so that no trajectory is periodic.
+
+    Unless ``n_steps`` fixes it, the number of steps is ``length`` on average.
+    """
 
     def around(value: float, share: float) -> float:
         return value * (1 + share * (2 * uniform(generator) - 1))
 
     if n_steps is not None:
         return around(step_size, 0.4), n_steps
-    n_steps = round(around(min(_DURATION / step_size, limit), 0.6))
-    return around(step_size, 0.2), max(n_steps, 1)
+    return around(step_size, 0.2), max(round(around(length, 0.6)), 1)
 
 
 def run_chain(
@@ -73,8 +74,9 @@ def run_chain(
         if step_size is None:
             step_size, n_tries = first_step_size(target, state, mass, generator)
             averaging = DualAveraging.start(step_size)
-        limit = _MAX_EARLY_STEPS if windows else _MAX_STEPS
-        trajectory = _vary(step_size, schedule.n_steps, limit, generator)
+        # Until the mass is fitted, it is mostly the narrow directions that must move.
+        length = min(_DURATION / step_size, _MAX_STEPS) / (2 * len(windows) or 1)
+        trajectory = _vary(step_size, schedule.n_steps, length, generator)
         state, info = step(target, state, mass, *trajectory, generator)
         yield Transition(
             state, info._replace(n_steps=info.n_steps + n_tries), step_size
