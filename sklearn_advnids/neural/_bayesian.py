@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import psutil
 from numpy.typing import ArrayLike
-from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_advnids._estimator._fitting import draw_seed, fit_method
 from sklearn_advnids._estimator._sklearn import Interval, StrOptions
-from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids.metrics import certainty_score
 from sklearn_advnids.neural._base import (
     AUTO,
@@ -20,8 +18,8 @@ from sklearn_advnids.neural._base import (
     Array,
     BaseNetworkClassifier,
 )
+from sklearn_advnids.neural._convergence import diagnose, warn_of_failure
 from sklearn_advnids.neural._inputs import Inputs
-from sklearn_advnids.neural._mcmc._diagnostics import effective_sample_size, split_r_hat
 
 if TYPE_CHECKING:
     from sklearn_advnids.neural._network import Network
@@ -35,10 +33,6 @@ _AUTO_CELLS = 2**26  # weights in all the draws of a chain, for n_samples="auto"
 _SHRINKAGE = {"last_layer": 0.5, "all": 0.2}  # of the prior's mean, at the most
 _MAX_SPREAD = 0.3  # of the chains' starts, as a prior_scale
 _N_MONITORED = 100  # training rows whose predictions the diagnostics follow
-_STUCK = 0.2  # a chain that accepts less than this is stuck
-_DIVERGENT = 0.1  # the share of divergent transitions that earns a warning
-_UNMIXED = 1.2  # the R-hat that does, given
-_ENOUGH_DRAWS = 200  # this many draws; with fewer, chance alone can reach it
 
 
 class HMCBayesianClassifier(BaseNetworkClassifier):
@@ -47,7 +41,8 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
     It first trains the network that :class:`NeuralClassifier` would, then puts a normal
     prior on the weights and draws from their posterior given all the training rows.
 
-    The five parameters that most users set come first.
+    Most users set only the first five parameters. The rest follow in four groups:
+    prior, sampling, training and running.
 
     Parameters
     ----------
@@ -64,9 +59,6 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
         so two or more make a stronger test of convergence.
     random_state : int, RandomState instance or None, default=None
         Fixes the training and the chains.
-
-    Other Parameters
-    ----------------
     prior_scale : float or "auto", default="auto"
         *Prior.* Its standard deviation, as a multiple of the root mean square of each
         layer's trained weights. ``"auto"`` is 0.1 for the last layer and 0.3 for all.
@@ -127,10 +119,10 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
     diagnostics_ : Bunch
         ``acceptance_rate`` and ``step_size``, as means over the chains;
         ``chain_acceptance_rates``; ``n_divergences``; ``r_hat`` and ``ess``, the worst
-        split R-hat and effective sample size of the predictions for 100 training rows,
-        with ``median_r_hat`` and ``median_ess``; ``n_leapfrog_steps`` and
-        ``sampling_seconds``, which alone include the warm-up. With fewer than 4 draws a
-        chain, or none that differ, R-hat is infinite and the ESS is 1.
+        rank-normalized split R-hat and effective sample size of the predictions for 100
+        training rows, with ``median_r_hat`` and ``median_ess``; ``n_leapfrog_steps``
+        and ``sampling_seconds``, which alone include the warm-up. With fewer than 4
+        draws a chain, or none that differ, R-hat is infinite and the ESS is 1.
     classes_ : ndarray of shape (n_classes,)
         The labels.
     state_dict_ : dict of str to ndarray
@@ -154,6 +146,21 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
     --------
     NeuralClassifier : The same networks, with one set of weights.
     MannWhitneyOODDetector : Finds novel attacks from :meth:`certainty_samples`.
+
+    Notes
+    -----
+    The last layer, if it has up to 2,500 weights, is whitened by its Hessian, and the
+    warm-up then fits a diagonal mass. Over all weights, it fits a Kronecker-factored
+    mass to each layer. Every sampler has a Metropolis correction, so neither changes
+    the posterior.
+
+    The logits of your own module must come from a ``torch.nn.Linear`` if only the last
+    layer is sampled. Dropout and batch normalization are in evaluation mode throughout
+    sampling. hamiltorch is installed with
+    ``pip install git+https://github.com/AdamCobb/hamiltorch``.
+
+    Sampling all weights holds the distinct rows as float32, without their padding.
+    Draws take 4 bytes a weight, and more than fit in memory are refused at the start.
 
     References
     ----------
@@ -315,7 +322,9 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
             verbose=bool(self.verbose),
         )
         self.sampled_layer_ = layer
-        self._diagnose(monitored)
+        proba = self._summarize(monitored, lambda proba: proba, axis=1)
+        self.diagnostics_.update(diagnose(proba, self.n_chains))
+        warn_of_failure(self.diagnostics_, len(self.draws_), self.thin)
         return self
 
     def _count_samples(self, n_weights: int) -> int:
@@ -337,41 +346,6 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
                 "or hidden_size, or set weights='last_layer'."
             )
         return n_samples
-
-    def _diagnose(self, monitored: Inputs) -> None:
-        """Add R-hat and ESS to ``diagnostics_``, and warn of a chain that failed."""
-        found = self.diagnostics_
-        proba = self._summarize(monitored, lambda proba: proba, axis=1)
-        # The mass outside the predicted class keeps its digits as a row becomes sure.
-        proba[:, np.arange(len(monitored)), proba.mean(axis=0).argmax(axis=1)] = 0
-        doubt = proba.sum(axis=2).reshape(self.n_chains, -1, len(monitored))
-        moved = np.ptp(doubt, axis=(0, 1)) > 0
-        if doubt.shape[1] < 4 or not moved.any():
-            r_hat, ess = np.array([np.inf]), np.array([1.0])
-        else:
-            r_hat = split_r_hat(doubt[..., moved])
-            ess = effective_sample_size(doubt[..., moved])
-        found.update(
-            r_hat=float(r_hat.max()),
-            ess=float(ess.min()),
-            median_r_hat=float(np.median(r_hat)),
-            median_ess=float(np.median(ess)),
-        )
-        lowest = found.chain_acceptance_rates.min()
-        advice = "Raise n_warmup or target_acceptance, and leave step_size at 'auto'."
-        if lowest < _STUCK:
-            problem = f"A chain is stuck: it accepted {lowest:.0%} of its proposals"
-        elif found.n_divergences > _DIVERGENT * len(self.draws_) * self.thin:
-            problem = f"{found.n_divergences} transitions diverged"
-        elif found.r_hat > _UNMIXED and len(self.draws_) >= _ENOUGH_DRAWS:
-            problem = f"The worst R-hat is {found.r_hat:.2f}"
-            advice = "Raise n_warmup and thin, or lower prior_scale."
-        else:
-            return
-        warn(
-            f"{problem}, so the draws do not represent the posterior. {advice}",
-            ConvergenceWarning,
-        )
 
     def _network(self, **options: Any) -> "Network":
         return super()._network(draws=self.draws_, layer=self.sampled_layer_, **options)

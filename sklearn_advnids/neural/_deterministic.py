@@ -13,7 +13,9 @@ class NeuralClassifier(BaseNetworkClassifier):
     """A dense or convolutional network for payload bytes or flow columns.
 
     It is trained by skorch with AdamW, at a learning rate that rises over the first
-    tenth of training and then falls to zero.
+    tenth of training and then falls to zero. Equal rows are merged into counts, so the
+    order of the rows changes nothing. An epoch holds each row as often as it occurs, up
+    to ten times the number of distinct rows in all.
 
     Parameters
     ----------
@@ -70,6 +72,12 @@ class NeuralClassifier(BaseNetworkClassifier):
     See Also
     --------
     HMCBayesianClassifier : The same networks, with a posterior over their weights.
+
+    Notes
+    -----
+    Rows are scaled a block at a time, so bytes stay bytes in memory. Prediction is in
+    float64, so that a row's result does not depend on its batch. Between calls, each
+    thread keeps a copy of the network, at 12 bytes a weight, until the model is freed.
 
     References
     ----------
