@@ -138,16 +138,7 @@ def blackjax_timer(sizes, X, y, n_steps, n_samples):
     return lambda: best_seconds(run, 1) / (n_steps * n_samples)
 
 
-def needed_flops(X, sizes):
-    """Count a gradient's arithmetic on the distinct rows, without their padding."""
-    rows = np.unique(X.view(f"V{X.shape[1]}")).view(np.uint8).reshape(-1, X.shape[1])
-    n_bytes = (X.shape[1] - (rows[:, ::-1] != 0).argmax(axis=1)).sum()
-    return 4 * n_bytes * sizes[1] + 6 * len(rows) * np.dot(sizes[1:-1], sizes[2:])
-
-
 def fcnn(sets, device):
-    square = torch.randn(2000, 2000)
-    peak = 2 * 2000**3 / best_seconds(lambda: square @ square, 10)
     rows = []
     for name, (X, y) in sets.items():
         for width in (64, 256):
@@ -169,12 +160,10 @@ def fcnn(sets, device):
                     "BlackJAX, ms": 1e3 * blackjax,
                     "x hamiltorch": hamiltorch / ours,
                     "x BlackJAX": blackjax / ours,
-                    "share of CPU peak": needed_flops(X, sizes) / ours / peak,
                 }
             )
-    means = {key: gmean([row[key] for row in rows]) for key in list(rows[0])[-3:]}
-    title = f"FcNN; the CPU's matrix-multiply peak is {peak / 1e9:.0f} GFLOP/s"
-    show(title, [*rows, {"data": "geometric mean", **means}])
+    means = {key: gmean([row[key] for row in rows]) for key in list(rows[0])[-2:]}
+    show("FcNN", [*rows, {"data": "geometric mean", **means}])
 
 
 def cnn(X, y, device):

@@ -29,7 +29,9 @@ MODELS = {
     "trees": lambda seed: ExtraTreesClassifier(100, random_state=seed),
     "deterministic": lambda seed: NeuralClassifier(random_state=seed),
     "last_layer": lambda seed: HMCBayesianClassifier(random_state=seed),
-    "all": lambda seed: HMCBayesianClassifier(weights="all", random_state=seed),
+    "all": lambda seed: HMCBayesianClassifier(
+        weights="all", n_chains=2, random_state=seed
+    ),
     "recipe": lambda seed: make_pipeline(
         PayloadVectorizer(), NeuralClassifier(weight_decay=1.0, random_state=seed)
     ),
