@@ -176,7 +176,7 @@ def measure(name, reader, path):
     start = time.perf_counter()
     read()
     first, peak = time.perf_counter() - start, memory("VmHWM")
-    return first, best_seconds(read, 1 if first > 2 else 3), round(peak)
+    return first, best_seconds(read, 1 if first > 1 else 3), round(peak)
 
 
 def run(name, scale, folder):

@@ -153,7 +153,7 @@ def test_scanner_reads_numbers_as_python_does(end, cells):
     lines = [f"1,{cell},3,4,tçp,{cell}" for cell in cells]
     text = end.join(["dur,sbytes,dbytes,sttl,proto,smean", *lines, ""])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_delimited, "_is_worth_compiling", lambda block: True)
+        patch.setattr(_delimited._ScannerPolicy, "wants", lambda *_: True)
         data = read_flows(io.BytesIO(text.encode())).data
     blank = ("", "-", " ", "Infinity")
     expected = [np.nan if cell in blank else float(cell.strip('"')) for cell in cells]
@@ -162,7 +162,7 @@ def test_scanner_reads_numbers_as_python_does(end, cells):
 
 
 def test_scanner_leaves_broken_lines_to_arrow(tables, write, monkeypatch):
-    monkeypatch.setattr(_delimited, "_is_worth_compiling", lambda block: True)
+    monkeypatch.setattr(_delimited._ScannerPolicy, "wants", lambda *_: True)
     for fault in ({"dur": "1,2"}, {"dur": "1.2.3"}):
         with pytest.warns(UserWarning, match="1 of 3 flows"):
             assert len(read_flows(write(tables.raw({}, fault, {}))).data) == 2

@@ -71,11 +71,15 @@ class Part(NamedTuple):
         return len(next(iter(self.columns.values())))
 
 
+def _count_threads() -> int:
+    return min(pa.cpu_count(), _MAX_THREADS)
+
+
 def map_in_threads(
     function: Callable[[Any], Any], items: Iterable[Any]
 ) -> Iterator[Any]:
     """Yield results in order, taking no more items ahead than there are threads."""
-    n_threads = min(pa.cpu_count(), _MAX_THREADS)
+    n_threads = _count_threads()
     running: deque[Future[Any]] = deque()
     with ThreadPoolExecutor(n_threads) as pool:
         for item in items:
@@ -98,7 +102,7 @@ def with_progress(parts: Iterable[Part], verbose: bool) -> Iterator[Part]:
 
 
 class _GrowingColumn:
-    """A column that grows in place, so that its rows are never held twice."""
+    """A column that rows are added to, so that the table is never held twice."""
 
     def __init__(self, max_rows: int) -> None:
         self._max_rows, self._size = max_rows, 0
@@ -117,11 +121,14 @@ class _GrowingColumn:
         self._array[start : self._size] = values
 
     def _grown(self, array: NDArray[Any]) -> NDArray[Any]:
-        if not _MIDDLING <= array.nbytes < 16 * _MIDDLING:
+        # Wide rows, such as payloads, are most of the result: never hold them twice.
+        row_size = array[:1].nbytes
+        if array.nbytes < _MIDDLING or row_size > 32:
             array.resize((self._size, *array.shape[1:]), refcheck=False)
             return array
-        # Once, move to a large array: its huge pages are many times as fast to fill.
-        rows = min(max(self._size, 32 * _MIDDLING // array[:1].nbytes), self._max_rows)
+        # A large new array gets huge pages, which are many times as fast to fill.
+        rows = max(self._size, 4 * len(array), 32 * _MIDDLING // row_size)
+        rows = min(rows, self._max_rows)
         larger = np.empty((rows, *array.shape[1:]), array.dtype)
         larger[: len(array)] = array
         return larger
@@ -144,10 +151,14 @@ def regroup(parts: Iterable[Part], size: int = sys.maxsize) -> Iterator[Part]:
     room = size
 
     def finish() -> Part:
-        names = list(columns)
-        run = map_in_threads if size - room > _MANY_ROWS else map
-        done = run(_GrowingColumn.finish, map(columns.pop, names))
-        return Part(dict(zip(names, done, strict=True)), skipped)
+        if size - room < _MANY_ROWS:
+            done = [column.finish() for column in columns.values()]
+        else:
+            with ThreadPoolExecutor(_count_threads()) as pool:
+                done = list(pool.map(_GrowingColumn.finish, columns.values()))
+        part = Part(dict(zip(columns, done, strict=True)), skipped)
+        columns.clear()
+        return part
 
     for part in parts:
         start = 0

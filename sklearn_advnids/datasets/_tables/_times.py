@@ -1,5 +1,7 @@
 """Turning a column's cells into times."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -55,7 +57,8 @@ def _from_dates(cells: pa.Array, order: str) -> Times:
     texts = np.asarray(pc.if_else(dated, cells, ""))
     times = np.full(len(texts), "NaT", "M8[ns]")
     for spelling in _FORMATS:
-        left = np.isnat(times)
+        if not (left := np.isnat(times)).any():
+            break
         found = pd.to_datetime(texts[left], format=spelling, utc=True, errors="coerce")
         found = found.where((found.year > 1700) & (found.year < 2250))
         times[left] = found.tz_localize(None).to_numpy("M8[ns]")
@@ -86,8 +89,8 @@ def _from_likely_day_first(cells: pa.Array) -> Times:
 
 def _from_iso(cells: pa.Array) -> Times | None:
     """Read a column in which every date begins with its year, if this is one."""
-    if pa.types.is_string(cells.type) and "/" in str(cells[:1].to_pylist()):
-        cells = pc.replace_substring(cells, "/", "-")
+    if re.match(r"\d{4}/", "".join(map(str, cells[:1].to_pylist()))):
+        cells = pc.replace_substring(cells.cast(pa.string()), "/", "-")
     for zone in ("UTC", None):
         if (times := try_cast(cells, pa.timestamp("ns", zone))) is not None:
             return times
@@ -103,12 +106,13 @@ def to_times(
     )
     if not is_number and (times := _from_iso(cells)) is not None:
         return times, np.zeros(len(cells), dtype=bool)
+    rows: Any = slice(None)
+    if not is_number:  # many flows share a date, so each is read once
+        cells, rows = distinct_text(cells)
     numbers, is_text = to_numbers(cells, decimal=decimal)
     times = _from_numbers(numbers, kind)
-    if is_text.any():
-        texts, codes = distinct_text(cells.filter(is_text))
-        if day_first is None and kind == "day-first date":
-            times[is_text] = _from_likely_day_first(texts)[codes]
-        else:
-            times[is_text] = _from_text(texts, day_first)[codes]
-    return times, np.isnat(times) & (is_text | ~np.isnan(numbers))
+    if is_text.any() and day_first is None and kind == "day-first date":
+        times[is_text] = _from_likely_day_first(cells.filter(is_text))
+    elif is_text.any():
+        times[is_text] = _from_text(cells.filter(is_text), day_first)
+    return times[rows], (np.isnat(times) & (is_text | ~np.isnan(numbers)))[rows]
