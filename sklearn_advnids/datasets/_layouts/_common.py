@@ -38,9 +38,10 @@ def choose_formulas(layout: Layout, columns: Collection[str]) -> dict[str, Formu
     """Return a formula for each common feature that these columns can give."""
     chosen: dict[str, Formula] = {}
     for name in ("source_port", *COMMON):
-        for formula in reversed(ways(layout, name)):
-            if {*columns, *chosen.keys() - {name}}.issuperset(inputs(formula, False)):
-                chosen[name] = formula
+        known = {*columns, *chosen}
+        for formula in ways(layout, name):
+            if known.issuperset(inputs(formula, optional=False)):
+                chosen.setdefault(name, formula)
     return chosen
 
 
@@ -53,21 +54,19 @@ def evaluate(formula: Formula, columns: Mapping[str, Any]) -> Any:
 
 def _rename(values: Any, spell: Callable[[Any], str]) -> pd.Categorical:
     """Spell each distinct value anew; several may get one name."""
-    is_coded = isinstance(values, pd.Categorical)
-    codes, distinct = (
-        (values.codes, values.categories) if is_coded else pd.factorize(values)
-    )
+    if isinstance(values, pd.Categorical):
+        codes, distinct = values.codes, values.categories
+    else:
+        codes, distinct = pd.factorize(values)
     names = pd.Categorical(pd.array(list(map(spell, distinct)), dtype=str))
     return names.take(codes, allow_fill=True)
 
 
 def _protocol_name(protocol: Any) -> str:
     name = str(protocol).lower().removesuffix(".0")
-    return (
-        PROTOCOLS.get(int(name), name)
-        if name.isdecimal()
-        else _SYNONYMS.get(name, name)
-    )
+    if name.isdecimal():
+        return PROTOCOLS.get(int(name), name)
+    return _SYNONYMS.get(name, name)
 
 
 def name_protocols(protocols: Any) -> pd.Categorical:

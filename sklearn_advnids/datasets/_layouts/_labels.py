@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -73,16 +73,13 @@ class Labels:
 
     def __init__(self, layout: Sensor, benign_label: Any, has_names: bool) -> None:
         self.speller, self.given = Speller(layout), benign_label
-        is_many = isinstance(benign_label, Iterable) and not isinstance(
-            benign_label, str
-        )
-        many = (
-            benign_label if is_many else [] if benign_label is None else [benign_label]
-        )
+        given = [] if benign_label is None else benign_label
+        many = given if isinstance(given, list | tuple | set) else [given]
         self.benign = set(map(_key, many))
         # Whether the user has said that 0 and 1, or no and yes, mean something else.
         self.recoded = any(is_code(key) or key in _YES for key in self.benign - {"0"})
-        self.any_benign = is_many and not self.benign
+        # An empty list says that there is no benign label to look for.
+        self.any_benign = benign_label is not None and not self.benign
         self.any_labelled, self.any_named = False, has_names
 
     def _verdict(self, label: str) -> int:
@@ -106,8 +103,8 @@ class Labels:
             or _ATTACK_WORDS.search(name.lower()) is not None
         )
 
-    def _verdicts(self, column: pd.Categorical, blank: str) -> NDArray[np.int8]:
-        verdicts = list(map(self._verdict, [*column.categories, blank]))
+    def _verdicts(self, column: pd.Categorical) -> NDArray[np.int8]:
+        verdicts = [*map(self._verdict, column.categories), _BLANK]
         return np.array(verdicts, dtype=np.int8)[column.codes]
 
     def _judge(
@@ -117,11 +114,11 @@ class Labels:
 
         The label decides. Where it is blank, the attack's name does.
         """
-        verdict = self._verdicts(label, "")
+        verdict = self._verdicts(label)
         blank = verdict == _BLANK
         deciding = set(label.categories)
         if blank.any():
-            verdict[blank] = self._verdicts(attack[blank], "")
+            verdict[blank] = self._verdicts(attack[blank])
             used = pd.unique(attack.codes[blank])
             deciding.update(attack.categories[used[used >= 0]])
         taken = [one for one in deciding if self._verdict(one) == _MALICIOUS]
@@ -169,14 +166,20 @@ class Labels:
         target = verdict.astype(np.int64)
         if unlabelled.any():
             target = np.where(unlabelled, np.nan, target)
+        return target, self._attacks(label, attack, verdict)
 
+    def _attacks(
+        self, label: pd.Categorical, attack: pd.Categorical, verdict: NDArray[np.int8]
+    ) -> NDArray[Any] | None:
         # Some tables have the attacks' names in their label column.
         column = label if attack.categories.empty else attack
-        names = np.array([*self._names(column), np.nan, NORMAL], dtype=object)
-        self.any_named |= column is attack or not {UNNAMED, "1"}.issuperset(names[:-2])
-        if not self.any_named:
-            return target, None
+        names = self._names(column)
         if column is label:
             names[names == "1"] = UNNAMED
-        codes = np.where(column.codes < 0, -3, column.codes)
-        return target, names[np.where(verdict == _MALICIOUS, codes, -1 - unlabelled)]
+        self.any_named |= column is attack or bool((names != UNNAMED).any())
+        if not self.any_named:
+            return None
+        attacks = names[column.codes]
+        attacks[verdict == _BENIGN] = NORMAL
+        attacks[verdict < 0] = np.nan
+        return attacks

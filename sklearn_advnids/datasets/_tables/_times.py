@@ -1,6 +1,7 @@
 """Turning a column's cells into times."""
 
 import re
+from typing import Any
 
 import numpy as np
 import pandas as pd
