@@ -219,6 +219,7 @@ def days():
             for day, log, X in zip((2, 3), logs[1:], tables[1:], strict=True):
                 alerts = pd.Series(model.predict(X) == -1, index=X.index)
                 hours = alerts.groupby(log.edges["time"].dt.floor("h"))
+                sizes = group_alerts(log.edges, alerts)["n_flows"]
                 rows.append(
                     {
                         "features": features,
@@ -227,7 +228,9 @@ def days():
                         "flows": len(X),
                         "median hour": hours.mean().median(),
                         "whole day": alerts.mean(),
-                        "incidents": len(group_alerts(log.edges, alerts)),
+                        "incidents": len(sizes),
+                        "alerts in the largest 3": sizes.nlargest(3).sum()
+                        / sizes.sum(),
                     }
                 )
     show("Alerts on later days, at a stated 1%", rows)

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -84,6 +85,7 @@ def on_the_device(ordinary, capture):
     flows = read_flows(ordinary, features="common")
     model = make_pipeline(HostContext(), FlowAnomalyDetector(random_state=0))
     context, detector = model.fit(flows.data.join(flows.edges))
+    warnings.filterwarnings("ignore", ".* flows were written out")
     start, n_packets, incidents = time.perf_counter(), 0, []
     for flows in iter_flows(capture, 20_000, features="common", max_open_flows=100_000):
         X = context.transform_stream(flows.data.join(flows.edges))
@@ -105,6 +107,8 @@ def confine():
 
 
 def device():
+    # Arrow's own allocator reserves a gigabyte that it never touches.
+    env = os.environ | {"ARROW_DEFAULT_MEMORY_POOL": "system"}
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         ordinary, capture = Path(folder, "ordinary.pcap"), Path(folder, "later.pcap")
@@ -113,7 +117,7 @@ def device():
         for make in (_captures.sessions, _captures.flood):
             _captures.write_capture(capture, make, 2_000_000)
             command = [sys.executable, "-c", code, ordinary, capture]
-            output = subprocess.check_output(command, preexec_fn=confine)
+            output = subprocess.check_output(command, preexec_fn=confine, env=env)
             pace, peak, _ = map(float, output.split())
             rows.append({"capture": make.__name__, "packets/s": pace, "peak MiB": peak})
     show("Capture to incidents on one core, with 512 MiB", rows)

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_limits
 
-from sklearn_advnids.datasets import read_flows
+from sklearn_advnids.datasets import make_flows, read_flows
 from sklearn_advnids.ood import FlowAnomalyDetector, _anomaly
 from sklearn_advnids.ood._evidence._flows._index import FlowIndex
 from sklearn_advnids.stream import HostContext
@@ -187,6 +187,9 @@ def test_attacks_hidden_in_training_are_still_found(is_burst):
     detector = fit(X if is_burst else X.sample(frac=1, random_state=0))
     threshold = np.quantile(detector.score_samples(traffic(3000, seed=3)), 0.01)
     assert np.mean(detector.score_samples(attacks(100, seed=4)) < threshold) > 0.9
+    if is_burst:  # nor does a burst set the detector's own threshold
+        assert flagged(detector, attacks(100, seed=4)) > 0.95
+        assert flagged(detector, traffic(3000, seed=3)) < 0.015
 
 
 def test_a_scan_of_ordinary_flows_is_found_by_its_context():
@@ -202,6 +205,13 @@ def test_a_scan_of_ordinary_flows_is_found_by_its_context():
     assert flagged(model, scan) > 0.9
     sentence = model[1].describe(model[0].transform(scan))[-1]
     assert "200 distinct peers of the source in 10 s, usually 1 to 2" in sentence
+
+
+def test_training_that_is_shorter_than_a_window():
+    flows = make_flows(8000, attack_fraction=0, random_state=0)  # 400 s
+    X = flows.data[["proto", "dsport", "sbytes", "dbytes"]].join(flows.edges)
+    model = make_pipeline(HostContext(), FlowAnomalyDetector(random_state=0))
+    assert flagged(model.fit(X[:3000]), X[3000:]) < 0.02
 
 
 @pytest.mark.parametrize("own_columns", [slice(None), slice(0)])
