@@ -2,7 +2,7 @@
 
 python examples/harden_detector.py [--flows FILE ...] [--plot FILE]
 
-It uses synthetic traffic unless given labelled UNSW-NB15 or CICIDS2017 files.
+It uses synthetic traffic unless given labelled flows from a sensor that has a preset.
 """
 
 import argparse
@@ -29,17 +29,25 @@ arguments = parser.parse_args()
 flows = read_flows(arguments.flows) if arguments.flows else make_flows(random_state=0)
 if flows.target is None:
     parser.error("the flows have no labels")
-if "sttl" in flows.data:
-    threat_model = ThreatModel.unsw_nb15()
-elif "flow_duration" in flows.data:
-    threat_model = ThreatModel.cicids2017()
-else:
+PRESETS = {  # by a column that only that sensor has
+    "sttl": ThreatModel.unsw_nb15,
+    "total_backward_packets": ThreatModel.cicids2017,
+    "resp_pkts": ThreatModel.zeek,
+    "pkts_toclient": ThreatModel.suricata,
+    "out_pkts": ThreatModel.netflow,
+}
+preset = next((PRESETS[name] for name in PRESETS if name in flows.data), None)
+if preset is None:
     parser.error("these flows need a ThreatModel of their own: docs/threat-models.md")
+threat_model = preset()
+labelled = pd.notna(flows.target)
+X, y = flows.data[labelled], flows.target[labelled].astype(int)
+attack = None if flows.attack is None else flows.attack[labelled]
 kind = "flows" if arguments.flows else "synthetic flows"
-print(f"{len(flows.data):,} {kind}, against {threat_model}", flush=True)
+print(f"{len(X):,} labelled {kind}, against {threat_model}", flush=True)
 
 splitter = DuplicateAwareSplit(1, test_size=0.3, random_state=0)
-train, test = next(splitter.split(flows.data, flows.target))
+train, test = next(splitter.split(X, y))
 verbose = bool(arguments.flows)
 detectors = {
     "The paper's stack": make_pipeline(
@@ -54,11 +62,11 @@ detectors = {
 }
 results = {
     name: evaluate_robustness(
-        detector.fit(flows.data.iloc[train], flows.target[train]),
-        flows.data.iloc[test],
-        flows.target[test],
+        detector.fit(X.iloc[train], y[train]),
+        X.iloc[test],
+        y[test],
         threat_model,
-        categories=None if flows.attack is None else flows.attack[test],
+        categories=None if attack is None else attack[test],
         random_state=0,
         verbose=verbose,
     )
@@ -84,6 +92,9 @@ overall = {name: summary(table).loc["all"] for name, table in results.items()}
 print(pd.DataFrame(overall).T.to_string())
 print("\nRobustFlowClassifier by attack category")
 print(summary(results["RobustFlowClassifier"]).to_string())
+print("\nWhat its certificates rest on")
+audit = detectors["RobustFlowClassifier"].audit(X.iloc[test][y[test] == 1])
+print(audit.query("recall_at_stake > 0")[["rule", "recall_at_stake"]].round(3))
 
 if arguments.plot:
     import matplotlib.pyplot as plt

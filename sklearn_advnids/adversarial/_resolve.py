@@ -25,8 +25,7 @@ def resolve(model: "ThreatModel", table: Table, names: Any = None) -> Rules:
     nominal = {*model.free, *(model.fixed or ())} - set(numeric)
     finder = ColumnFinder(table, names, named, nominal, model.ignore_absent)
     find, positions = finder.find, np.arange(table.values.shape[1])
-    expected = changing if model.fixed is None else named
-    if expected and not find(*expected):
+    if set(named) - set(model.derived) and not find(*named):
         raise ValueError(
             f"X has none of the columns that {model!r} names. {finder.describe()}"
         )
@@ -43,7 +42,10 @@ def resolve(model: "ThreatModel", table: Table, names: Any = None) -> Rules:
     free = settable & ~increase_only & ~np.isin(positions, list(floors))
 
     inputs = [j for rule in (derived | floors).values() for j in rule.inputs.values()]
-    if text := {*find(*numeric), *derived, *inputs} & set(table.levels):
+    text = {*find(*numeric), *derived, *inputs} & set(table.levels)
+    if model.fixed is not None:  # a free column is free in whatever form it comes
+        text -= set(np.flatnonzero(free).tolist()) - set(inputs)
+    if text:
         raise ValueError(
             f"The threat model treats {[finder.names[j] for j in text]} as numbers, "
             "but X holds text or categories there."
@@ -51,7 +53,8 @@ def resolve(model: "ThreatModel", table: Table, names: Any = None) -> Rules:
     integer = np.isin(positions, find(*model.integer))
     low, high = np.full(len(positions), -np.inf), np.full(len(positions), np.inf)
     for column, pair in model.bounds.items():
-        low[find(column)], high[find(column)] = interval(pair)
+        numbers = [j for j in find(column) if j not in table.levels]
+        low[numbers], high[numbers] = interval(pair)
     levels = list(finder.level_columns)
     integer[levels], low[levels], high[levels] = True, 0, 1
     return Rules(

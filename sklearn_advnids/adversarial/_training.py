@@ -10,7 +10,7 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.utils import Tags, get_tags
+from sklearn.utils import Bunch, Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from tqdm.auto import trange
 
@@ -71,12 +71,12 @@ class AdversarialTrainingClassifier(ClassifierMixin, BaseEstimator):
     Attributes
     ----------
     estimator_ : classifier
-        The model after the last round.
+        Of the models before and after each round, the one that fewest rows evaded.
     evasion_rates_ : ndarray of shape (n_rounds_run,)
         The share of malicious training rows that evaded at the start of each round.
         It is empty without a search.
     n_copies_ : int
-        Number of perturbed rows added.
+        Number of perturbed rows that it was trained on.
     classes_ : ndarray of shape (n_classes,)
         The class labels.
     n_features_in_ : int
@@ -174,25 +174,20 @@ class AdversarialTrainingClassifier(ClassifierMixin, BaseEstimator):
                 fitted = self._fit_perturber(perturber, table, labels, rng, benign)
                 add(fitted.perturb(table, labels), malicious)
         model, rates = train(), []
-        n_rounds = self.n_rounds if searches else 0
-        for _ in trange(n_rounds, desc="Adversarial rounds", disable=not self.verbose):
-            evaded, n_added = np.zeros(len(labels), dtype=bool), 0
-            for search in searches:
-                current = copy(search)
-                current.estimator, current.benign_label = model, benign
-                current.threat_model = search.threat_model or self.threat_model
-                if search.random_state is None:
-                    current.random_state = int(rng.integers(2**31))
-                result = current.search(table, labels)
-                evaded |= result.evaded
-                n_added += add(result.data, result.evaded)
-            rates.append(evaded[malicious].mean())
-            if not n_added:
+        self.estimator_, self.n_copies_ = model, sum(map(len, origins[1:]))
+        # A refit can open a new gap, so the last model is searched too.
+        n_searches = self.n_rounds + 1 if searches else 0
+        for turn in trange(n_searches, desc="Searches", disable=not self.verbose):
+            results = [
+                self._search(s, model, table, labels, benign, rng) for s in searches
+            ]
+            rates.append(np.any([r.evaded for r in results], axis=0)[malicious].mean())
+            if rates[-1] == min(rates):
+                self.estimator_, self.n_copies_ = model, sum(map(len, origins[1:]))
+            if turn == self.n_rounds or not sum(add(r.data, r.evaded) for r in results):
                 break
             model = train()
-        self.estimator_ = model
-        self.evasion_rates_ = np.array(rates)
-        self.n_copies_ = sum(map(len, origins[1:]))
+        self.evasion_rates_ = np.array(rates[: self.n_rounds])
         return self
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
@@ -282,6 +277,22 @@ class AdversarialTrainingClassifier(ClassifierMixin, BaseEstimator):
                 f"perturbers must be objects with a perturb method; got {given!r}."
             )
         return perturbers
+
+    def _search(
+        self,
+        search: EvasionSearch,
+        model: Any,
+        X: Any,
+        y: Any,
+        benign: Any,
+        rng: np.random.Generator,
+    ) -> Bunch:
+        current = copy(search)
+        current.estimator, current.benign_label = model, benign
+        current.threat_model = search.threat_model or self.threat_model
+        if search.random_state is None:
+            current.random_state = int(rng.integers(2**31))
+        return current.search(X, y)
 
     def _fit_perturber(
         self, perturber: Any, X: Any, y: Any, rng: np.random.Generator, benign: Any

@@ -72,9 +72,7 @@ class Booster(BaseEstimator):
 
     def decision_function(self, X: Matrix) -> Matrix:
         """Return the log-odds of class 1, or a score for each of several classes."""
-        import_lightgbm()  # torch may have been loaded since the last call
-        n_threads = 1 if len(X) < _ROWS_FOR_THREADS else _openmp_effective_n_threads()
-        return _load(self.model_).predict(X, raw_score=True, num_threads=n_threads)
+        return self._predict(X, raw_score=True)
 
     def predict_proba(self, X: Matrix) -> Matrix:
         """Return class probabilities."""
@@ -82,3 +80,12 @@ class Booster(BaseEstimator):
         if scores.ndim == 2:
             return softmax(scores, axis=1)
         return expit(np.column_stack([-scores, scores]))
+
+    def contributions(self, X: Matrix) -> Matrix:
+        """Return each cell's Shapley value for the log-odds of class 1."""
+        return self._predict(X, pred_contrib=True)[:, :-1]
+
+    def _predict(self, X: Matrix, **kind: bool) -> Matrix:
+        import_lightgbm()  # torch may have been loaded since the last call
+        n_threads = 1 if len(X) < _ROWS_FOR_THREADS else _openmp_effective_n_threads()
+        return _load(self.model_).predict(X, num_threads=n_threads, **kind)

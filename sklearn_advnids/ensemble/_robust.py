@@ -1,6 +1,5 @@
 """A flow detector whose alerts come with a guarantee."""
 
-from collections.abc import Callable
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -30,13 +29,12 @@ from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._validation import (
     accept_flow_tables,
     check_fit_input,
-    check_predict_input,
 )
-from sklearn_advnids.adversarial._rules import Mask, Rules
+from sklearn_advnids.adversarial._rules import Mask
 from sklearn_advnids.adversarial._threat_model import ThreatModel
-from sklearn_advnids.ensemble._attribution import count_lost, shapley_values
+from sklearn_advnids.ensemble._attribution import count_lost
 from sklearn_advnids.ensemble._booster import Booster
-from sklearn_advnids.ensemble._two_members import TwoMembers
+from sklearn_advnids.ensemble._two_members import TwoMembers, once_for_copies
 
 _CATEGORY_ROUNDS = 25
 
@@ -195,9 +193,8 @@ class RobustFlowClassifier(TwoMembers, ClassifierMixin, BaseEstimator):
         kinds, self.categories_ = pd.factorize(codes[malicious])
         self.category_estimator_ = None
         if len(self.categories_) > 1:
-            namer = (
-                Booster(_CATEGORY_ROUNDS) if self.estimator is None else self.estimator
-            )
+            given = self.estimator
+            namer = Booster(_CATEGORY_ROUNDS) if given is None else given
             namer = configured_clone(namer, rng, None)
             self.category_estimator_ = namer.fit(self._filled(values[malicious]), kinds)
         return self
@@ -325,8 +322,9 @@ class RobustFlowClassifier(TwoMembers, ClassifierMixin, BaseEstimator):
     def explain(self, X: ArrayLike) -> pd.DataFrame:
         """Say how much each cell adds to its row's score.
 
-        These are sampled Shapley values against typical benign flows. A row costs as
-        much as predicting 16 rows for each column, so explain the alerts alone.
+        These are the Shapley values of the member that gives the row its score. What
+        lies between that member's average and its threshold is shared among the cells
+        in proportion. With a custom ``estimator`` they are sampled, which is slower.
 
         Parameters
         ----------
@@ -337,14 +335,9 @@ class RobustFlowClassifier(TwoMembers, ClassifierMixin, BaseEstimator):
         -------
         contributions : DataFrame of shape (n_samples, n_features)
             Log-odds, positive towards an alert. A row sums to its distance past the
-            threshold, plus a constant.
+            threshold, which for labels 0 and 1 is :meth:`decision_function`.
         """
-        table = self._read(X)
-        if self.typical_ is None:
-            raise ValueError(
-                "This detector was saved by version 0.1; refit to explain."
-            )
-        shares = shapley_values(self._margin, self._clip(table.values), self.typical_)
+        shares = once_for_copies(self._contributions, self._values(X))
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(shares, index=index, columns=column_names(X))
 
@@ -374,13 +367,6 @@ class RobustFlowClassifier(TwoMembers, ClassifierMixin, BaseEstimator):
         )
         return self.threat_model_.audit(X).assign(recall_at_stake=lost / len(worst))
 
-    def _rules(self, table: Table) -> Rules | None:
-        if self.threat_model_ is None:
-            return None
-        return self.threat_model_._rules(
-            table, getattr(self, "feature_names_in_", None)
-        )
-
     def _hold_out(
         self, malicious: Mask, groups: ArrayLike | None, rng: np.random.Generator
     ) -> Mask:
@@ -409,37 +395,6 @@ class RobustFlowClassifier(TwoMembers, ClassifierMixin, BaseEstimator):
             f"false_alarm_rate={self.false_alarm_rate} needs {needed} benign "
             f"calibration rows, but there are {n_rows}"
         )
-
-    def _read(self, X: Any) -> Table:
-        return Table.read(check_predict_input(self, X), self.levels_)
-
-    def _values(self, X: Any) -> Matrix:
-        return self._clip(self._read(X).values)
-
-    def _search_scorer(self, table: Table) -> Callable[[Matrix], Matrix] | None:
-        """Return a function that scores rows in the level codes of ``table``."""
-        if table.levels.keys() != self.levels_.keys():
-            return None
-        ours, numbers = self._read(table.native).values, {}
-        for column, levels in table.levels.items():
-            codes = np.nan_to_num(table.values[:, column], nan=-1).astype(np.intp)
-            numbers[column] = np.full(len(levels) + 1, np.nan)
-            numbers[column][codes] = ours[:, column]
-
-        def margin(rows: Matrix) -> Matrix:
-            rows = rows.copy(order="K")
-            for column, lookup in numbers.items():
-                codes = np.nan_to_num(rows[:, column], nan=-1).astype(np.intp)
-                rows[:, column] = lookup[codes]
-            return self._quick_margin(self._clip(rows))
-
-        return margin
-
-    def _worst_case(self, table: Table) -> Matrix:
-        # An increase-only column is at its lowest already.
-        has_floors = self.threat_model_ is not None and self.threat_model_.at_least
-        rules = self._rules(table) if has_floors else None
-        return self._clip(rules.lowest(table.values) if rules else table.values)
 
     def _category_odds(self, values: Matrix) -> Matrix:
         """Return each malicious class's odds against the likeliest; 0 for benign."""

@@ -11,7 +11,10 @@ from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._table._cells import Indices, Matrix, Table
 from sklearn_advnids._table._missing import fill_missing
 from sklearn_advnids._table._rows import duplicate_groups
+from sklearn_advnids._table._validation import check_predict_input
 from sklearn_advnids.adversarial._rules import Mask, Rules
+from sklearn_advnids.adversarial._threat_model import ThreatModel
+from sklearn_advnids.ensemble._attribution import shapley_values
 from sklearn_advnids.ensemble._booster import Booster
 from sklearn_advnids.ensemble._certifiable import certifiable
 from sklearn_advnids.ensemble._encoding import (
@@ -37,6 +40,7 @@ class TwoMembers:
     estimator: Any
     false_alarm_rate: float
     certified_share: float
+    threat_model_: ThreatModel | None
     certified_tie_breaker_: Booster | None
 
     def _fit_members(
@@ -100,6 +104,44 @@ class TwoMembers:
         alerts = (full > self.full_threshold_) | (full == np.inf)
         self.false_alarm_rate_ = float(alerts.mean())
 
+    def _rules(self, table: Table) -> Rules | None:
+        if self.threat_model_ is None:
+            return None
+        return self.threat_model_._rules(
+            table, getattr(self, "feature_names_in_", None)
+        )
+
+    def _read(self, X: Any) -> Table:
+        return Table.read(check_predict_input(self, X), self.levels_)
+
+    def _values(self, X: Any) -> Matrix:
+        return self._clip(self._read(X).values)
+
+    def _search_scorer(self, table: Table) -> Callable[[Matrix], Matrix] | None:
+        """Return a function that scores rows in the level codes of ``table``."""
+        if table.levels.keys() != self.levels_.keys():
+            return None
+        ours, numbers = self._read(table.native).values, {}
+        for column, levels in table.levels.items():
+            codes = np.nan_to_num(table.values[:, column], nan=-1).astype(np.intp)
+            numbers[column] = np.full(len(levels) + 1, np.nan)
+            numbers[column][codes] = ours[:, column]
+
+        def margin(rows: Matrix) -> Matrix:
+            rows = rows.copy(order="K")
+            for column, lookup in numbers.items():
+                codes = np.nan_to_num(rows[:, column], nan=-1).astype(np.intp)
+                rows[:, column] = lookup[codes]
+            return self._quick_margin(self._clip(rows))
+
+        return margin
+
+    def _worst_case(self, table: Table) -> Matrix:
+        # An increase-only column is at its lowest already.
+        has_floors = self.threat_model_ is not None and self.threat_model_.at_least
+        rules = self._rules(table) if has_floors else None
+        return self._clip(rules.lowest(table.values) if rules else table.values)
+
     def _clip(self, raw: Matrix) -> Matrix:
         return clip(raw, self.limits_, self.learned_missing_)
 
@@ -115,7 +157,7 @@ class TwoMembers:
         whole = ~np.isnan(safe).any(axis=1)
         if self.certified_estimator_ is not None and whole.any():
             member = self.certified_estimator_, self.certified_tie_breaker_
-            scores[whole] = _once_for_copies(partial(log_odds, *member), safe[whole])
+            scores[whole] = once_for_copies(partial(log_odds, *member), safe[whole])
         return scores
 
     def _full_scores(self, values: Matrix) -> Matrix:
@@ -130,6 +172,30 @@ class TwoMembers:
         full = self._full_scores(values) - self.full_threshold_
         margin = np.maximum(self._certified_margin(values), full)
         return margin + np.where(margin > 0, 1e-12, -1e-12)  # so that none is zero
+
+    def _contributions(self, values: Matrix) -> Matrix:
+        """Return Shapley values, stretched so that each row sums to its margin."""
+        margin = self._margin(values)
+        if isinstance(self.full_estimator_, Booster):
+            shares = np.zeros(values.shape)
+            by_certified = self._certified_margin(values) >= margin - 1e-9
+            if by_certified.any():
+                cells = np.ix_(by_certified, self.certified_features_)
+                contributions = self.certified_estimator_.contributions
+                shares[cells] = once_for_copies(contributions, values[cells])
+            if len(rest := values[~by_certified]):
+                contributions = self.full_estimator_.contributions
+                shares[~by_certified] = contributions(self._filled(rest))
+        elif self.typical_ is None:
+            raise ValueError(
+                "This detector was saved by version 0.1; refit to explain."
+            )
+        else:
+            shares = shapley_values(self._margin, values, self.typical_)
+        shares[np.isnan(values)] = 0
+        sizes = np.abs(shares)
+        weights = sizes / sizes.sum(axis=1, keepdims=True).clip(1e-300)
+        return shares + weights * (margin - shares.sum(axis=1))[:, None]
 
     def _quick_margin(self, values: Matrix) -> Matrix:
         """Return a score that is positive for an alert, from as few members as needed.
@@ -157,8 +223,8 @@ def _safe_columns(rules: Rules | None, member: Any) -> Indices:
     return np.flatnonzero(safe)
 
 
-def _once_for_copies(score: Callable[[Matrix], Matrix], rows: Matrix) -> Matrix:
-    """Score each distinct row once; most rows repeat in the few certified columns."""
+def once_for_copies(score: Callable[[Matrix], Matrix], rows: Matrix) -> Matrix:
+    """Score each distinct row once, since flows repeat heavily."""
     if len(rows) < _ROWS_WORTH_MERGING:
         return score(rows)
     copies = duplicate_groups(rows)

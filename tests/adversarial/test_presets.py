@@ -87,6 +87,11 @@ def test_a_preset_can_be_widened():
     assert both.is_valid(X, preset.repair(X, X.assign(dpkts=1))).all()
 
 
+def test_a_free_column_may_come_as_text():
+    X = pd.DataFrame({"proto": "tcp", "sttl": ["0x40", "0xff"], "ct_ftp_cmd": " "})
+    assert ThreatModel.unsw_nb15().is_valid(X, X[::-1]).all()
+
+
 def test_a_fractional_ratio_does_not_look_scaled():
     packets = np.arange(1, 41)
     X = pd.DataFrame({"protocol": 6, "total_fwd_packets": packets})

@@ -77,6 +77,24 @@ def test_rounds_stop_when_nothing_evades():
     assert model.fit(X, y).evasion_rates_.tolist() == [0]
 
 
+def test_keeps_the_model_that_fewest_rows_evaded():
+    class Forgetful(DecisionTreeClassifier):
+        """Ignores the fixed column once it is given copies."""
+
+        def fit(self, X, y):
+            return super().fit(X * [1, len(X) == 600], y)
+
+    X, y = table()
+    X[:, 1] = y * (np.arange(600) < 400)  # certain for two thirds of the attacks
+    X[:400, 0] = 0
+    model = AdversarialTrainingClassifier(
+        Forgetful(max_depth=2), n_rounds=1, threat_model=THREAT, random_state=0
+    ).fit(X, y)
+    assert model.evasion_rates_ == pytest.approx([1 / 3])
+    assert model.n_copies_ == 0
+    assert model.predict(X[1:400:2]).all()
+
+
 def test_threat_model_reaches_the_perturbers():
     X, y = table()
     model = AdversarialTrainingClassifier(

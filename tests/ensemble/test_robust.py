@@ -244,19 +244,25 @@ def test_decision_function_points_at_the_second_class(labels):
     assert_array_equal(model.classes_[second.astype(int)], model.predict(X))
 
 
-def test_explain_equals_the_terms_of_a_linear_score():
-    rng = np.random.default_rng(0)
-    X = pd.DataFrame(rng.normal(size=(500, 3)), np.arange(500) + 7, list("abc"))
-    model = RobustFlowClassifier(LogisticRegression()).fit(X, X["a"] - X["b"] > 1)
+@pytest.mark.parametrize("member", [None, LogisticRegression()])
+@pytest.mark.parametrize("threat_model", [None, ThreatModel(fixed=["b", "c"])])
+def test_explain_points_at_the_cell_that_raised_the_alert(member, threat_model):
+    cells = np.random.default_rng(0).normal(size=(900, 3))
+    kind = np.resize([2, 2, 2, 2, 0, 1], 900)
+    cells[:, :2] += 8 * (kind[:, None] == [0, 1])
+    X = pd.DataFrame(cells, np.arange(900) + 7, list("abc"))
+    model = RobustFlowClassifier(member, threat_model, random_state=0).fit(X, kind < 2)
     explained = model.explain(X)
     assert explained.index.equals(X.index)
-    assert_allclose((explained - X * model.full_estimator_.coef_).std(), 0, atol=1e-9)
+    assert_array_equal(explained.to_numpy().argmax(axis=1)[kind < 2], kind[kind < 2])
+    assert_allclose(explained.sum(axis=1), model.decision_function(X))
 
 
-def test_explain_sums_to_the_score():
-    X = flows(1, 1000).data[:20]
-    totals = detector().explain(pl.from_pandas(X)).sum(axis=1)
-    assert np.ptp(totals - detector().decision_function(X)) < 1e-9
+def test_explain_gives_a_missing_cell_no_share():
+    X = flows(1, 1000).data[:20].assign(sttl=np.nan)
+    explained = detector().explain(pl.from_pandas(X))
+    assert not explained["sttl"].any()
+    assert_allclose(explained.sum(axis=1), detector().decision_function(X))
 
 
 def test_audit_finds_what_the_certificates_rest_on():
@@ -274,8 +280,7 @@ def test_new_methods_on_a_model_of_format_1():
     assert_array_equal(model.decision_function(X) > 0, model.predict(X))
     assert model.audit(X).loc["dpkts", "rule"] == "fixed"
     assert model.calibrate(X).predict(X).mean() <= 0.05
-    with pytest.raises(ValueError, match="refit"):
-        model.explain(X)
+    assert_allclose(model.explain(X[:9]).sum(axis=1), model.decision_function(X[:9]))
 
 
 def test_names_the_attack_without_changing_the_alerts():
