@@ -62,8 +62,8 @@ class HostContext(BaseStream):
     Parameters
     ----------
     windows : float, str, timedelta or a sequence of them, default=(10, 300)
-        The lengths of the windows, in seconds or as durations such as ``"5min"``. Counts
-        rise until a window has filled, so train a model on a much longer period.
+        The lengths of the windows, in seconds or as durations such as ``"5min"``.
+        Counts rise until a window has filled, so train a model on a longer period.
 
     max_flows : int, default=250_000
         How many of the latest flows are remembered, at 33 bytes each. No window holds
