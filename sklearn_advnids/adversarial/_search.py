@@ -136,11 +136,33 @@ class EvasionSearch:
         return copy(self)  # the detector stays fitted
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Return the parameters. ``deep`` has no effect, as the detector is fitted."""
+        """Return the parameters of the search.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Ignored, since the parameters of a fitted detector are not for tuning.
+
+        Returns
+        -------
+        params : dict
+            The value of each parameter.
+        """
         return dict(vars(self))
 
     def set_params(self, **params: Any) -> Self:
-        """Set some parameters, and return the search."""
+        """Set some parameters of the search.
+
+        Parameters
+        ----------
+        **params : dict
+            The new values.
+
+        Returns
+        -------
+        self : object
+            The search.
+        """
         if unknown := params.keys() - vars(self).keys():
             raise ValueError(f"Invalid parameters {sorted(unknown)} for EvasionSearch.")
         vars(self).update(vars(type(self)(**vars(self) | params)))

@@ -174,37 +174,114 @@ class ThreatModel:
 
     @classmethod
     def unsw_nb15(cls, *, increase_only: bool = False) -> Self:
-        """Return the preset for UNSW-NB15, raw or partitioned."""
+        """Return the preset for UNSW-NB15, raw or partitioned.
+
+        Parameters
+        ----------
+        increase_only : bool, default=False
+            Whether the attacker may only add to its own bytes, packets and time.
+
+        Returns
+        -------
+        threat_model : ThreatModel
+            The preset; :meth:`audit` gives its reasons.
+        """
         return cls(**arguments(_unsw_nb15.ENTRIES, increase_only))
 
     @classmethod
     def cicids2017(cls, *, increase_only: bool = False) -> Self:
-        """Return the preset for CICIDS2017 and other CICFlowMeter tables."""
+        """Return the preset for CICIDS2017 and other CICFlowMeter tables.
+
+        Parameters
+        ----------
+        increase_only : bool, default=False
+            Whether the attacker may only add to its own bytes, packets and time.
+
+        Returns
+        -------
+        threat_model : ThreatModel
+            The preset; :meth:`audit` gives its reasons.
+        """
         return cls(**arguments(_cicids2017.ENTRIES, increase_only))
 
     @classmethod
     def zeek(cls, *, increase_only: bool = False) -> Self:
-        """Return the preset for Zeek's conn log."""
+        """Return the preset for Zeek's conn log.
+
+        Parameters
+        ----------
+        increase_only : bool, default=False
+            Whether the attacker may only add to its own bytes, packets and time.
+
+        Returns
+        -------
+        threat_model : ThreatModel
+            The preset; :meth:`audit` gives its reasons.
+        """
         return cls(**arguments(_zeek.ENTRIES, increase_only))
 
     @classmethod
     def suricata(cls, *, increase_only: bool = False) -> Self:
-        """Return the preset for Suricata's flow events."""
+        """Return the preset for Suricata's flow events.
+
+        Parameters
+        ----------
+        increase_only : bool, default=False
+            Whether the attacker may only add to its own bytes, packets and time.
+
+        Returns
+        -------
+        threat_model : ThreatModel
+            The preset; :meth:`audit` gives its reasons.
+        """
         return cls(**arguments(_suricata.ENTRIES, increase_only))
 
     @classmethod
     def netflow(cls, *, increase_only: bool = False) -> Self:
-        """Return the preset for the NetFlow data sets, versions 1 to 3."""
+        """Return the preset for the NetFlow data sets, versions 1 to 3.
+
+        Parameters
+        ----------
+        increase_only : bool, default=False
+            Whether the attacker may only add to its own bytes, packets and time.
+
+        Returns
+        -------
+        threat_model : ThreatModel
+            The preset; :meth:`audit` gives its reasons.
+        """
         return cls(**arguments(_netflow.ENTRIES, increase_only))
 
     @classmethod
     def capture(cls, *, increase_only: bool = False) -> Self:
-        """Return the preset for the flows that ``read_flows`` meters."""
+        """Return the preset for the flows that ``read_flows`` meters.
+
+        Parameters
+        ----------
+        increase_only : bool, default=False
+            Whether the attacker may only add to its own bytes, packets and time.
+
+        Returns
+        -------
+        threat_model : ThreatModel
+            The preset; :meth:`audit` gives its reasons.
+        """
         return cls(**arguments(_capture.ENTRIES, increase_only))
 
     @classmethod
     def common(cls, *, increase_only: bool = False) -> Self:
-        """Return the preset for the columns of ``features="common"``."""
+        """Return the preset for the columns of ``features="common"``.
+
+        Parameters
+        ----------
+        increase_only : bool, default=False
+            Whether the attacker may only add to its own bytes, packets and time.
+
+        Returns
+        -------
+        threat_model : ThreatModel
+            The preset; :meth:`audit` gives its reasons.
+        """
         return cls(**arguments(_common.ENTRIES, increase_only))
 
     def audit(self, X: ArrayLike) -> pd.DataFrame:

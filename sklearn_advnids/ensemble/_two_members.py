@@ -35,7 +35,7 @@ _ROWS_WORTH_MERGING = 256
 
 
 class TwoMembers:
-    """Fits and scores the members. ``values`` are always rows after ``_clip``."""
+    """Fits and scores the members. They score rows that ``_clip`` has returned."""
 
     estimator: Any
     false_alarm_rate: float
@@ -52,24 +52,25 @@ class TwoMembers:
         rng: np.random.Generator,
     ) -> Matrix:
         """Learn the encoding and both members, and return the values of all rows."""
-        self.levels_, raw = learn_levels(table, malicious, train)
-        self.limits_ = learn_limits(raw)
-        self.learned_missing_ = learn_missing(raw, malicious)
-        values, benign = self._clip(raw), train & ~malicious
+        self.levels_, values = learn_levels(table, malicious, train)
+        self.limits_ = learn_limits(values)
+        self.learned_missing_ = learn_missing(values, malicious)
+        attacks, benign = values[malicious], train & ~malicious
+        values = self._clip(values)
         self.typical_ = learn_typical(values, benign, self.limits_, rng)
 
         member = Booster() if self.estimator is None else self.estimator
         self.certified_features_ = _safe_columns(rules, member)
         self.certified_estimator_ = self.certified_tie_breaker_ = None
         if rules and len(self.certified_features_):
-            worst = self._clip(rules.lowest(raw[malicious]))
-            self._fit_certified(member, rules, worst, values[benign], rng)
+            attacks = self._clip(rules.lowest(attacks))
+            self._fit_certified(member, rules, attacks, values[benign], rng)
         self.full_estimator_, self.full_tie_breaker_ = fit_member(
             member, self._filled(values[train]), malicious[train], rng
         )
-        # Only our own member's scores are known to be log-odds.
-        useful = np.log(_LEAST_RETURN * malicious.sum() / benign.sum())
-        self._least_threshold = useful if self.estimator is None else -np.inf
+        # Never above even odds, since not every member's scores are true log-odds.
+        useful_odds = _LEAST_RETURN * malicious.sum() / benign.sum()
+        self._least_threshold = float(np.log(min(useful_odds, 1)))
         return values
 
     def _fit_certified(
