@@ -1,4 +1,4 @@
-"""Compiled loops over ranks, neighbours and payload bytes."""
+"""Compiled loops over ranks and neighbours."""
 
 from typing import Any
 
@@ -8,9 +8,6 @@ from numpy.typing import NDArray
 from sklearn_advnids._estimator._jit import kernel
 
 Array = NDArray[Any]
-
-_RUN = 7  # random bytes are plain so many times in a row at 1 place in 300
-_STEADY_BYTES = 3  # added to a template, so that a short one counts for less
 
 
 @kernel
@@ -87,61 +84,3 @@ def _insert_nearer(products: Array, halves: Array, found: Array, gaps: Array) ->
                     found[row, place] = found[row, place - 1]
                     place -= 1
                 gaps[row, place], found[row, place] = gap, start + column
-
-
-@kernel
-def template_breaks(payloads: Array, heads: Array, neighbors: Array) -> Array:
-    """Return the share of the bytes common to its neighbours that each payload lacks.
-
-    A position weighs as much as the neighbours agree on it, so ids, counters and
-    ciphertext weigh nothing. Zeros that pad both the payload and the nearest are
-    left out.
-    """
-    shares = np.empty(len(payloads))
-    n_pairs = max(neighbors.shape[1] - 1, 1)
-    for row, payload in enumerate(payloads):
-        others = heads[neighbors[row]]
-        length = len(payload)
-        while length and not payload[length - 1]:
-            length -= 1
-        broken = total = 0.0
-        for place in range(heads.shape[1]):
-            if place < length or others[0, place]:
-                n_agreeing, is_seen = 0, others[0, place] == payload[place]
-                for other in range(1, len(others)):
-                    n_agreeing += others[other, place] == others[other - 1, place]
-                    is_seen |= others[other, place] == payload[place]
-                weight = (n_agreeing / n_pairs) ** 2
-                total += weight
-                broken += 0 if is_seen else weight
-        shares[row] = broken / (total + _STEADY_BYTES)
-    return shares
-
-
-@kernel
-def plain_strings(payloads: Array, codes: Array) -> tuple[Array, Array]:
-    """Return the distinct 4-grams in each payload's plain runs, and their row numbers.
-
-    Plain bytes are text, small numbers and 0xff, of which protocols are mostly made and
-    ciphertext is not. A key holds the row's class code above the four bytes.
-    """
-    keys = np.empty(payloads.size, dtype=np.int64)
-    rows = np.empty(payloads.size, dtype=np.int32)
-    n_keys = 0
-    for row, payload in enumerate(payloads):
-        length = len(payload)
-        while length and not payload[length - 1]:
-            length -= 1
-        end, run, gram = n_keys, 0, 0
-        for byte in payload[:length]:
-            run = run + 1 if 32 <= byte < 127 or byte <= 16 or byte == 255 else 0
-            gram = (gram << 8 | byte) & 0xFFFFFFFF
-            if run >= _RUN:
-                keys[end] = codes[row] << 32 | gram
-                end += 1
-        previous = -1
-        for key in np.sort(keys[n_keys:end]):
-            if key != previous:
-                keys[n_keys], rows[n_keys], previous = key, row, key
-                n_keys += 1
-    return keys[:n_keys].copy(), rows[:n_keys].copy()

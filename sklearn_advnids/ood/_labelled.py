@@ -6,58 +6,40 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import Tags, check_consistent_length, column_or_1d, get_tags
 
 from sklearn_advnids._calibration import (
-    automatic_share,
-    even_out,
-    first_copies,
-    hold_out,
-    number_groups,
+    Indices,
 )
 from sklearn_advnids._estimator._fitting import configured_clone, draw_seed, fit_method
 from sklearn_advnids._estimator._labels import encode_labels
 from sklearn_advnids._estimator._sklearn import HasMethods, StrOptions
-from sklearn_advnids._table._columns import is_frame
-from sklearn_advnids._table._rows import duplicate_groups, take_rows
+from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import (
+    accept_flow_tables,
     check_fit_input,
-    check_numbers,
     check_predict_input,
 )
 from sklearn_advnids.neural import HMCBayesianClassifier
-from sklearn_advnids.ood._base import FRACTION, BaseDetector
+from sklearn_advnids.ood._base import FRACTION, Array, BaseDetector
+from sklearn_advnids.ood._packets import (
+    may_encode_payloads,
+)
+from sklearn_advnids.ood._split import Split
 from sklearn_advnids.preprocessing._flow import FlowPreprocessor
 
-_MIN_PAYLOAD_BYTES = 32
+_MAX_LEVELS = 20  # of the text columns, for the default classifier
+_SCORE_BITS = 7  # that are kept of a calibration score
 
 
-def holds_payloads(X: Any) -> bool:
-    """Tell whether a table is wide, and of bytes that are more than small counts."""
-    values = np.asarray(X)
-    return bool(
-        values.dtype.kind in "iuf"
-        and values.shape[1] >= _MIN_PAYLOAD_BYTES
-        and values.min() >= 0
-        and 32 <= values.max() <= 255
-        and (values.dtype.kind != "f" or (values == values.round()).all())
-    )
-
-
-def _default_classifier(detector: Any, X: Any) -> Any:
-    """Return the Bayesian network, after what a frame of raw flows needs."""
-    try:
-        values = check_numbers(detector, X)
-    except (TypeError, ValueError):  # text, missing values or infinity
-        if not is_frame(X):
-            raise
-        return make_pipeline(FlowPreprocessor(), HMCBayesianClassifier())
-    if not is_frame(X) or holds_payloads(values):
+def _default_classifier(X: Any) -> Any:
+    """Return the Bayesian network, after what a table of raw flows needs."""
+    if may_encode_payloads(X):
         return HMCBayesianClassifier()
-    # It changes none of these rows, but later flows may have a missing value.
-    fill = FlowPreprocessor(drop=None, keep=[*range(X.shape[1])], max_correlation=None)
-    return make_pipeline(fill, HMCBayesianClassifier())
+    encode = FlowPreprocessor(n_levels=_MAX_LEVELS, max_correlation=None)
+    return make_pipeline(encode, HMCBayesianClassifier())
 
 
 class LabelledDetector(BaseDetector):
@@ -78,9 +60,9 @@ class LabelledDetector(BaseDetector):
 
     @abstractmethod
     def _fit_reference(
-        self, X: Any, y: NDArray[Any], rows: NDArray[np.intp], held: NDArray[np.intp]
+        self, X: Any, classes: Indices, split: Split, rng: np.random.Generator
     ) -> None:
-        """Learn what known rows look like from the distinct, shuffled ``rows``."""
+        """Learn what known rows look like, given their positions in ``classes_``."""
 
     @fit_method
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
@@ -96,6 +78,8 @@ class LabelledDetector(BaseDetector):
         groups : array-like of shape (n_samples,), default=None
             The flow, session or host of each row. A group stays on one side, and one
             that is held out gives at most ten rows, or as many as the median group.
+            Without groups, the same limit holds for opaque payloads of one class and
+            length, such as those of a download.
 
         Returns
         -------
@@ -103,32 +87,39 @@ class LabelledDetector(BaseDetector):
             The fitted detector.
         """
         table, labels = check_fit_input(self, X, y)
-        given = self.estimator
-        if given is None:
-            given = _default_classifier(self, table)
-        _, codes = encode_labels(labels)
-
         rng = np.random.default_rng(draw_seed(self.random_state))
-        copies = duplicate_groups(table)
-        share = self.calibration_size
-        if share == "auto":
-            share = automatic_share(copies.max() + 1, self.alpha)
-        units = number_groups(groups, len(codes))
-        train, held = hold_out(
-            len(codes), share, rng, classes=codes, groups=units, copies=copies
+        classes = self._check_labels(labels)
+        split = Split.draw(
+            table, classes, groups, self.calibration_size, self.alpha, rng
         )
-        if units is not None:
-            held = even_out(held, units, rng)
-
+        train = np.sort(split.train)
+        given = _default_classifier(table) if self.estimator is None else self.estimator
         self.estimator_ = configured_clone(given, rng, None)
         self.estimator_.fit(take_rows(table, train), labels[train])
         self.classes_ = self.estimator_.classes_
-        # In a shuffle with every copy, the rows that repeat most tend to come first.
-        rows = first_copies(rng.permutation(train), copies)
-        self._fit_reference(table, labels, rows, rng.permutation(held))
-        self.calibration_indices_ = held
-        self._calibrate_in_fit(take_rows(table, held))
+        self._fit_reference(table, self._codes(labels), split, rng)
+        self.calibration_indices_ = np.sort(split.held)
+        self._calibrate_in_fit(take_rows(table, self.calibration_indices_))
         return self
+
+    def _check_labels(self, y: NDArray[Any]) -> Indices:
+        """Return a number for each row's class."""
+        if not (y == y[0]).all():
+            encode_labels(y)
+        elif not isinstance(self.estimator, FrozenEstimator):
+            raise ValueError(
+                f"y holds only one class, {y[:1].tolist()[0]!r}, and a classifier "
+                "needs two. For ordinary traffic with no labelled attacks, use "
+                "FlowAnomalyDetector."
+            )
+        return pd.factorize(y)[0]
+
+    def _set_calibration(self, scores: Array) -> None:
+        # An exact score would confirm a guess at its row. Rounding down errs towards
+        # fewer alarms.
+        fractions, exponents = np.frexp(scores)
+        steps = np.floor(np.ldexp(fractions, _SCORE_BITS))
+        super()._set_calibration(np.ldexp(steps, exponents - _SCORE_BITS))
 
     def _calibrate_in_fit(self, X: Any) -> None:
         self._set_calibration(self._scores(X))
@@ -203,6 +194,8 @@ class LabelledDetector(BaseDetector):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
-        if self.estimator is not None:
+        if self.estimator is None:
+            accept_flow_tables(tags)
+        else:
             tags.input_tags.allow_nan = get_tags(self.estimator).input_tags.allow_nan
         return tags

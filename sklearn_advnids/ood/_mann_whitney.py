@@ -3,17 +3,33 @@
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from sklearn_advnids._calibration import Indices
 from sklearn_advnids._estimator._sklearn import StrOptions
 from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import check_predict_input
 from sklearn_advnids.ood._base import Array
 from sklearn_advnids.ood._draws import certainty_draws
 from sklearn_advnids.ood._labelled import LabelledDetector
+from sklearn_advnids.ood._split import Split
 from sklearn_advnids.ood._u_test import tie_term, u_test
 
 _POOL_ROWS = 2000  # a larger pool changes U little, and slows every test
+_BLURRED_ROWS = 5
+
+
+def _blurred(pool: Array, width: int) -> Array:
+    """Smooth sorted values over ``width`` places, which keeps their distribution.
+
+    A row's exact certainties would confirm a guess at that row.
+    """
+    places = np.arange(len(pool))
+    starts = places[::width]
+    ends = np.minimum(starts + width, len(pool)) - 1
+    middles = (pool[starts] + pool[ends]) / 2
+    lowest = np.floor(100 * pool[0]) / 100
+    return np.interp(places, [0, *(starts + ends) / 2], [lowest, *middles])
 
 
 class MannWhitneyOODDetector(LabelledDetector):
@@ -28,9 +44,9 @@ class MannWhitneyOODDetector(LabelledDetector):
     estimator : classifier, default=None
         One with ``predict_proba_samples``, alone or at the end of a Pipeline. With only
         ``predict_proba`` it counts as a single draw. None means
-        :class:`HMCBayesianClassifier`, after :class:`FlowPreprocessor` if ``X`` is a
-        DataFrame of anything but payloads. Wrap a fitted one in
-        ``FrozenEstimator``, and give :meth:`fit` rows that it was not trained on.
+        :class:`HMCBayesianClassifier`, after :class:`FlowPreprocessor` unless ``X``
+        holds payloads. Wrap a fitted one in ``FrozenEstimator``, and give :meth:`fit`
+        rows that it was not trained on.
     alpha : float, default=0.05
         The false-alarm rate. With ``rule="paper"``, the level of each test, which is
         far below the false-alarm rate.
@@ -53,8 +69,8 @@ class MannWhitneyOODDetector(LabelledDetector):
     classes_ : ndarray of shape (n_classes,)
         The known classes.
     pool_ : ndarray of shape (n_true_positives,)
-        The sorted certainties of right predictions: on training rows, or on the
-        held-out rows with ``rule="paper"``.
+        The sorted certainties of right predictions on training rows, smoothed so that
+        none is a row's own. With ``rule="paper"``, the exact ones of the held-out rows.
     pool_ties_ : float
         The pool's part in the test's correction for ties.
     class_pools_ : dict of int to (ndarray, float)
@@ -112,18 +128,21 @@ class MannWhitneyOODDetector(LabelledDetector):
         self.calibration_size = calibration_size
 
     def _fit_reference(
-        self, X: Any, y: NDArray[Any], rows: NDArray[np.intp], held: NDArray[np.intp]
+        self, X: Any, classes: Indices, split: Split, rng: np.random.Generator
     ) -> None:
         is_paper = self.rule == "paper"
-        rows = (held if is_paper and len(held) else rows)[:_POOL_ROWS]
+        rows = split.held if is_paper and len(split.held) else split.distinct()
+        rows = rows[:_POOL_ROWS]
         certainty, predicted = certainty_draws(self.estimator_, take_rows(X, rows))
-        is_right = predicted == self._codes(y[rows])[:, None]
+        is_right = predicted == classes[rows, None]
         if not is_right.any():
             raise ValueError(
                 f"The classifier is right on none of {len(rows)} rows, so there are no "
                 "true positives to compare with. Check y, or fit on more rows."
             )
         self.pool_ = np.sort(certainty[is_right])
+        if not is_paper:
+            self.pool_ = _blurred(self.pool_, _BLURRED_ROWS * certainty.shape[1])
         self.pool_ties_ = tie_term(self.pool_)
         self.class_pools_ = {}
         for code in np.unique(predicted[is_right]).tolist() if is_paper else ():

@@ -1,93 +1,81 @@
 """Conformal detection of novel attacks, on several kinds of evidence."""
 
-import math
+from collections import ChainMap
 from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy.sparse import issparse
-from scipy.special import entr
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler, normalize
 
+from sklearn_advnids._calibration import even_out
 from sklearn_advnids._estimator._sklearn import Interval, StrOptions
-from sklearn_advnids._estimator._wrappers import last_step
+from sklearn_advnids._estimator._wrappers import split_steps
 from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import check_predict_input
-from sklearn_advnids.ood._draws import probability_draws, steady
-from sklearn_advnids.ood._evidence._base import Array, Indices, Points
-from sklearn_advnids.ood._evidence._neighbors import (
-    find_neighbors,
-    half_squares,
-    isolation,
-    to_points,
-)
-from sklearn_advnids.ood._evidence._strings import count_strings, rare_strings
+from sklearn_advnids.ood._draws import steady
+from sklearn_advnids.ood._evidence._base import Array, Indices, Profile, Rows
+from sklearn_advnids.ood._evidence._certainty import Certainty
+from sklearn_advnids.ood._evidence._clusters import median_rows
+from sklearn_advnids.ood._evidence._format1 import Format1Profile
+from sklearn_advnids.ood._evidence._labelled_flows._profile import LabelledFlowProfile
+from sklearn_advnids.ood._evidence._payloads._profile import PayloadProfile
 from sklearn_advnids.ood._evidence._surprise import surprise
-from sklearn_advnids.ood._labelled import LabelledDetector, holds_payloads
-from sklearn_advnids.preprocessing._flow import FlowPreprocessor
-from sklearn_advnids.preprocessing._payload import PayloadVectorizer
+from sklearn_advnids.ood._labelled import LabelledDetector
+from sklearn_advnids.ood._packets import holds_payloads, may_encode_payloads
+from sklearn_advnids.ood._split import Split, in_turn
 
-_N_NEAREST = 10
-_MIN_BROAD = 2500  # on fewer payloads, and on flows, broad isolation only adds noise
-_TEMPLATE_BYTES = 256
-_MAX_LEVELS = 20  # of the text columns that the classifier is given
-
-
-def _as_bytes(X: Any) -> NDArray[np.uint8]:
-    return np.ascontiguousarray(X, dtype=np.uint8)
-
-
-def _dense(X: Any) -> Any:
-    return X.toarray() if issparse(X) else X
-
-
-def _score(surprises: Array) -> Array:
-    return steady(np.exp(-surprises.mean(axis=1)))
+_NOTABLE = 0.05  # evidence that is as strong against more known rows goes unmentioned
+_MOST_PHRASES = 3
 
 
 class NovelAttackDetector(LabelledDetector):
     r"""Name a row's class or call it unknown, at a false-alarm rate that you choose.
 
-    Several kinds of evidence are each ranked among held-out known rows, and the
-    geometric mean of the ranks is calibrated to a conformal p-value. Rows are compared
-    by their columns, or their byte frequencies if they are payloads, and by the first
-    layer of the classifier's ``hidden_activations`` if it has them.
+    Several kinds of evidence are each ranked among held-out known rows, and a mean of
+    the ranks is calibrated to a conformal p-value.
 
     Parameters
     ----------
     estimator : classifier, default=None
         Any with ``predict_proba``, or a Pipeline that ends in one. None means
-        :class:`HMCBayesianClassifier`, after :class:`FlowPreprocessor` if ``X`` is a
-        DataFrame of anything but payloads. Wrap a fitted one in
-        ``FrozenEstimator``, and give :meth:`fit` rows that it was not trained on.
+        :class:`HMCBayesianClassifier`, after :class:`FlowPreprocessor` unless ``X``
+        holds payloads. Wrap a fitted one in ``FrozenEstimator``, and give :meth:`fit`
+        rows that it was not trained on. They may lack some of its classes: the surer
+        it is that a row is of one of those, the less the evidence counts.
     alpha : float, default=0.05
         The false-alarm rate on known rows that training lacks.
     random_state : int, RandomState instance or None, default=None
         Fixes the split, and seeds a classifier that has no seed of its own.
     evidence : "auto" or list of str, default="auto"
-        Any of these:
+        For payloads, ``"auto"`` takes all of these. The first three compare redacted
+        payloads by byte frequencies and the first of any ``hidden_activations``.
 
-        - ``"distance"``: that to the nearest known row.
-        - ``"isolation"``: the mean distance to the nearest ten, over those rows' own.
-        - ``"broad_isolation"``: the same for the nearest ``sqrt(n)`` of ``n`` known
-          rows, in the hidden layer alone if there is one.
-        - ``"template"``: the bytes that the nearest ten share and this payload lacks.
-        - ``"strings"``: text and fields that are new to the payload's predicted class.
-        - ``"entropy"``: that of the class probabilities.
-        - ``"disagreement"``: the mutual information across ``predict_proba_samples``.
+        - ``"distance"``: that to the nearest cluster of known payloads.
+        - ``"isolation"``: the distance to the nearest three, over their own.
+        - ``"broad_isolation"``: the same for many, in the hidden layer if there is one.
+        - ``"alphabet"``: the isolation by length and byte frequencies alone.
+        - ``"template"``: departures from common strings in the first 256 bytes.
+        - ``"strings"``: the share of the payload's text that is in no common string.
 
-        ``"auto"`` takes the first five for payloads, less broad isolation below 2,500
-        known rows. For other tables it takes the first two, the entropy and, if the
-        classifier has draws, the disagreement.
+        For flows, ``"auto"`` takes the first three of these.
+
+        - ``"conflict"``: the probability that the flow is not of the class of the most
+          similar known flow.
+        - ``"ambiguity"``: that of all classes but the commonest and the best other.
+        - ``"isolation"``, ``"distance"`` and ``"rarity"``: the evidence of
+          :class:`FlowAnomalyDetector`.
+
+        Either may also have ``"entropy"``, that of the class probabilities, and
+        ``"disagreement"``, the mutual information across ``predict_proba_samples``.
     payloads : "auto" or bool, default="auto"
         Whether the rows are payload bytes, padded with zeros. ``"auto"`` says so of 32
         or more columns of whole numbers from 0 to 255, the largest at least 32.
+    min_flows : int, default=5
+        A string is kept only if the payloads of this many flows hold it; see Notes.
     max_reference : int, default=20_000
-        The most distinct training rows that are kept to compare with, taken from each
-        class in turn. It bounds the size of the model and the time to score a row.
+        The most training rows that the evidence learns from, taken from each class in
+        turn. It bounds the time to fit it, and the size of the model.
     calibration_size : float or "auto", default="auto"
         The share of distinct rows, or of groups, held out from training. ``"auto"`` is
         a quarter, up to half if ``alpha`` needs it, and at most ``400 / alpha`` rows.
@@ -102,21 +90,10 @@ class NovelAttackDetector(LabelledDetector):
         Whether the rows are read as payloads.
     evidence_ : list of str
         The kinds of evidence in use.
-    encoder_ : transformer
-        Gives the byte frequencies, or the scaled columns, by which rows are compared.
-    reference_ : ndarray of shape (n_reference, n_dimensions)
-        The known rows, as points.
-    n_learned_ : int
-        How many of the last dimensions broad isolation is measured in.
-    reference_halves_ : list of two ndarray of shape (n_reference,)
-        Half their squared norms, in all dimensions and in those.
-    reference_spacings_ : list of ndarray of shape (n_reference,)
-        Their mean distances to their own neighbours: the nearest ten and, for broad
-        isolation, the many.
-    reference_bytes_ : ndarray of shape (n_reference, n_bytes) or None
-        The first 256 bytes of the known payloads.
-    strings_ : (ndarray, ndarray) or None
-        The 4-grams of each class's payloads, and how many of them hold each.
+    profile_ : object
+        What is kept of the known rows. Its parts are private.
+    absent_classes_ : ndarray of shape (n_absent,)
+        The positions in ``classes_`` of those that :meth:`fit` was given no rows of.
     known_evidence_ : ndarray of shape (n_held_out, n_evidence)
         The evidence against the held-out rows, each column sorted.
     calibration_indices_ : ndarray of shape (n_held_out,)
@@ -133,7 +110,32 @@ class NovelAttackDetector(LabelledDetector):
     See Also
     --------
     MannWhitneyOODDetector : The test of Wong et al., with the same calibration.
+    FlowAnomalyDetector : For flows that have no labels.
     sklearn_advnids.model_selection.leave_one_attack_out : Measures a detector.
+
+    Notes
+    -----
+    Of **payloads**, the detector keeps three things:
+
+    - Hashes of the strings of four and five bytes, and of the whole payloads, that
+      occur in at least ``min_flows`` training flows. Anyone can read those strings.
+    - Averages over that many flows of *redacted* payloads, in which a filler replaces
+      every byte outside such strings. A rare password affects them only by its
+      length, by being text, and by any common strings in it.
+    - For ``"alphabet"``, the median length and byte frequencies of clusters. At least
+      ``min_flows`` flows reach each median, and none tells where a byte stood.
+
+    A flow is one of the ``groups`` given to :meth:`fit`. Without them, a run of
+    consecutive rows stands in for it, so that by default nothing is kept of a stretch
+    shorter than 9% of that over which its class occurs. The packets of a longer flow,
+    or of one that was shuffled among others, cannot be told from those of many.
+
+    Of a table that looks like **scaled or vectorized payloads**, it keeps such
+    medians of each column. Of **other tables** it keeps a sample of the rows, without
+    their addresses, times and ids.
+
+    None of this covers ``estimator_``, which is fitted on the rows as they are. The
+    default network keeps only weights, but nearest neighbours or an SVM keep rows.
 
     Examples
     --------
@@ -151,6 +153,7 @@ class NovelAttackDetector(LabelledDetector):
         **LabelledDetector._parameter_constraints,
         "evidence": [StrOptions({"auto"}), list, tuple],
         "payloads": [StrOptions({"auto"}), "boolean"],
+        "min_flows": [Interval(Integral, 1, None, closed="left")],
         "max_reference": [Interval(Integral, 2, None, closed="left")],
     }
 
@@ -162,6 +165,7 @@ class NovelAttackDetector(LabelledDetector):
         *,
         evidence: str | list[str] = "auto",
         payloads: str | bool = "auto",
+        min_flows: int = 5,
         max_reference: int = 20_000,
         calibration_size: float | str = "auto",
     ) -> None:
@@ -170,143 +174,121 @@ class NovelAttackDetector(LabelledDetector):
         self.random_state = random_state
         self.evidence = evidence
         self.payloads = payloads
+        self.min_flows = min_flows
         self.max_reference = max_reference
         self.calibration_size = calibration_size
 
-    def _chosen_evidence(self, classifier: Any, n_reference: int) -> list[str]:
-        of_payloads = ["template", "strings"] if self.payloads_ else []
-        of_classifier = ["entropy"]
-        if hasattr(classifier, "predict_proba_samples"):
-            of_classifier.append("disagreement")
-        of_neighbors = ["distance", "isolation", "broad_isolation"]
+    def _chosen_evidence(self) -> list[str]:
+        kind = PayloadProfile if self.payloads_ else LabelledFlowProfile
         if self.evidence == "auto":
-            n_useful = 3 if self.payloads_ and n_reference >= _MIN_BROAD else 2
-            return of_neighbors[:n_useful] + (of_payloads or of_classifier)
-        offered = of_neighbors + of_payloads + of_classifier
+            return list(kind.usual)
+        offered = [*kind.offered, "entropy"]
+        if hasattr(split_steps(self.estimator_)[1], "predict_proba_samples"):
+            offered.append("disagreement")
         if not self.evidence or any(name not in offered for name in self.evidence):
             raise ValueError(
-                f"evidence must name some of {offered}, not {self.evidence!r}. "
-                "'template' and 'strings' need payloads, and 'disagreement' needs a "
-                "classifier with predict_proba_samples."
+                f"evidence must name some of {offered}, not {self.evidence!r}. Those "
+                f"are for {'payloads' if self.payloads_ else 'flows'}, and "
+                "'disagreement' needs a classifier with predict_proba_samples."
             )
         return list(dict.fromkeys(self.evidence))
 
     def _fit_reference(
-        self, X: Any, y: NDArray[Any], rows: Indices, held: Indices
+        self, X: Any, classes: Indices, split: Split, rng: np.random.Generator
     ) -> None:
-        if len(rows) < 2:
+        if len(split.distinct()) < 2:
             raise ValueError("Every training row of X is the same.")
-        codes = self._codes(y[rows])
-        turns = pd.Series(codes).groupby(codes).cumcount().to_numpy()
-        kept = np.sort(turns.argsort(kind="stable")[: self.max_reference])
-        known, codes = take_rows(X, rows[kept]), codes[kept]
-        classifier, inputs = last_step(self.estimator_, known)
         self.payloads_ = bool(
-            holds_payloads(known) if self.payloads == "auto" else self.payloads
+            holds_payloads(X) if self.payloads == "auto" else self.payloads
         )
-        self.evidence_ = self._chosen_evidence(classifier, len(kept))
+        self.evidence_ = self._chosen_evidence()
+        self.absent_classes_ = np.setdiff1d(range(len(self.classes_)), classes)
+        fit = self._fit_payloads if self.payloads_ else self._fit_table
+        self.profile_: Profile = fit(X, classes, split, rng)
 
-        self.reference_bytes_ = self.strings_ = None
-        if self.payloads_:
-            self.encoder_ = PayloadVectorizer(
-                n_header_bytes=0, ngram_sizes=(1,), n_raw_bytes=0
-            ).fit(known)
-            payloads = _as_bytes(known)
-            self.reference_bytes_ = payloads[:, :_TEMPLATE_BYTES].copy()
-            self.strings_ = count_strings(payloads, codes)
+    def _fit_payloads(
+        self, X: Any, classes: Indices, split: Split, rng: np.random.Generator
+    ) -> Profile:
+        rows = self._rows_of_many_flows(classes, split, rng)
+        repeated = split.repeated(self.min_flows)[: self.max_reference]
+        return PayloadProfile().fit(
+            Rows(take_rows(X, rows), self.estimator_),
+            split.flows[rows],
+            self.min_flows,
+            np.asarray(X)[repeated],
+            self.evidence_,
+        )
+
+    def _fit_table(
+        self, X: Any, classes: Indices, split: Split, rng: np.random.Generator
+    ) -> Profile:
+        if may_encode_payloads(X):
+            rows = self._rows_of_many_flows(classes, split, rng)
+            values = np.asarray(take_rows(X, rows), dtype=np.float64)
+            known, members = median_rows(values, split.flows[rows], self.min_flows)
+            rows = rows[members]
         else:
-            self.encoder_ = make_pipeline(
-                FlowPreprocessor(n_levels=_MAX_LEVELS, max_correlation=None),
-                FunctionTransformer(np.arcsinh),
-                StandardScaler(),
-            ).set_output(transform="default")
-            self.encoder_.fit(_dense(inputs))
+            rows = in_turn(split.distinct(), classes, self.max_reference)
+            known = take_rows(X, rows)
+        return LabelledFlowProfile().fit(
+            Rows(known, self.estimator_), classes[rows], classes[split.train], rng
+        )
 
-        views = self._views(known, classifier, inputs)
-        self.reference_, self.n_learned_ = to_points(views), views[-1].shape[1]
-        self.reference_halves_ = [*map(half_squares, self._spaces(self.reference_))]
-        self.reference_spacings_ = [
-            distances[:, 1:].mean(axis=1)  # the nearest is the row itself
-            for _, distances in self._neighbors(self.reference_, n_extra=1)
-        ]
-
-    def _views(self, X: Any, classifier: Any, inputs: Any) -> list[NDArray[Any]]:
-        """Describe rows by their input and, if there is one, the first hidden layer."""
-        if self.payloads_:
-            views = [np.asarray(self.encoder_.transform(X))[:, 1:]]  # less the length
-        else:
-            columns = np.asarray(self.encoder_.transform(_dense(inputs)))
-            views = [columns / np.sqrt(columns.shape[1])]
-        if hasattr(classifier, "hidden_activations"):
-            views += map(normalize, classifier.hidden_activations(inputs)[:1])
-        return views
-
-    def _spaces(self, points: Points) -> tuple[Points, Points]:
-        return points, points[:, -self.n_learned_ :]
-
-    def _neighbors(
-        self, points: Points, n_extra: int = 0
-    ) -> list[tuple[Indices, Array]]:
-        """Find a few nearest known rows by every view, and perhaps many by the last.
-
-        A handful of known rows that resemble a novel family can vouch for it among the
-        few, but not among the many.
-        """
-        counts = [_N_NEAREST]
-        if "broad_isolation" in self.evidence_:
-            counts.append(max(math.isqrt(len(self.reference_)), _N_NEAREST))
-        return [
-            find_neighbors(new, known, halves, count + n_extra)
-            for new, known, halves, count in zip(
-                self._spaces(points),
-                self._spaces(self.reference_),
-                self.reference_halves_,
-                counts,
-                strict=False,
+    def _rows_of_many_flows(
+        self, classes: Indices, split: Split, rng: np.random.Generator
+    ) -> Indices:
+        """Return training rows that no flow dominates, and of enough flows to keep."""
+        rows = rng.permutation(even_out(split.distinct(), split.flows, rng))
+        rows = in_turn(rows, classes, self.max_reference)
+        if (n_flows := len(np.unique(split.flows[rows]))) < self.min_flows:
+            raise ValueError(
+                f"The distinct training rows come from only {n_flows} flows, so with "
+                f"min_flows={self.min_flows} nothing may be kept of them. Give each "
+                "flow or session a group of its own, fit on more, or lower min_flows."
             )
-        ]
+        return rows
 
-    def _measure(self, X: Any) -> Array:
+    @property
+    def _sources(self) -> list[Any]:
+        """Return the objects that give the evidence in use."""
+        needs_certainty = not set(self.evidence_).isdisjoint(Certainty.names)
+        return [self.profile_, Certainty()] if needs_certainty else [self.profile_]
+
+    def _measure(self, rows: Rows) -> Array:
         """Return a column for each of ``evidence_``, higher for novel rows."""
-        from sklearn_advnids.ood._kernels import template_breaks
-
-        classifier, inputs = last_step(self.estimator_, X)
-        few, *many = self._neighbors(to_points(self._views(X, classifier, inputs)))
-        nearest, distances = few
-        found = {
-            "distance": distances[:, 0],
-            "isolation": isolation(*few, self.reference_spacings_[0]),
-        }
-        if many:
-            found["broad_isolation"] = isolation(*many[0], self.reference_spacings_[1])
-        draws = probability_draws(classifier, inputs)
-        proba = draws.mean(axis=0)
-        found["entropy"] = entr(proba.clip(0, 1)).sum(axis=1)
-        if "disagreement" in self.evidence_:
-            within = entr(draws).sum(axis=2).mean(axis=0)
-            # A difference of near equals, whose last digits are noise.
-            found["disagreement"] = (found["entropy"] - within).round(9).clip(min=0)
-        if self.strings_ is not None:
-            payloads, codes = _as_bytes(X), proba.argmax(axis=1)
-            heads = self.reference_bytes_
-            found["template"] = template_breaks(payloads, heads, nearest)
-            found["strings"] = rare_strings(payloads, codes, *self.strings_)
+        found = ChainMap(*(source.measure(rows) for source in self._sources))
         return steady(np.column_stack([found[name] for name in self.evidence_]))
 
     def _calibrate_in_fit(self, X: Any) -> None:
+        batches = [Rows(batch, self.estimator_) for batch in self._batches(X)]
         none = np.empty((0, len(self.evidence_)))
-        measured = np.vstack([none, *map(self._measure, self._batches(X))])
+        measured = np.vstack([none, *map(self._measure, batches)])
         self.known_evidence_ = np.sort(measured, axis=0)
         # The ranks are among these same rows. Ranking each among the others keeps the
         # p-values valid without a second set of held-out rows.
         surprises = surprise(measured, self.known_evidence_, leave_one_out=True)
-        self._set_calibration(_score(surprises))
+        surprises *= np.vstack([none[:, :1], *map(self._relevance, batches)])
+        self._set_calibration(self._join(surprises))
 
-    def _surprises(self, X: Any) -> Array:
-        return surprise(self._measure(X), self.known_evidence_)
+    def _relevance(self, rows: Rows) -> Array:
+        """Return the chance that each row is of a class that the evidence has seen."""
+        if not len(self.absent_classes_):
+            return np.ones((rows.X.shape[0], 1))
+        return 1 - rows.proba[:, self.absent_classes_].sum(axis=1, keepdims=True)
+
+    def _surprises(self, rows: Rows) -> Array:
+        return surprise(self._measure(rows), self.known_evidence_) * self._relevance(
+            rows
+        )
+
+    def _join(self, surprises: Array) -> Array:
+        weights = [self.profile_.weights.get(name, 1) for name in self.evidence_]
+        power = self.profile_.power
+        mean = np.average(surprises**power, axis=1, weights=weights) ** (1 / power)
+        return steady(np.exp(-mean))
 
     def _score_batch(self, X: Any) -> Array:
-        return _score(self._surprises(X))
+        return self._join(self._surprises(Rows(X, self.estimator_)))
 
     def explain(self, X: ArrayLike) -> pd.DataFrame:
         """Return how unusual each row is by each kind of evidence.
@@ -320,10 +302,47 @@ class NovelAttackDetector(LabelledDetector):
         -------
         shares : DataFrame of shape (n_samples, n_evidence)
             The share of known rows against which that evidence is as strong,
-            extrapolated beyond the strongest. :meth:`score_samples` is the geometric
-            mean of a row.
+            extrapolated beyond the strongest. :meth:`score_samples` is a weighted
+            mean of a row, which for payloads is geometric.
         """
-        rows = check_predict_input(self, X)
-        surprises = np.vstack([self._surprises(batch) for batch in self._batches(rows)])
-        index = rows.index if isinstance(rows, pd.DataFrame) else None
-        return pd.DataFrame(np.exp(-surprises), index=index, columns=self.evidence_)
+        table = check_predict_input(self, X)
+        batches = (Rows(batch, self.estimator_) for batch in self._batches(table))
+        shares = np.exp(-np.vstack([*map(self._surprises, batches)]))
+        index = table.index if isinstance(table, pd.DataFrame) else None
+        return pd.DataFrame(shares, index=index, columns=self.evidence_)
+
+    def describe(self, X: ArrayLike) -> NDArray[np.object_]:
+        """Say in a sentence what is strangest about each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows to describe, flagged or not.
+
+        Returns
+        -------
+        sentences : ndarray of str of shape (n_samples,)
+            Up to three kinds of evidence, the strongest first. They quote the row's
+            own cells or bytes. Evidence that is as strong against over 5% of the known
+            rows is mentioned only if the row is flagged and has no other.
+        """
+        sentences = []
+        for batch in self._batches(check_predict_input(self, X)):
+            rows = Rows(batch, self.estimator_)
+            phrases = ChainMap(*(source.describe(rows) for source in self._sources))
+            surprises = self._surprises(rows)
+            is_notable = surprises > -np.log(_NOTABLE)
+            flagged = np.flatnonzero(self._join(surprises) < self.offset_)
+            is_notable[flagged, surprises[flagged].argmax(axis=1)] = True
+            for row, order in enumerate(np.argsort(-surprises, axis=1, kind="stable")):
+                notable = order[is_notable[row, order]][:_MOST_PHRASES]
+                said = dict.fromkeys(phrases[self.evidence_[k]][row] for k in notable)
+                sentences.append("; ".join(said) or "nothing unusual")
+        return np.array(sentences, dtype=object)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = {"min_flows": 5, **state}
+        if "reference_" in state:  # format 1
+            state["profile_"] = Format1Profile(state)
+            state["absent_classes_"] = np.empty(0, dtype=np.intp)
+        super().__setstate__(state)

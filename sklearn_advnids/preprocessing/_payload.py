@@ -18,6 +18,23 @@ from sklearn_advnids._table._validation import (
 )
 
 
+def check_bytes(estimator: Any, table: Any) -> NDArray[np.uint8]:
+    """Return a checked table as contiguous rows of bytes, or say why it is none."""
+    values = check_numbers(estimator, table)
+    if values.dtype == np.uint8:
+        return np.ascontiguousarray(values)
+    check_non_negative(values, "payloads")
+    largest = values.max()
+    if largest > 255:
+        raise ValueError(f"X must hold bytes, from 0 to 255, but has {largest}.")
+    payloads = values.astype(np.uint8, order="C")
+    if values.dtype.kind == "f" and (payloads != values).any():
+        raise ValueError(
+            "X must hold bytes, but has fractions. Pass payloads unscaled."
+        )
+    return payloads
+
+
 class PayloadVectorizer(TransformerMixin, BaseEstimator):
     """Describe payloads by their length, header bytes, n-grams and raw bytes.
 
@@ -82,21 +99,6 @@ class PayloadVectorizer(TransformerMixin, BaseEstimator):
         self.n_buckets = n_buckets
         self.n_raw_bytes = n_raw_bytes
 
-    def _validate_bytes(self, table: Any) -> NDArray[np.uint8]:
-        values = check_numbers(self, table)
-        if values.dtype == np.uint8:
-            return values
-        check_non_negative(values, type(self).__name__)
-        largest = values.max()
-        if largest > 255:
-            raise ValueError(f"X must hold bytes, from 0 to 255, but has {largest}.")
-        payloads = values.astype(np.uint8)
-        if values.dtype.kind == "f" and (payloads != values).any():
-            raise ValueError(
-                "X must hold bytes, but has fractions. Pass payloads unscaled."
-            )
-        return payloads
-
     def _extents(self) -> tuple[int, int]:
         """Return how many header bytes and raw bytes the fitted width allows."""
         width = self.n_features_in_
@@ -124,7 +126,7 @@ class PayloadVectorizer(TransformerMixin, BaseEstimator):
             raise ValueError(
                 f"ngram_sizes must hold distinct integers from 1 to 8, not {sizes!r}."
             )
-        self._validate_bytes(check_fit_input(self, X, None)[0])
+        check_bytes(self, check_fit_input(self, X, None)[0])
         return self
 
     def transform(self, X: ArrayLike) -> NDArray[np.float32]:
@@ -143,7 +145,7 @@ class PayloadVectorizer(TransformerMixin, BaseEstimator):
         from sklearn_advnids.preprocessing._payload_kernel import vectorize
 
         table = check_predict_input(self, X)
-        payloads = np.ascontiguousarray(self._validate_bytes(table))
+        payloads = check_bytes(self, table)
         n_header, n_raw = self._extents()
         sizes = np.array(self.ngram_sizes, dtype=np.int64)
         n_grams = np.where(sizes == 1, 256, self.n_buckets).sum()

@@ -76,7 +76,27 @@ def test_calibrate_follows_drift_without_refitting(detector):
     assert np.mean(detector.predict(drifted) == -1) > 0.07
     detector.set_params(alpha=0.02).calibrate(drifted[:10_000])
     assert detector.estimator_ is model
-    assert np.mean(detector.predict(drifted[10_000:]) == -1) == pytest.approx(0.02, 0.3)
+    assert 0.01 < np.mean(detector.predict(drifted[10_000:]) == -1) < 0.026
+
+
+def test_the_threshold_follows_alpha(detector):
+    detector.fit(*blobs(800, 0))
+    fresh = blobs(2000, 1)[0]
+    p_values = detector.p_values(fresh)
+    for alpha in (0.01, 0.3):
+        is_novel = detector.set_params(alpha=alpha).classify(fresh) == -1
+        np.testing.assert_array_equal(is_novel, p_values <= alpha)
+        np.testing.assert_array_equal(is_novel, detector.predict(fresh) == -1)
+    with pytest.warns(UserWarning, match="999 calibration rows, but there are 200"):
+        assert (detector.set_params(alpha=0.001).predict(fresh) == 1).all()
+    with pytest.raises(ValueError, match="'alpha' parameter"):
+        detector.set_params(alpha=5).predict(fresh)
+
+
+def test_calibrate_thins_a_long_flow(detector):
+    X, y = blobs(400, 0)
+    detector.fit(X, y).calibrate(X, groups=np.arange(400).clip(max=100))
+    assert len(detector.calibration_scores_) == 110
 
 
 def test_too_few_rows_warn_in_fit_and_raise_in_calibrate(detector):
@@ -155,6 +175,8 @@ def test_a_frozen_classifier_is_not_refitted(detector):
     model = Spy().fit(*blobs(100, 0))
     detector.set_params(estimator=FrozenEstimator(model)).fit(*blobs(300, 1))
     assert len(model.rows_) == 100
+    X, y = blobs(300, 1)
+    assert detector.fit(X[y == 1], y[y == 1]).classes_.tolist() == [0, 1, 2]
 
 
 def test_groups_are_routed_through_a_search(detector):
@@ -169,7 +191,7 @@ def test_groups_are_routed_through_a_search(detector):
 
 def test_bad_labels_and_groups(detector):
     X, y = blobs(100, 0)
-    with pytest.raises(ValueError, match="only one class"):
+    with pytest.raises(ValueError, match=r"only one class.*FlowAnomalyDetector"):
         detector.fit(X, np.zeros(100))
     with pytest.raises(ValueError, match="groups is missing for row 99"):
         detector.fit(X, y, groups=[*range(99), None])

@@ -1,34 +1,33 @@
-import re
 import subprocess
 import sys
-from collections import Counter
 
 import joblib
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.spatial.distance import cdist
-from sklearn.ensemble import HistGradientBoostingClassifier
+from scipy.stats import gmean
+from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GroupShuffleSplit
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
-from sklearn_advnids import HMCBayesianClassifier, NovelAttackDetector
-from sklearn_advnids.datasets import make_flows, make_payloads
+from sklearn_advnids import FlowPreprocessor, HMCBayesianClassifier, NovelAttackDetector
+from sklearn_advnids.datasets import make_flows, make_payloads, read_flows
+from sklearn_advnids.model_selection import LeaveOneAttackOut
 from sklearn_advnids.ood._evidence._neighbors import (
     find_neighbors,
     half_squares,
     to_points,
 )
-from sklearn_advnids.ood._evidence._strings import count_strings, rare_strings
 from sklearn_advnids.ood._evidence._surprise import surprise
-from sklearn_advnids.ood._kernels import template_breaks
-
-some_bytes = st.sampled_from([0, 1, 65, 66, 200])
 
 
 def small_net():
@@ -58,32 +57,6 @@ def test_neighbors_equal_a_sort_of_all_distances(scale, n_neighbors):
     np.testing.assert_allclose(distances * 512, np.take_along_axis(every, order, 1))
 
 
-@given(arrays(np.uint8, (6, 24), elements=some_bytes))
-def test_strings_equal_a_plain_version(payloads):
-    def strings(row):
-        runs = re.findall(rb"[\0\1AB]+", row.tobytes().rstrip(b"\0"))
-        return {run[end - 4 : end] for run in runs for end in range(7, len(run) + 1)}
-
-    codes = np.arange(6) % 2
-    grams = [
-        {(code, s) for s in strings(row)}
-        for code, row in zip(codes, payloads, strict=True)
-    ]
-    counts = Counter(gram for some in grams[:4] for gram in some)
-    expected = [
-        sum(1 / (1 + counts[g]) for g in some) / (len(some) + 20) for some in grams
-    ]
-    known = count_strings(payloads[:4], codes[:4])
-    np.testing.assert_allclose(rare_strings(payloads, codes, *known), expected)
-
-
-def test_template_ignores_bytes_on_which_neighbors_differ():
-    heads = np.array([[i, 7, 7, 7, 0, 0] for i in range(1, 5)], dtype=np.uint8)
-    new = np.array([[99, 7, 7, 7, 0, 0], [1, 8, 7, 7, 0, 0], [1, 7, 7, 7, 5, 0]], "u1")
-    shares = template_breaks(new, heads, np.tile(np.arange(4), (3, 1)))
-    np.testing.assert_allclose(shares, [0, 1 / (3 + 3), 1 / (4 + 3)])
-
-
 @given(arrays(float, (12, 2), elements=st.sampled_from([0, 0.5, 1, 2, 3, 50])))
 def test_held_out_rows_are_ranked_as_if_each_were_new(values):
     found = surprise(values, np.sort(values, axis=0), leave_one_out=True)
@@ -96,7 +69,6 @@ def test_held_out_rows_are_ranked_as_if_each_were_new(values):
 def test_detects_a_hidden_family_of_synthetic_payloads(fitted, packets):
     flagged = fitted.classify(packets.data[1400:]) == "unknown"
     is_novel = packets.target[1400:] == "DoS"
-    assert fitted.evidence_ == ["distance", "isolation", "template", "strings"]
     assert flagged[is_novel].mean() > 0.4
     assert flagged[~is_novel].mean() < 0.08
 
@@ -112,8 +84,46 @@ def test_explain_gives_the_parts_of_the_score(fitted, packets):
     X = np.vstack([packets.data[:30], np.zeros(200), np.full(200, 255)])
     shares = fitted.explain(X)
     assert shares.columns.tolist() == fitted.evidence_
-    mean = shares.prod(axis=1) ** (1 / 4)
+    weights = [fitted.profile_.weights.get(name, 1) for name in shares]
+    mean = gmean(shares, axis=1, weights=weights)
     np.testing.assert_allclose(mean, fitted.score_samples(X), rtol=1e-6)
+
+
+def test_describe_quotes_what_is_new_in_a_payload():
+    login = b"USER anonymous of the guests %d\r\n"
+    X = np.array([list((login % n).ljust(64, b"\0")) for n in range(400)], np.uint8)
+    detector = NovelAttackDetector(
+        GaussianNB(), evidence=["template", "strings"], random_state=0
+    ).fit(X, np.arange(400) % 2)
+    attack = list(b"USER anonymous;$(reboot --force --now)".ljust(64, b"\0"))
+    assert set(detector.describe([attack])[0].split("; ")) == {
+        "';$(reboot --' at byte 14 is unexpected after 'ER anonymous'",
+        "24 bytes of unfamiliar text, such as ';$(reboot --force --now)'",
+    }
+
+
+def test_describe_gives_every_flagged_row_a_reason(fitted, packets):
+    sentences = fitted.describe(packets.data[:200])
+    assert np.mean(sentences == "nothing unusual") > 0.5
+    assert "nothing unusual" not in sentences[fitted.predict(packets.data[:200]) < 0]
+
+
+def test_a_payload_that_many_flows_repeat_is_known(packets):
+    X, y = packets.data[:600].copy(), packets.target[:600]
+    X[::20] = list(b"keep me alive, please".ljust(200, b"\0"))
+    detector = NovelAttackDetector(GaussianNB(), random_state=0)
+    assert detector.fit(X, y).score_samples(X[:1]) == 1
+    one_flow = np.where(np.arange(600) % 20, np.arange(600), 0)
+    assert detector.fit(X, y, one_flow).score_samples(X[:1]) < 0.5
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_payloads_in_frames(packets, frame):
+    X, y = packets.data[:300, :40], packets.target[:300]
+    detector = NovelAttackDetector(small_net(), random_state=0)
+    expected = detector.fit(X, y).score_samples(X)
+    table = frame({f"b{at}": column for at, column in enumerate(X.T)})
+    np.testing.assert_array_equal(detector.fit(table, y).score_samples(table), expected)
 
 
 def test_refuses_scaled_payloads_after_fitting_on_bytes(fitted, packets):
@@ -133,21 +143,63 @@ def test_the_default_takes_flows_with_text():
     flows = make_flows(2500, random_state=0)
     detector = NovelAttackDetector(random_state=0)
     detector.fit(flows.data[:1500], flows.attack[:1500])
-    assert detector.evidence_ == ["distance", "isolation", "entropy", "disagreement"]
+    assert detector.evidence_ == ["isolation", "conflict", "ambiguity"]
     assert 0.01 < np.mean(detector.predict(flows.data[1500:]) == -1) < 0.09
     assert detector.explain(flows.data[1500:]).index[0] == 1500
 
 
-def test_the_default_takes_a_missing_value_that_training_lacked():
+def test_one_missing_value_does_not_change_the_default_model():
     X = np.random.default_rng(0).normal(size=(200, 4))
-    X[:, 2], X[:, 3] = X[:, 1], 7
-    y, frame = X[:, 0] > 0, pd.DataFrame(X, columns=["a", "id", "copy", "constant"])
-    detector = NovelAttackDetector(random_state=0)
-    expected = detector.fit(X, y).estimator_.predict_proba(X)
-    found = detector.fit(frame, y).estimator_.predict_proba(frame)
-    np.testing.assert_allclose(found, expected)
-    frame.iloc[:2, 0] = np.nan, np.inf
-    assert np.isfinite(detector.score_samples(frame)).all()
+    X[:, 2] = X[:, 1]
+    y, frame = X[:, 0] > 0, pd.DataFrame(X, columns=["a", "b", "copy", "label"])
+    holed = frame.copy()
+    holed.iloc[:2, 0] = np.nan, np.inf
+    for table in (frame, holed):
+        detector = NovelAttackDetector(random_state=0).fit(table, y)
+        assert detector.estimator_[-1].feature_names_in_.tolist() == ["a", "b", "copy"]
+        assert np.isfinite(detector.score_samples(holed)).all()
+
+
+def test_a_column_that_was_constant_still_counts():
+    flows = make_flows(1500, random_state=0)
+    X = flows.data.assign(sloss=0)
+    trees = make_pipeline(FlowPreprocessor(), ExtraTreesClassifier(10))
+    detector = NovelAttackDetector(trees, random_state=0)
+    detector.fit(X[:1400], flows.attack[:1400])
+    lossy = X[1400:].assign(sloss=1_000_000)
+    assert (detector.predict(lossy) == -1).all()
+    assert all("sloss 1,000,000, usually 0" in s for s in detector.describe(lossy))
+
+
+def test_conflict_and_ambiguity_equal_plain_versions():
+    rng = np.random.default_rng(0)
+    y = np.where(rng.random(150) < 0.5, 2, rng.integers(4, size=150))
+    X = rng.normal(size=(150, 1)) + y[:, None]
+    detector = NovelAttackDetector(
+        GaussianNB(), evidence=["conflict", "ambiguity"], random_state=0
+    ).fit(X, y)
+    held = detector.calibration_indices_
+    known = detector.profile_.flows.known_values[:, 0]
+    nearest = known[np.abs(X[held] - known).argmin(axis=1)]
+    proba = detector.estimator_.predict_proba(X[held])
+    conflict = 1 - proba[np.arange(len(held)), y[(nearest[:, None] == X.T).argmax(1)]]
+    ambiguity = 1 - proba[:, 2] - proba[:, [0, 1, 3]].max(axis=1)
+    expected = np.column_stack(
+        [conflict * (conflict > 0.5), ambiguity * (ambiguity > 0.15)]
+    )
+    assert expected.any(axis=0).all()
+    np.testing.assert_allclose(detector.known_evidence_, np.sort(expected, 0), 1e-6)
+
+
+def test_a_frozen_classifier_still_names_a_class_that_fit_lacked():
+    X = np.random.default_rng(0).normal(size=(900, 3))
+    y = np.arange(900) % 3
+    X += 8 * np.eye(3)[y]
+    frozen = FrozenEstimator(GaussianNB().fit(X[:300], y[:300]))
+    detector = NovelAttackDetector(frozen, random_state=0)
+    detector.fit(X[300:][y[300:] == 0], y[300:][y[300:] == 0])
+    assert np.mean(detector.classify(X[:300]) == y[:300]) > 0.95
+    assert detector.classify([[80, 0, 0]]) == -1
 
 
 def test_classifiers_that_take_missing_values_or_sparse_rows():
@@ -174,10 +226,9 @@ def test_the_reference_is_bounded_and_keeps_rare_classes():
     y = np.arange(5000) < 40
     X[y] += 1000
     detector = NovelAttackDetector(GaussianNB(), max_reference=100, random_state=0)
-    assert len(detector.fit(X, y).reference_) == 100
-    assert (
-        np.sum(detector.reference_[:, 0] > 0.7 * detector.reference_[:, 0].max()) == 30
-    )
+    known = detector.fit(X, y).profile_.flows.known_values
+    assert 95 <= len(known) <= 100
+    assert 25 <= np.sum(known[:, 0] > 500) <= 30
 
 
 @pytest.mark.parametrize("evidence", [[], ["strings"], ["disagreement"], ["magic"]])
@@ -190,24 +241,11 @@ def test_evidence_that_is_not_on_offer(evidence):
 def test_payloads_and_evidence_can_be_chosen(packets):
     X, y = packets.data[:300], packets.target[:300]
     detector = NovelAttackDetector(GaussianNB(), payloads=False)
-    assert detector.fit(X, y).evidence_ == ["distance", "isolation", "entropy"]
-    detector.set_params(payloads=True, evidence=["strings"]).fit(X[:, :20], y)
-    assert detector.explain(X[:, :20]).columns.tolist() == ["strings"]
-
-
-def test_broad_isolation_equals_a_plain_version():
-    X = np.random.default_rng(0).normal(size=(400, 3))
-    detector = NovelAttackDetector(GaussianNB(), evidence=["broad_isolation"])
-    detector.fit(X, X[:, 0] > 0)
-    known = detector.reference_
-    held = detector.encoder_.transform(X[detector.calibration_indices_])
-    n_many = int(np.sqrt(len(known)))
-    spacings = np.sort(cdist(known, known))[:, 1 : n_many + 1].mean(axis=1)
-    distances = cdist(to_points([held / np.sqrt(3)]), known)
-    many, floor = distances.argsort(kind="stable")[:, :n_many], spacings.mean() / 2
-    own = np.take_along_axis(distances, many, axis=1).mean(axis=1)
-    expected = np.sort((own + floor) / (spacings[many].mean(axis=1) + floor))
-    np.testing.assert_allclose(detector.known_evidence_[:, 0], expected, rtol=1e-6)
+    assert detector.fit(X, y).evidence_ == ["isolation", "conflict", "ambiguity"]
+    detector.set_params(payloads=True, evidence=["strings", "entropy"])
+    shares = detector.fit(X[:, :20], y).explain(X[:, :20])
+    assert shares.columns.tolist() == ["strings", "entropy"]
+    assert any("likeliest" in s for s in detector.describe(X[:, :20]))
 
 
 def test_rows_that_are_all_the_same():
@@ -223,3 +261,32 @@ def test_finds_dos_in_cicids2017(data_dir):
     detector = NovelAttackDetector(random_state=0).fit(X[train], y[train])
     assert np.mean(detector.predict(X[np.char.startswith(y, "DoS")]) == -1) > 0.8
     assert np.mean(detector.predict(X[test]) == -1) < 0.08
+
+
+def test_packets_of_new_flows_without_groups(data_dir):
+    with np.load(data_dir / "payloads" / "ciciot2023_20k.npz") as data:
+        X, y, flows = (data[name][::4] for name in ("X", "y", "group"))
+    rates = []
+    for train, test in GroupShuffleSplit(6, test_size=0.4, random_state=0).split(
+        X, y, flows
+    ):
+        detector = NovelAttackDetector(GaussianNB(), random_state=0)
+        rates.append(np.mean(detector.fit(X[train], y[train]).predict(X[test]) == -1))
+    assert np.mean(rates) < 0.075
+
+
+def test_beats_the_top_probability_on_a_hidden_family_of_cicids2017(data_dir):
+    flows = read_flows(data_dir / "flows" / "cicids2017_ml_sample12k.csv")
+    X, y = flows.data[::2], np.asarray(flows.attack[::2])
+    train, test = next(LeaveOneAttackOut(["PortScan"], random_state=0).split(X, y))
+    trees = make_pipeline(FlowPreprocessor(), ExtraTreesClassifier(20))
+    detector = NovelAttackDetector(trees, random_state=0).fit(X.iloc[train], y[train])
+    rows, is_novel = X.iloc[test], y[test] == "PortScan"
+    ours, top = (
+        np.mean(scores[is_novel] < np.quantile(scores[~is_novel], 0.05))
+        for scores in (
+            detector.score_samples(rows),
+            detector.estimator_.predict_proba(rows).max(axis=1),
+        )
+    )
+    assert ours > 1.25 * top

@@ -1,11 +1,15 @@
-"""What a kind of evidence is given, and what it gives."""
+"""What a detector that wraps a classifier asks of its evidence."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from sklearn_advnids._estimator._wrappers import last_step
+from sklearn_advnids.ood._draws import probability_draws
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -14,26 +18,37 @@ Points = NDArray[np.float32]
 
 @dataclass
 class Rows:
-    """Some rows, in the forms that evidence reads. A detector fills in those it has."""
+    """Some rows beside a fitted classifier, which is asked only when it is needed."""
 
-    points: Points  # (rows, dimensions): finite, and scaled alike
-    classes: Indices | None = None  # the true class in fit, and later the predicted one
-    draws: Array | None = None  # (draws, rows, classes): a classifier's probabilities
+    X: Any  # a checked table
+    model: Any
+
+    @cached_property
+    def draws(self) -> Array:
+        """The probabilities under each posterior draw: (draws, rows, classes)."""
+        return probability_draws(*last_step(self.model, self.X))
+
+    @cached_property
+    def proba(self) -> Array:
+        """The class probabilities: (rows, classes)."""
+        return np.asarray(self.model.predict_proba(self.X), dtype=np.float64)
 
 
-class Evidence(ABC):
-    """One way in which a row can be unlike known traffic.
+class Profile(ABC):
+    """What is kept of known traffic, and the kinds of evidence that it gives.
 
-    Its state is plain arrays. Saved models name its class, which must not move.
+    Saved models name its class and those of its parts, which must not move.
     """
 
-    def fit(self, known: Rows, rng: np.random.Generator) -> Self:
-        """Learn what known rows are like."""
-        return self
+    # A row's surprises are joined in a weighted mean of this power. Above 1, the
+    # strongest kind of evidence counts for more.
+    power: ClassVar[int] = 1
+    weights: dict[str, float]  # those not listed are 1
 
     @abstractmethod
     def measure(self, rows: Rows) -> dict[str, Array]:
-        """Return one or more named measures of each row, higher for strange rows.
+        """Return named measures of each row, from 0 up, whatever the other rows are."""
 
-        They are never negative, and a row's do not depend on the other rows.
-        """
+    @abstractmethod
+    def describe(self, rows: Rows) -> dict[str, list[str]]:
+        """Return, for each measure, a phrase that says what it finds in each row."""

@@ -10,7 +10,7 @@ from sklearn_advnids.ood._evidence._base import Array, Indices, Points
 
 # Points are whole numbers of so small a norm that float32 multiplies them exactly, in
 # any order. A row then has the same neighbours in every batch and on every machine.
-_UNIT = 512
+UNIT = 512
 _MAX_NORM = 4
 _BLOCK_CELLS = 2**23  # of the products between points that are held at a time
 # So few are multiplied on one thread: BLAS's would wait for torch's to leave the cores.
@@ -20,8 +20,8 @@ _FEW_POINTS = 16
 def to_points(views: list[NDArray[Any]]) -> Points:
     """Join descriptions of the rows, each of about unit norm, into whole numbers."""
     points = np.hstack(views, dtype=np.float64)
-    norms = np.linalg.norm(points, axis=1, keepdims=True)
-    points *= _UNIT * _MAX_NORM / np.maximum(norms, _MAX_NORM)
+    norms = np.sqrt(np.einsum("ij,ij->i", points, points))[:, None]
+    points *= UNIT * _MAX_NORM / np.maximum(norms, _MAX_NORM)
     return points.round().astype(np.float32)
 
 
@@ -35,10 +35,13 @@ def find_neighbors(
     reference: Points,
     halves: Points,
     n_neighbors: int,
+    spreads: Any = 0,
 ) -> tuple[Indices, Array]:
     """Return the nearest reference rows of each point, and its distances to them.
 
-    ``halves`` are the :func:`half_squares` of ``reference``.
+    ``halves`` are the :func:`half_squares` of ``reference``. A row that stands for
+    a cluster adds the mean of those about its centre: the reference to ``halves``, and
+    the points as ``spreads``.
     """
     from sklearn_advnids.ood._kernels import nearest
 
@@ -49,8 +52,8 @@ def find_neighbors(
         is_few = len(some) <= _FEW_POINTS
         products = np.vecdot(some[:, None], reference) if is_few else some @ reference.T
         nearest(products, halves, found[rows], gaps[rows])
-    squares = 2 * (gaps.astype(np.float64) + half_squares(points)[:, None])
-    return found, np.sqrt(squares) / _UNIT
+    squares = 2 * (gaps.astype(np.float64) + (half_squares(points) + spreads)[:, None])
+    return found, np.sqrt(squares) / UNIT
 
 
 def isolation(neighbors: Indices, distances: Array, spacings: Array) -> Array:

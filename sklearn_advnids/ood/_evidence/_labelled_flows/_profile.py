@@ -1,0 +1,75 @@
+"""The evidence of ``FlowAnomalyDetector``, joined to that of a classifier."""
+
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from sklearn_advnids._calibration import runs_of_rows
+from sklearn_advnids._table._columns import column_names
+from sklearn_advnids.ood._evidence._base import Array, Indices, Profile, Rows
+from sklearn_advnids.ood._evidence._flows._index import Flows
+from sklearn_advnids.ood._evidence._flows._isolation import Isolation
+from sklearn_advnids.ood._evidence._flows._profile import FlowProfile
+from sklearn_advnids.ood._evidence._flows._rarity import Rarity
+from sklearn_advnids.ood._evidence._flows._remoteness import Remoteness
+from sklearn_advnids.ood._evidence._labelled_flows._ambiguity import Ambiguity
+from sklearn_advnids.ood._evidence._labelled_flows._conflict import Conflict
+from sklearn_advnids.preprocessing._flow_leaks import leaking_columns
+
+_NAMES = {Remoteness: "distance", Isolation: "isolation", Rarity: "rarity"}
+_N_RUNS = 25
+
+
+class LabelledFlowProfile(Profile):
+    """Compares a flow with known ones, by its columns and by their classes."""
+
+    usual = ("isolation", "conflict", "ambiguity")
+    offered = (*usual, "distance", "rarity")
+    power = 2
+
+    def fit(
+        self, known: Rows, classes: Indices, every_class: Indices, rng: Any
+    ) -> Self:
+        """Learn some shuffled rows. ``every_class`` is that of each training row."""
+        self.weights = dict.fromkeys(_NAMES.values(), 0.4)
+        # UNSW-NB15's counts of recent flows differ between one period and the next.
+        leaks, names = leaking_columns(known.X), column_names(known.X) or []
+        self.dropped = [names[at] for at in leaks if leaks[at] == "engineered"]
+        self.flows = FlowProfile()
+        self.flows.fit_score(
+            self._table(known), runs_of_rows(len(classes), _N_RUNS), rng
+        )
+        self.conflict = Conflict().fit(classes[self.flows.index.rows])
+        self.ambiguity = Ambiguity().fit(every_class, len(known.model.classes_))
+        return self
+
+    def _table(self, rows: Rows) -> Any:
+        if not self.dropped:
+            return rows.X
+        return nw.from_native(rows.X).drop(self.dropped).to_native()
+
+    def _locate(self, rows: Rows) -> Flows:
+        encoder = self.flows.encoder
+        points = encoder.encode(encoder.read(self._table(rows)))
+        return self.flows.index.locate(*self.flows._split(points))
+
+    def measure(self, rows: Rows) -> dict[str, Array]:
+        """Return every measure that is on offer."""
+        flows = self._locate(rows)
+        return {
+            "conflict": self.conflict.measure(rows.proba, flows.neighbors[:, 0]),
+            "ambiguity": self.ambiguity.measure(rows.proba),
+        } | {
+            _NAMES[type(kind)]: kind.measure(flows).astype(np.float64)
+            for kind in self.flows.evidence
+            if type(kind) in _NAMES
+        }
+
+    def describe(self, rows: Rows) -> dict[str, list[str]]:
+        """Name the classes in doubt, and the strangest cells."""
+        names, nearest = rows.model.classes_, self._locate(rows).neighbors[:, 0]
+        return {
+            "conflict": self.conflict.describe(rows.proba, nearest, names),
+            "ambiguity": self.ambiguity.describe(rows.proba, names),
+        } | dict.fromkeys(_NAMES.values(), self.flows.describe(self._table(rows)))

@@ -1,0 +1,143 @@
+"""Compiled loops over the strings of payloads.
+
+A string is known by a 32-bit hash. A table is an array of such hashes whose length is
+a power of two, with zero in its empty slots.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from sklearn_advnids._estimator._jit import inline, kernel
+from sklearn_advnids.ood._evidence._payloads._redaction import (
+    RARE_BINARY,
+    RARE_TEXT,
+    STRING_BYTES,
+)
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # the multiplier of Fibonacci hashing
+_START = 0xA5C3E1F79B  # stands for the bytes before the first
+_RUN = 7  # random bytes look like text so many times in a row at 1 place in 300
+
+
+@inline
+def _hash(recent: int, n_bytes: int) -> Any:
+    """Hash the last ``n_bytes`` of the bytes that are packed in ``recent``."""
+    string = np.uint64((recent & ((1 << 8 * n_bytes) - 1)) + 1)
+    return max(string * _GOLDEN >> np.uint64(32), np.uint64(1))
+
+
+@inline
+def _slot(table: Any, key: Any) -> Any:
+    """Return the slot that holds ``key``, or else the empty one where it belongs."""
+    slot = key * np.uint64(len(table)) >> np.uint64(32)
+    while table[slot] != key and table[slot]:
+        slot = (slot + np.uint64(1)) & np.uint64(len(table) - 1)
+    return slot
+
+
+@kernel
+def fill_table(table: Any, keys: Any) -> None:
+    """Put hashes into an empty table."""
+    for key in keys:
+        table[_slot(table, key)] = key
+
+
+@kernel
+def find_lengths(payloads: Any) -> Any:
+    """Return each row's length without the zeros at its end."""
+    lengths = np.empty(len(payloads), np.intp)
+    for row, payload in enumerate(payloads):
+        length = np.int32(0)
+        for place in range(len(payload)):  # with no branch, so that it vectorizes
+            length = max(length, np.int32((place + 1) * (payload[place] != 0)))
+        lengths[row] = length
+    return lengths
+
+
+@kernel
+def hash_payloads(payloads: Any, lengths: Any) -> Any:
+    """Return a 64-bit hash of each payload, without reading its padding."""
+    hashes = np.empty(len(payloads), np.uint64)
+    for row, payload in enumerate(payloads):
+        total = np.uint64(0)
+        for place in range(lengths[row]):
+            mixed = np.uint64(place << 8 | payload[place]) * _GOLDEN
+            total += (mixed ^ mixed >> np.uint64(29)) * _GOLDEN
+        hashes[row] = total
+    return hashes
+
+
+@kernel
+def strings_by_flow(payloads: Any, ends: Any, flows: Any, n_bytes: int) -> Any:
+    """Return the hash of each string's first ``n_bytes``, above its row's flow."""
+    keys, n_keys = np.empty(ends.sum(), np.uint64), 0
+    for row, payload in enumerate(payloads):
+        recent = _START
+        for byte in payload[: ends[row]]:
+            recent = recent << 8 | byte
+            keys[n_keys] = _hash(
+                recent >> 8 * (STRING_BYTES - n_bytes), n_bytes
+            ) << np.uint64(32) | np.uint64(flows[row])
+            n_keys += 1
+    return keys
+
+
+@kernel
+def mark_common(payloads: Any, ends: Any, table: Any, is_common: Any) -> None:
+    """Mark the bytes that end a string which is in ``table``."""
+    for row, payload in enumerate(payloads):
+        recent, marks = _START, is_common[row]
+        for place in range(ends[row]):
+            recent = recent << 8 | payload[place]
+            marks[place] = table[_slot(table, _hash(recent, STRING_BYTES))] != 0
+
+
+@kernel
+def redact(payloads: Any, lengths: Any, is_common: Any, redacted: Any) -> Any:
+    """Fill the zeroed ``redacted``. Count each row's bytes of text, and the rare ones.
+
+    Text includes small numbers and 0xff, of which protocols are mostly made and
+    ciphertext is not.
+    """
+    counts = np.zeros((2, len(payloads)), np.intp)
+    runs = np.empty(payloads.shape[1], np.int32)
+    for row, payload in enumerate(payloads):
+        run, out, marks = 0, redacted[row], is_common[row]
+        for place in range(lengths[row]):
+            byte = payload[place]
+            is_plain = ((byte >= 32) & (byte < 127)) | (byte <= 16) | (byte == 255)
+            runs[place] = run = (run + 1) * is_plain
+        # Going backwards, these are where the latest common string and text begin.
+        common_from = text_from = lengths[row]
+        n_text = n_rare = 0
+        for place in range(lengths[row] - 1, -1, -1):
+            is_whole = marks[place] & (place >= STRING_BYTES - 1)
+            common_from = place - STRING_BYTES + 1 if is_whole else common_from
+            text_from = place - _RUN + 1 if runs[place] >= _RUN else text_from
+            is_text, is_rare = place >= text_from, place < common_from
+            filler = RARE_TEXT if is_text else RARE_BINARY
+            out[place] = filler if is_rare else payload[place]
+            n_text += is_text
+            n_rare += is_text & is_rare
+        counts[0, row], counts[1, row] = n_text, n_rare
+    return counts
+
+
+@kernel
+def count_bytes(payloads: Any, lengths: Any, bins: Any, counts: Any) -> None:
+    """Add up how many of each row's bytes fall into each bin."""
+    for row, payload in enumerate(payloads):
+        for byte in payload[: lengths[row]]:
+            counts[row, bins[byte]] += 1
+
+
+@kernel
+def find_contexts(payloads: Any, ends: Any, table: Any, slots: Any) -> None:
+    """Note for each byte the slot of the bytes before it, or leave the -1 there."""
+    for row, payload in enumerate(payloads):
+        recent, found = _START, slots[row]
+        for place in range(ends[row]):
+            slot = _slot(table, _hash(recent, STRING_BYTES - 1))
+            found[place] = np.int32(slot) if table[slot] else np.int32(-1)
+            recent = recent << 8 | payload[place]

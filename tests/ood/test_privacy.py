@@ -1,0 +1,110 @@
+"""A saved detector tells nothing of a secret that only a few flows hold."""
+
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.frozen import FrozenEstimator
+from sklearn.naive_bayes import GaussianNB
+
+from sklearn_advnids import (
+    MannWhitneyOODDetector,
+    NeuralClassifier,
+    NovelAttackDetector,
+)
+from sklearn_advnids.datasets import make_payloads
+
+N_ROWS = 1200
+ROWS = np.arange(N_ROWS)
+REDACTED = ["distance", "isolation", "broad_isolation", "template", "strings"]
+SCATTERED = ROWS[5::20]
+# The rows that hold the secret, and the groups that fit is given.
+PLANTINGS = {
+    "one packet": ([7], None),
+    "four packets": ([7, 300, 600, 900], None),
+    "a long flow, without groups": (ROWS[400:500], None),
+    "a flow among others, without groups": (ROWS[400:560:4], None),
+    "a shuffled flow": (SCATTERED, np.where(np.isin(ROWS, SCATTERED), -1, ROWS)),
+    "four long flows": (ROWS[:600], np.where(ROWS < 600, ROWS % 4, ROWS)),
+}
+
+
+@pytest.fixture(scope="module")
+def packets():
+    return make_payloads(N_ROWS, n_bytes=96, random_state=0)
+
+
+@pytest.fixture(scope="module")
+def network():
+    other = make_payloads(300, n_bytes=96, random_state=1)
+    net = NeuralClassifier(hidden_size=16, max_epochs=5, random_state=0)
+    return FrozenEstimator(net.fit(other.data, other.target))
+
+
+def planted(packets, rows, secret, is_copy=False):
+    X = packets.data.copy()
+    for row in rows:
+        login = b"AUTH %s\r\nid %d" % (secret, 0 if is_copy else row)
+        X[row] = list(login.ljust(X.shape[1], b"\0"))
+    return X
+
+
+@pytest.mark.parametrize("is_copy", [False, True])
+@pytest.mark.parametrize("planting", PLANTINGS)
+@pytest.mark.parametrize(
+    ("evidence", "other"), [(REDACTED, b"4711-Zqx"), ("auto", b"!2retnuh")]
+)
+def test_the_saved_bytes_do_not_depend_on_the_secret(
+    packets, network, planting, is_copy, evidence, other
+):
+    """Only "alphabet" reads rare bytes, and it cannot tell their order."""
+    rows, groups = PLANTINGS[planting]
+    detector = NovelAttackDetector(network, evidence=evidence, random_state=0)
+    tables = [planted(packets, rows, text, is_copy) for text in (b"hunter2!", other)]
+    saved = {pickle.dumps(detector.fit(X, packets.target, groups)) for X in tables}
+    assert len(saved) == 1
+
+
+@pytest.mark.parametrize("planting", PLANTINGS)
+def test_the_alphabet_keeps_no_byte_that_only_the_secret_has(planting):
+    rows, groups = PLANTINGS[planting]
+    digits = np.random.default_rng(0).integers(48, 58, (N_ROWS, 40), dtype=np.uint8)
+    digits[rows, :8] = list(b"hunter!?")
+    detector = NovelAttackDetector(GaussianNB(), evidence=["alphabet"], random_state=0)
+    (alphabet,) = detector.fit(digits, ROWS % 2, groups).profile_.evidence
+    frequencies = alphabet.centers.centers[:, :-6]
+    assert np.count_nonzero(frequencies.any(axis=0)) == 10
+
+
+def test_what_many_flows_hold_is_kept(packets, network):
+    tables = [planted(packets, SCATTERED, text) for text in (b"hunter2!", b"4711-Zqx")]
+    detector = NovelAttackDetector(network, random_state=0)
+    detector.fit(tables[0], packets.target)
+    kept, other = (detector.score_samples(X[SCATTERED]).mean() for X in tables)
+    assert kept > 3 * other
+
+
+def test_scaled_payloads_are_kept_only_as_medians(packets):
+    X = planted(packets, ROWS[400:440], bytes(range(200, 208)))
+    detector = NovelAttackDetector(GaussianNB(), random_state=0)
+    known = detector.fit(X / 255, packets.target).profile_.flows.known_values
+    assert len(known) > 20
+    assert (np.rint(known[:, 5:13] * 255) == range(200, 208)).sum(axis=1).max() < 3
+
+
+def test_too_few_flows_to_keep_anything(packets):
+    detector = NovelAttackDetector(GaussianNB(), random_state=0)
+    with pytest.raises(ValueError, match="from only 3 flows"):
+        detector.fit(packets.data, packets.target, ROWS % 4)
+    detector.set_params(min_flows=1, alpha=0.1)
+    assert detector.fit(packets.data, packets.target, ROWS % 4).payloads_
+
+
+def test_the_u_test_keeps_no_row_s_own_numbers(packets, network):
+    detector = MannWhitneyOODDetector(network, random_state=0)
+    detector.fit(packets.data, packets.target)
+    certainty = network.certainty(packets.data)
+    is_in_pool = np.isclose(certainty[:, None], detector.pool_, rtol=0, atol=1e-7)
+    assert is_in_pool.any(axis=1).mean() < 0.02
+    scores = detector.score_samples(packets.data[detector.calibration_indices_])
+    assert np.isin(scores[scores > 0], detector.calibration_scores_).mean() < 0.1
