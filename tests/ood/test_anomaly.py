@@ -137,6 +137,14 @@ def test_units_do_not_matter(detector):
     assert_allclose(other.score_samples(in_microseconds(X)), detector.score_samples(X))
 
 
+def test_ports_that_were_scaled_still_count():
+    def scaled(X):
+        return X.assign(destination_port=X["destination_port"] / 2**16)
+
+    X = traffic(50, seed=1).assign(destination_port=8080)
+    assert flagged(fit(scaled(traffic(500))), scaled(X)) == 1
+
+
 def test_signed_columns():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2000, 4))
@@ -234,7 +242,14 @@ def test_addresses_times_and_ids_are_ignored_with_a_warning():
 
     with pytest.warns(UserWarning, match="are ignored"):
         detector = fit(with_ids(traffic(500), 0))
-    assert detector.ignored_columns_ == "source destination time n seen key".split()
+    assert detector.ignored_columns_ == [
+        "source",
+        "destination",
+        "time",
+        "n",
+        "seen",
+        "key",
+    ]
     X = traffic(100, seed=1)
     expected = fit(traffic(500)).score_samples(X)
     assert_array_equal(detector.score_samples(with_ids(X, 10**6)), expected)

@@ -1,5 +1,6 @@
 """Evidence on flows, which needs no labels and can be traced to single cells.
 
 ``_profile`` joins the parts. ``_encoder`` and ``_columns`` put a table on one scale,
-``_index`` finds similar known flows, and each remaining file is a kind of evidence.
+and ``_index`` finds similar known flows. The kinds of evidence are ``_remoteness``,
+``_isolation``, ``_rarity`` and ``_activity``.
 """

@@ -103,8 +103,8 @@ class HostMeasure(Magnitude):
 
     def encode(self, values: Array) -> Points:
         """Return the log of a count, or a share stretched to weigh about as much."""
-        values = values.clip(0, _LARGEST).astype(np.float32)
-        return 3 * values if self.is_share else np.log(values + 2)
+        cells = values.clip(0, _LARGEST).astype(np.float32)
+        return np.multiply(cells, 3) if self.is_share else np.log(cells + 2)
 
 
 class Nominal:
@@ -160,7 +160,9 @@ class Nominal:
 
     def is_new(self, value: float) -> bool:
         """Tell whether a cell is a level that training lacked."""
-        return not (np.isnan(value) or self.is_seen[self._places(np.array(value))])
+        if np.isnan(value) or (self.names is None and not 0 <= value < _N_PORTS):
+            return False  # a mark such as -1 is not remembered
+        return not self.is_seen[self._places(np.array(value))]
 
     def is_usual(self, value: float) -> bool:
         """Tell whether a cell is one of the commonest levels."""

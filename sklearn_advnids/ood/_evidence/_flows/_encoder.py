@@ -77,7 +77,8 @@ class FlowEncoder:
 
     def _new_column(self, at: int, values: Array) -> Magnitude | Nominal:
         name = plain_name(self.names[at])
-        is_port = bool(_PORT.fullmatch(name))
+        # Ports that an earlier step has scaled are no longer whole numbers.
+        is_port = bool(_PORT.fullmatch(name)) and not (np.modf(values)[0] > 0).any()
         if at in self.levels:
             return Nominal(list(self.levels[at]), is_port=False)
         if context_phrase(self.names[at]):

@@ -88,6 +88,7 @@ class FlowIndex:
         return self
 
     def _keep(self, rows: Indices, points: Points, activity: Points) -> None:
+        """Make these rows the known flows, and lay them out in blocks."""
         from sklearn_advnids.ood._evidence._flows._kernels import distances_to
 
         self.rows, self.points, self.activity = rows, points[rows], activity[rows]
@@ -105,6 +106,7 @@ class FlowIndex:
         self.is_suspect = np.zeros(self.members.shape, dtype=np.int32)
 
     def _mark_suspects(self, sample: Points) -> None:
+        """Mark the known flows that are near a few others but far from any crowd."""
         from sklearn_advnids.ood._evidence._flows._kernels import distances_to
 
         # How far each known flow must reach to take in a crowd.
@@ -113,9 +115,8 @@ class FlowIndex:
         for start in range(0, len(sample), BLOCK):
             some = sample[start : start + BLOCK]
             more = distances_to(self.points, _as_block(some), self.weights)
-            nearest = np.sort(np.hstack([nearest, more[:, : len(some)]]))[
-                :, : crowd + 1
-            ]
+            nearest = np.hstack([nearest, more[:, : len(some)]])
+            nearest = np.sort(nearest)[:, : crowd + 1]
         far = nearest[:, -1]
         near = self.locate(self.points, self.activity).distances.mean(axis=1)
         floor = far.mean() / 10 + 1e-6
