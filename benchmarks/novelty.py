@@ -1,54 +1,53 @@
 """Detection of held-out families, beside simpler scores on the same network and rows.
 
-python -m benchmarks.novelty {dos,cicids,iscx,unsw,cicids-flows} [--cache DIR]
+python -m benchmarks.novelty {dos,cicids,iscx,synthetic,unsw,cicids-flows,netflow}
 
-With --cache, each fit's results are kept, and a run that was stopped carries on.
+With --cache DIR, each fit's results are kept, and a run that was stopped carries on.
 """
 
 import argparse
-from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
 from joblib import Memory
-from scipy.special import logsumexp
 from sklearn.covariance import LedoitWolf
+from sklearn.ensemble import IsolationForest
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
 from sklearn.neighbors import NearestNeighbors
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler, normalize
+from sklearn.preprocessing import normalize
 
-from benchmarks._flows import SEEDS, load
 from benchmarks._harness import data_dir, show
 from benchmarks._payloads import FILES
 from sklearn_advnids import (
-    FlowPreprocessor,
-    HMCBayesianClassifier,
     MannWhitneyOODDetector,
     NovelAttackDetector,
 )
 from sklearn_advnids._estimator._wrappers import last_step
 from sklearn_advnids._table._rows import duplicate_groups
+from sklearn_advnids.datasets import make_payloads, read_flows
 from sklearn_advnids.model_selection import LeaveOneAttackOut
 
-# The method was chosen on these families.
-DEVELOPMENT = {
-    *("Bot", "FTP-Patator", "Heartbleed", "Infiltration", "SSH-Patator", "Web Attack"),
-    *("DoS (payloads)", "Chat", "Email", "File", "Streaming"),
-    *("Exploits", "Fuzzers", "Reconnaissance", "Shellcode", "DoS (flows)"),
+FLOWS = {
+    "unsw": "UNSW_NB15_training-set.zip",
+    "cicids-flows": "cicids2017_ml_sample12k.csv",
+    "netflow": "netflow_v2_ton_iot*",
 }
-FLOWS = {"unsw": "UNSW partition", "cicids-flows": "CICIDS2017"}
-SAMPLE = {"iscx": 16_000, "unsw": 12_000}
+SAMPLE = {"iscx": 16_000, "unsw": 12_000, "netflow": 8_000}
+SEEDS = 3, 4  # the method was chosen with others
 OURS = "NovelAttackDetector"
 
 
 def traffic(name):
     """Return rows, their labels, and the labels of each family."""
     if name in FLOWS:
-        flows = load(FLOWS[name])
-        X, y = flows.data, np.asarray(flows.attack, dtype=str)
+        flows = read_flows(min((data_dir() / "flows").glob(FLOWS[name])))
+        X = flows.data.filter(regex="^(?!ct_|is_)")  # less UNSW-NB15's engineered ones
+        y = np.asarray(flows.attack, dtype=str)
+    elif name == "synthetic":
+        packets = make_payloads(2000, n_bytes=256, random_state=1)
+        X, y = packets.data, packets.target.astype(str)
     else:
         file = FILES["ISCX" if name == "iscx" else "CICIDS2017"]
         with np.load(data_dir() / "payloads" / f"{file}.npz") as data:
@@ -81,29 +80,13 @@ def mahalanobis(known, labels, rows):
 def baselines(model, X_train, y_train, X_test):
     """Yield each baseline's name and scores, higher for novel rows."""
     (net, known), (_, rows) = last_step(model, X_train), last_step(model, X_test)
-    known_layers, layers = net.hidden_activations(known), net.hidden_activations(rows)
-    *_, weight, bias = net.state_dict_.values()
     yield "max softmax", -net.predict_proba(rows).max(axis=1)
-    yield "energy", -logsumexp(layers[-1] @ weight.T + bias, axis=1)
-    for layer, name in ((0, "first"), (-1, "last")):
-        old, new = normalize(known_layers[layer]), normalize(layers[layer])
-        yield f"Mahalanobis, {name} layer", mahalanobis(old, y_train, new)
-        nearest = NearestNeighbors(n_neighbors=1).fit(old).kneighbors(new)[0]
-        yield f"nearest neighbour, {name} layer", nearest[:, 0]
-    if not find_spec("pyod"):
-        print("PyOD is not installed, so its detectors are left out.")
-        return
-    from pyod.models.ecod import ECOD
-    from pyod.models.iforest import IForest
-    from pyod.models.knn import KNN
-
-    if np.asarray(known).dtype == np.uint8:
-        known, rows = known / 255, rows / 255
-    else:
-        scaler = StandardScaler().fit(np.arcsinh(known))
-        known, rows = (scaler.transform(np.arcsinh(part)) for part in (known, rows))
-    for peer in (IForest(random_state=0), KNN(), ECOD()):
-        yield f"PyOD {type(peer).__name__}", peer.fit(known).decision_function(rows)
+    old, new = (normalize(net.hidden_activations(part)[0]) for part in (known, rows))
+    yield "Mahalanobis", mahalanobis(old, y_train, new)
+    nearest = NearestNeighbors(n_neighbors=1).fit(old).kneighbors(new)[0]
+    yield "nearest neighbour", nearest[:, 0]
+    forest = IsolationForest(random_state=0).fit(known)
+    yield "IsolationForest", -forest.score_samples(rows)
 
 
 def trial(name, family, seed):
@@ -113,8 +96,7 @@ def trial(name, family, seed):
     train, test = next(cv.split(X, y))
     X_train, X_test = X.take(train, axis=0), X.take(test, axis=0)
     is_novel = np.isin(y[test], families[family])
-    flow_net = make_pipeline(FlowPreprocessor(), HMCBayesianClassifier())
-    detector = NovelAttackDetector(flow_net if name in FLOWS else None, 0.05, seed)
+    detector = NovelAttackDetector(random_state=seed)
     model = detector.fit(X_train, y[train]).estimator_
     u_test = MannWhitneyOODDetector(FrozenEstimator(model), random_state=seed)
     seen = np.delete(train, detector.calibration_indices_)
@@ -133,7 +115,7 @@ def trial(name, family, seed):
         records.append((family, score, detected, auroc))
     p_values = detector.p_values(X_test)
     own = {"family": family, "novel rows": is_novel.sum(), "known": (~is_novel).sum()}
-    for alpha in (0.05, 0.01, 0.001):
+    for alpha in (0.05, 0.01):
         if alpha * (len(detector.calibration_scores_) + 1) >= 1:
             own[f"detected, {alpha:.1%}"] = np.mean(p_values[is_novel] <= alpha)
             own[f"false alarms, {alpha:.1%}"] = np.mean(p_values[~is_novel] <= alpha)
@@ -141,7 +123,7 @@ def trial(name, family, seed):
 
 
 def compare(name, run):
-    families = sorted(traffic(name)[2], key=lambda family: family not in DEVELOPMENT)
+    families = traffic(name)[2]
     trials = [run(name, family, seed) for family in families for seed in SEEDS]
     own = pd.DataFrame([own for _, own in trials]).groupby("family", sort=False).mean()
     own.loc["mean"] = own.mean()
@@ -152,17 +134,14 @@ def compare(name, run):
         columns=["family", "score", "detected", "auroc"],
     )
     table = records.pivot_table("detected", "score", "family", sort=False)
-    is_development = table.columns.isin(DEVELOPMENT)
     table = table.assign(
-        development=table.loc[:, is_development].mean(axis=1),
-        others=table.loc[:, ~is_development].mean(axis=1),
         mean=table.mean(axis=1),
         AUROC=records.groupby("score")["auroc"].mean(),
     )
     peers = table[~table.index.str.endswith((OURS, " alone"))]
     table.loc["ours over the best peer"] = table.loc[OURS] / peers.max()
     show(
-        f"{name}: detection where 5% of the known test rows are flagged", table.round(2)
+        f"{name}: detection where 5% of the known test rows are flagged", table.round(3)
     )
 
 
@@ -171,7 +150,7 @@ def dos():
     X, y, families = traffic("cicids")
     is_dos, copies = np.isin(y, families["DoS (payloads)"]), duplicate_groups(X)
     records = []
-    for seed in SEEDS:
+    for seed in range(3):
         train, test = train_test_split(
             np.flatnonzero(~is_dos),
             test_size=0.3,
@@ -210,7 +189,7 @@ def dos():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", choices=["dos", "cicids", "iscx", *FLOWS])
+    parser.add_argument("data", choices=["dos", "cicids", "iscx", "synthetic", *FLOWS])
     parser.add_argument("--cache")
     arguments = parser.parse_args()
     if arguments.data == "dos":

@@ -1,22 +1,54 @@
-"""The U test against scipy, and the time to score as training grows.
+"""Scoring beside IsolationForest, the U test beside scipy, and growth with size.
 
-python -m benchmarks.novelty_speed {u-test,growth}
+python -m benchmarks.novelty_speed {payloads,u-test,growth}
 """
 
 import sys
 import time
 
 import numpy as np
+import pandas as pd
 from scipy.stats import mannwhitneyu
+from sklearn.ensemble import IsolationForest
 from sklearn.naive_bayes import GaussianNB
 
 from benchmarks._harness import best_seconds, show
 from benchmarks._payloads import load_payloads
 from sklearn_advnids import MannWhitneyOODDetector, NovelAttackDetector
+from sklearn_advnids.datasets import make_payloads
 from sklearn_advnids.ood._draws import certainty_draws
 from sklearn_advnids.ood._u_test import u_test
 
 DETECTORS = MannWhitneyOODDetector, NovelAttackDetector
+
+
+def against_a_forest():
+    packets = make_payloads(2000, n_bytes=256, random_state=0)
+    X, y = load_payloads("CICIoT2023")
+    cases = {
+        "CICIoT2023": (X, y),
+        "CICIoT2023, pandas": (pd.DataFrame(X[::4]).add_prefix("b"), y[::4]),
+        "ISCX": load_payloads("ISCX", 20_000),
+        "CICIDS2017": load_payloads("CICIDS2017"),
+        "synthetic, 256 bytes": (packets.data, packets.target),
+    }
+    rows = []
+    for name, (X, y) in cases.items():
+        models = NovelAttackDetector(random_state=0), IsolationForest(random_state=0)
+        ours, theirs = (timings(model.fit(X, y), X) for model in models)
+        (batch, row), (their_batch, their_row) = ours.values(), theirs.values()
+        rows.append(
+            {
+                "payloads": name,
+                "rows": len(X),
+                "microseconds a row": batch,
+                "IsolationForest": their_batch,
+                "ratio": batch / their_batch,
+                "one row, ms": row,
+                "IsolationForest, ms": their_row,
+            }
+        )
+    show("predict, with the default network", rows)
 
 
 def against_scipy():
@@ -60,12 +92,14 @@ def growth():
 
 
 def timings(detector, X):
-    batch = best_seconds(lambda: detector.p_values(X))
+    batch = best_seconds(lambda: detector.predict(X))
     return {
         "microseconds a row in a batch": batch / len(X) * 1e6,
-        "one row, ms": best_seconds(lambda: detector.p_values(X[:1]), 20) * 1e3,
+        "one row, ms": best_seconds(lambda: detector.predict(X[:1]), 20) * 1e3,
     }
 
 
 if __name__ == "__main__":
-    {"u-test": against_scipy, "growth": growth}[sys.argv[1]]()
+    {"payloads": against_a_forest, "u-test": against_scipy, "growth": growth}[
+        sys.argv[1]
+    ]()

@@ -98,8 +98,9 @@ class LeaveOneAttackOut(BaseCrossValidator):
         classes, codes = encode_labels(column_or_1d(y))
         labels, families = classes.tolist(), self.families
         if families is None:
-            find = find_benign if self.benign_label is None else benign_index
-            benign = find(classes, self.benign_label)
+            benign = find_benign(classes, self.benign_label)
+            if benign is not None or self.benign_label is not None:
+                benign = benign_index(classes, self.benign_label, y)
             families = [label for code, label in enumerate(labels) if code != benign]
         if isinstance(families, str) or not len(families):
             raise ValueError(f"families must list some of {labels}; got {families!r}.")

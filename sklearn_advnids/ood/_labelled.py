@@ -187,9 +187,10 @@ class LabelledDetector(BaseDetector):
         return float(is_right.groupby(truth < 0).mean().mean())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "offset_" in state:  # format 1 stored it
+            state = {name: value for name, value in state.items() if name != "offset_"}
+            state["_calibrated_rate"] = state["alpha"]
         super().__setstate__(state)
-        if vars(self).pop("offset_", None) is not None:  # format 1 stored it
-            self._calibrated_rate = self.alpha
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -72,7 +72,7 @@ class Format1Profile(Profile):
             (payloads < 17) | (payloads > 31) & (payloads < 127) | (payloads > 254)
         )
         is_text = np.pad(is_text & is_used, ((0, 0), (6, 0)))
-        rows, ends = sliding_window_view(is_text, 7, axis=1).all(axis=2).nonzero()
+        rows, ends = np.nonzero(sliding_window_view(is_text, 7, axis=1).all(axis=2))
         grams = sum(
             payloads[rows, ends - k].astype(np.int64) << 8 * k for k in range(4)
         )
