@@ -14,6 +14,7 @@ from sklearn.utils import Bunch
 from sklearn_advnids._estimator._sklearn import validate_params
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids.datasets._captures._duration import to_duration
+from sklearn_advnids.datasets._tables._values import PROTOCOLS
 
 _DURATION = [Real, str, timedelta, np.timedelta64]
 _CONSTRAINTS = {
@@ -29,7 +30,7 @@ _NEEDED = {
     "protocol",
     "time",
 }
-_ICMP = ["icmp", "ipv6-icmp"]
+_NAMED_ALIKE = {*PROTOCOLS.values(), "arp", "rarp"}
 _ROUNDING = np.timedelta64(1, "ms")
 
 Indices = NDArray[np.intp]
@@ -41,6 +42,13 @@ def _canonical(address: Any) -> str:
         return str(ipaddress.ip_address(address)) if ":" in address else address
     except ValueError:
         return address
+
+
+def _family(protocol: str) -> str:
+    """Merge the protocols that sensors name differently, such as 253 and "unas"."""
+    if protocol == "ipv6-icmp":
+        return "icmp"
+    return protocol if protocol in _NAMED_ALIKE else "other"
 
 
 def _codes(columns: list[pd.Series], spell: Any) -> list[Indices]:
@@ -57,14 +65,9 @@ def _codes(columns: list[pd.Series], spell: Any) -> list[Indices]:
 def _conversations(packets: pd.DataFrame, flows: pd.DataFrame) -> list[Indices]:
     """Give packets and flows a number for their five-tuple, in either direction."""
     tables = (packets, flows)
-    protocol = np.concatenate(
-        _codes(
-            [table["protocol"] for table in tables],
-            lambda name: "icmp" if name in _ICMP else name,
-        )
-    )
-    # Sensors put ICMP's type and code where the ports would be.
-    has_ports = ~np.concatenate([table["protocol"].isin(_ICMP) for table in tables])
+    protocols = [table["protocol"] for table in tables]
+    # For other protocols, sensors give zeros, blanks or ICMP's type as the ports.
+    has_ports = np.concatenate([names.isin(["tcp", "udp"]) for names in protocols])
     sides = ("source", "destination")
     hosts = _codes([table[side] for side in sides for table in tables], _canonical)
     ports = [
@@ -74,7 +77,7 @@ def _conversations(packets: pd.DataFrame, flows: pd.DataFrame) -> list[Indices]:
     ]
     ends = np.concatenate(hosts).reshape(2, -1) << 17
     ends += np.concatenate(ports).reshape(2, -1) * has_ports
-    keys = protocol
+    keys = np.concatenate(_codes(protocols, _family))
     for end in (ends.min(axis=0), ends.max(axis=0)):
         codes, distinct = pd.factorize(end)
         keys = pd.factorize(keys * len(distinct) + codes)[0]
@@ -113,7 +116,7 @@ def _warn_of_clock(
     warn(
         f"Most {noun} whose five-tuple is in the flow table fall outside their flows' "
         "times. The two clocks may differ: the times suggest "
-        f"clock_offset={guess.total_seconds():.0f}.",
+        f"clock_offset={round(guess.total_seconds())}.",
     )
 
 
@@ -264,7 +267,8 @@ def label_flows(
     A flow takes the label of a row that has its protocol, addresses and ports, in
     either direction, and overlaps it in time. So the two meters may cut a connection
     in different places. A flow that overlaps no labelled row, or both a benign and a
-    malicious one, is kept with NaN for its labels.
+    malicious one, is kept with NaN for its labels. Ports count only in TCP and UDP.
+    Rare protocols, which each sensor names in its own way, match one another.
 
     Parameters
     ----------

@@ -18,7 +18,7 @@ from sklearn_advnids.datasets._tables._files import (
 )
 
 _COUNT = [Interval(Integral, 1, None, closed="left")]
-_TIMEOUT = [Interval(Real, 0, None, closed="right"), str, timedelta, None]
+_TIMEOUT = [Real, str, timedelta, None]
 _CONSTRAINTS = {
     "features": [StrOptions({"native", "common"})],
     "layout": [Layout, None],

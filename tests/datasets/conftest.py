@@ -230,8 +230,12 @@ class Net:
         def gre(header, body=inner):
             return ethernet(0x0800, self.ipv4(47, header + body))
 
-        def over_udp(port, header):
-            return ethernet(0x86DD, self.ipv6(17, self.udp(header + inner, (1, port))))
+        def over_udp(port, header, body=inner):
+            return ethernet(0x86DD, self.ipv6(17, self.udp(header + body, (1, port))))
+
+        def gtp(flags, options=b""):
+            header = struct.pack(">BBHI", flags, 255, len(options + v4), 1)
+            return over_udp(2152, header + options, v4)
 
         frames = {
             "ethernet": ethernet(0x0800, v4),
@@ -240,6 +244,9 @@ class Net:
             "vlan": ethernet(0x8100, b"\0\5\x08\0" + v4),
             "qinq": ethernet(0x88A8, b"\0\5\x81\0\0\6\x86\xdd" + v6),
             "pppoe": ethernet(0x8864, pppoe + b"\0\x21" + v4),
+            "vn-tag": ethernet(0x8926, bytes(4) + b"\x08\0" + v4),
+            "fabricpath": ethernet(0x8903, b"\0\x60" + inner + b"FCS!"),
+            "mac-in-mac": ethernet(0x88E7, b"\0\0\0\1" + inner),
             "mpls": ethernet(0x8847, b"\0\1\0\x40\0\2\1\x40" + v4),
             "pseudowire": ethernet(
                 0x8847, b"\0\2\1\x40\0\0\0\0" + ethernet(0x0800, v4)
@@ -260,11 +267,19 @@ class Net:
             "erspan III": gre(b"\x10\0\x22\xeb\0\0\0\1" + mirror + b"\0\0"),
             "erspan III, subheader": gre(b"\0\0\x22\xeb" + mirror + b"\0\1" + bytes(8)),
             "vxlan": over_udp(4789, b"\x08\0\0\0\0\0\1\0"),
+            "vxlan, extended": over_udp(4789, b"\x88\0\0\3\0\0\1\0"),
+            "gre in udp": over_udp(4754, b"\0\0\x08\0", v4),
+            "gtp": gtp(0x30),
+            "gtp, numbered": gtp(0x32, b"\0\1\0\0"),
+            "gtp, 5G": gtp(0x34, b"\0\0\0\x85\1\x10\1\0"),
             "geneve": over_udp(6081, b"\1\0\x65\x58\0\0\1\0" + b"\1\2\3\0"),
         }
         return {name: (1, frame) for name, frame in frames.items()} | {
             "cooked": (113, b"\0\0\0\1\0\6" + bytes(8) + b"\x08\0" + v4),
             "cooked 2": (276, b"\x86\xdd\0\0\0\0\0\1\0\1\0\6" + bytes(8) + v6),
+            "ppp": (9, b"\0\x21" + v4),
+            "ppp, framed": (50, b"\xff\3\0\x57" + v6),
+            "cisco hdlc": (104, b"\x0f\0\x08\0" + v4),
             "raw": (101, v6),
             "raw ipv4": (228, v4),
             "loopback": (0, b"\x1e\0\0\0" + v6),

@@ -16,6 +16,7 @@ from sklearn_advnids.datasets import iter_payloads, read_flows, read_payloads
 from sklearn_advnids.datasets._captures import _frames
 
 needs_tshark = pytest.mark.skipif(not shutil.which("tshark"), reason="no tshark")
+TUNNELS = ("eth", "gtp", "gre")
 
 
 def contents(payloads):
@@ -36,8 +37,9 @@ def assert_equals_tshark(path):
     for frame in frames:
         layers = frame["_source"]["layers"]
         stack = layers["frame"]["frame.protocols"].split(":")
-        if stack.count("eth") > 1:  # a tunnel: only what it carries counts
-            stack = stack[stack.index("eth", 1) :]
+        inside = [at for at, one in enumerate(stack) if at and one in TUNNELS]
+        if inside:  # only what a tunnel carries counts
+            stack = stack[inside[-1] :]
             layers = {
                 name: layer[-1] if name in stack and isinstance(layer, list) else layer
                 for name, layer in layers.items()
@@ -159,11 +161,17 @@ def test_icmp_fragments_and_what_is_skipped(net, write):
     assert payloads.packets["source_port"].isna().all()
 
 
-@pytest.mark.parametrize("port", [4789, 6081])
+@pytest.mark.parametrize("port", [4789, 6081, 2152, 4754])
 def test_a_tunnels_port_alone_opens_nothing(net, write, port):
     text = b"This is no tunnel, whatever its port may say."
     capture = net.pcap([net.ipv4(17, net.udp(text, (53, port)))], 101)
     assert contents(read_payloads(write(capture))) == [text]
+
+
+def test_a_tunnel_that_cannot_be_opened_is_a_flow(net, write):
+    pptp = b"\x30\1\x88\x0b\0\x20\0\1\0\0\0\1\xfd" + bytes(31)
+    flows = read_flows(write(net.pcap([net.ipv4(47, pptp)], 101)))
+    assert flows.data[["protocol", "source_bytes"]].to_numpy().tolist() == [["gre", 64]]
 
 
 def test_snapped_packets(net, write):

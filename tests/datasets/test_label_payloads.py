@@ -109,7 +109,7 @@ def test_reasons():
     }
 
 
-@pytest.mark.parametrize("offset", [-10800, "-3h", np.timedelta64(-3, "h")])
+@pytest.mark.parametrize("offset", [-10800, "-10800", "-3h", np.timedelta64(-3, "h")])
 def test_clock_offset(offset):
     seen, known = packets((OUT, 10901)), flows((OUT, 101, 105, "DoS"))
     with pytest.warns(UserWarning, match="clock_offset=-10800"):
@@ -128,6 +128,17 @@ def test_icmp_and_spelled_out_addresses():
     seen = packets((("2001:db8::1", None, "::1", None, "ipv6-icmp"), 1))
     known = flows((("2001:0db8:0:0:0:0:0:0001", 128, "::1", 129, "icmp"), 0, 2, "Scan"))
     assert label_payloads(seen, known).target.tolist() == ["Scan"]
+
+
+def test_protocols_without_ports():
+    names = {"ospf": "ospf", "253": "unas", "gre": "esp", "254": "arp"}
+    seen = [(("a", None, "b", None, ours), at, at, "") for at, ours in enumerate(names)]
+    known = [
+        (("a", 0, "b", 0, name), at, at, "DoS")
+        for at, name in enumerate(names.values())
+    ]
+    labelled = label_flows(flows(*seen), flows(*known), tolerance=0)
+    np.testing.assert_array_equal(labelled.target, [1, 1, np.nan, np.nan])
 
 
 def test_from_files(tables, net, write):

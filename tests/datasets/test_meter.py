@@ -215,6 +215,7 @@ def joined(chunks):
 
 
 @pytest.mark.filterwarnings("ignore:.* flows were written out")
+@pytest.mark.filterwarnings("ignore:.* begins earlier", "ignore:No packet could")
 @given(traffic(), st.randoms(use_true_random=True), st.sampled_from([1, 2, 5, 100]))
 def test_any_split_gives_the_same_flows_and_loses_no_packet(files, packets, rng, cap):
     frames = []
@@ -293,8 +294,31 @@ def test_default_timeouts(files):
     assert read_flows(paths).data["duration"].tolist() == [1800, 100]
     for never in (None, np.inf):
         assert len(read_flows(paths, active_timeout=never).data) == 1
+
+
+@pytest.mark.parametrize("timeout", [5, "5", "5s", np.timedelta64(5, "s")])
+def test_spellings_of_a_timeout(files, timeout):
+    paths = files([Packet(time, A, B) for time in (0, 5, 11)])
+    assert read_flows(paths, idle_timeout=timeout).data["duration"].tolist() == [5, 0]
+
+
+@pytest.mark.parametrize("timeout", ["soon", 0, -1, np.nan, -np.inf])
+def test_bad_timeouts(files, timeout):
     with pytest.raises(ValueError, match="idle_timeout must be a positive duration"):
-        read_flows(paths, idle_timeout="soon")
+        read_flows(files([]), idle_timeout=timeout)
+
+
+def test_a_cap_beyond_memory(files):
+    with pytest.raises(ValueError, match=r"max_open_flows=.* needs more memory"):
+        read_flows(files([]), max_open_flows=10**16)
+
+
+def test_files_out_of_order(files):
+    paths = files(talk(">S <SA"), [], talk(">A", 10), talk(">R", 20))
+    assert outline(read_flows(paths)) == [(A, 3, 1)]
+    with pytest.warns(UserWarning, match="2 begins earlier than .*3, which") as caught:
+        read_flows(paths[::-1])
+    assert [one.filename for one in caught] == [__file__]
 
 
 def test_time_running_backwards(files, net):
@@ -483,7 +507,8 @@ def test_addresses_are_spelled_and_sorted(files, hosts):
 
 
 def test_no_flows(files):
-    flows = read_flows(files([(0, b"?" * 40)]), features="common")
+    with pytest.warns(UserWarning, match="No packet could be put in a flow.*not IP"):
+        flows = read_flows(files([(0, b"?" * 40)]), features="common")
     assert (flows.data.shape, flows.skipped) == ((0, 7), {"not IP": 1})
 
 

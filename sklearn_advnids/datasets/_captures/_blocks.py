@@ -20,6 +20,7 @@ from sklearn_advnids.datasets._tables._files import File, FileError, blaming
 class Block(NamedTuple):
     """Consecutive frames of one file."""
 
+    name: str  # of the file
     data: NDArray[np.uint8]  # the file's bytes
     packets: NDArray[Any]  # a PACKET for each frame
     fragments: NDArray[np.intp]  # the rows that are IP fragments
@@ -48,7 +49,7 @@ def _file_blocks(file: File, n_before: int) -> Iterator[Block]:
         links.update(frames.rows[:1, LINK].tolist())
         fragments = np.flatnonzero(packets["offset"] >= 0)
         first = n_before + frames.n_before
-        return Block(frames.data, packets, fragments, frames.n_before, first)
+        return Block(file.name, frames.data, packets, fragments, frames.n_before, first)
 
     n_frames, is_readable = 0, False
     with blaming(file.name):
@@ -58,8 +59,8 @@ def _file_blocks(file: File, n_before: int) -> Iterator[Block]:
             yield block
         if n_frames and not is_readable:
             raise FileError(
-                f"has link type {min(links)}. Only Ethernet, Linux cooked, raw IP and "
-                "loopback captures can be read."
+                f"has link type {min(links)}. Only Ethernet, Linux cooked, raw IP, "
+                "PPP, Cisco HDLC and loopback captures can be read."
             )
     if walker.cut_off:
         warning = (
@@ -67,7 +68,7 @@ def _file_blocks(file: File, n_before: int) -> Iterator[Block]:
             "before the cut were read."
         )
         nothing = np.empty(0, np.uint8), np.empty(0, PACKET), np.empty(0, np.intp)
-        yield Block(*nothing, n_frames, n_before + n_frames, warning)
+        yield Block(file.name, *nothing, n_frames, n_before + n_frames, warning)
 
 
 def read_blocks(files: Iterable[File], verbose: bool) -> Iterator[Block]:

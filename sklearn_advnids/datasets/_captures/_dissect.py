@@ -27,11 +27,13 @@ from sklearn_advnids.datasets._captures._records import END, LINK, START, STOP, 
 # A layer is named by its EtherType or, inside IP, by its protocol number.
 _IPV4, _IPV6, _ETHERNET, _PPPOE = 0x0800, 0x86DD, 0x6558, 0x8864
 _VLANS, _MPLS = (0x8100, 0x88A8, 0x9100), (0x8847, 0x8848)
-_ERSPAN, _ERSPAN_III = 0x88BE, 0x22EB
+_ERSPAN, _ERSPAN_III, _ARP = 0x88BE, 0x22EB, 0x0806
+_VN_TAG, _FABRIC_PATH, _MAC_IN_MAC, _PPP = 0x8926, 0x8903, 0x88E7, 0x880B
 _ANY_IP, _UNKNOWN, _BROKEN, _NO_TUNNEL = -1, -2, -3, -4
 _IP_IN_IP, _IPV6_IN_IP, _GRE = 4, 41, 47
 _HOP_BY_HOP, _ROUTING, _FRAGMENT, _AUTHENTICATION, _OPTIONS = 0, 43, 44, 51, 60
-_VXLAN_PORTS, _GENEVE_PORT = (4789, 8472), 6081  # 8472 is Linux's default
+_VXLAN_PORTS = (4789, 8472)  # 8472 is Linux's default
+_GENEVE_PORT, _GTP_PORT, _GRE_PORT = 6081, 2152, 4754
 
 # The type that answers, or is answered by, each type of ICMP and of ICMPv6; else -1.
 _COUNTERPARTS = np.full((2, 256), -1)
@@ -70,6 +72,10 @@ def _link_layer(data: Any, at: int, stop: int, link: int) -> tuple[int, int]:
         return _ANY_IP, at
     if link in (0, 108):  # loopback, whose family numbers vary by system
         return _ANY_IP, at + 4
+    if link in (9, 50):  # PPP, with or without an address and a control byte
+        return _PPP, at + 2 * (at + 2 <= stop and _short(data, at) == 0xFF03)
+    if link == 104:  # Cisco HDLC, whose header ends as a VLAN tag does
+        return _VLANS[0], at
     if link == 113:  # Linux cooked
         return (_short(data, at + 14) if at + 16 <= stop else _BROKEN), at + 16
     if link == 276:  # Linux cooked, version 2
@@ -81,7 +87,7 @@ def _link_layer(data: Any, at: int, stop: int, link: int) -> tuple[int, int]:
 def _network_layer(data: Any, at: int, stop: int, layer: int) -> tuple[int, int]:
     """Step over everything that comes before an IP header."""
     while layer not in (_IPV4, _IPV6, _UNKNOWN):
-        if layer == _BROKEN or at + 8 > stop:
+        if layer == _BROKEN or at + (2 if layer == _PPP else 8) > stop:
             return _BROKEN, at
         version = _byte(data, at) >> 4
         if layer == _ANY_IP:
@@ -90,6 +96,10 @@ def _network_layer(data: Any, at: int, stop: int, layer: int) -> tuple[int, int]
             layer, at = (_short(data, at + 12) if at + 14 <= stop else _BROKEN), at + 14
         elif layer in _VLANS:
             layer, at = _short(data, at + 2), at + 4
+        elif layer == _VN_TAG:
+            layer, at = _short(data, at + 4), at + 6
+        elif layer in (_FABRIC_PATH, _MAC_IN_MAC):
+            layer, at = _ETHERNET, at + (2 if layer == _FABRIC_PATH else 4)
         elif layer in _MPLS:
             last, at = _byte(data, at + 2) & 1, at + 4
             if last and _byte(data, at) >> 4 == 0:  # a pseudowire's control word
@@ -97,9 +107,11 @@ def _network_layer(data: Any, at: int, stop: int, layer: int) -> tuple[int, int]
             elif last:
                 layer = _ANY_IP
         elif layer == _PPPOE:
-            short = _byte(data, at + 6) & 1  # PPP may compress its protocol field
-            carried = _byte(data, at + 6) if short else _short(data, at + 6)
-            layer, at = _ANY_IP if carried in (0x21, 0x57) else _UNKNOWN, at + 8 - short
+            layer, at = _PPP, at + 6
+        elif layer == _PPP:
+            short = _byte(data, at) & 1  # the protocol field may be compressed
+            carried = _byte(data, at) if short else _short(data, at)
+            layer, at = _ANY_IP if carried in (0x21, 0x57) else _UNKNOWN, at + 2 - short
         elif layer <= 1500 and _short(data, at) == 0xAAAA:  # 802.3 with SNAP
             layer, at = _short(data, at + 6), at + 8
         else:
@@ -153,7 +165,7 @@ def _ip_layer(data: Any, at: int, stop: int, end: int, packet: Any) -> tuple[int
 def _gre(data: Any, at: int, stop: int) -> tuple[int, int]:
     """Step over GRE and any ERSPAN; return the next layer and where it starts."""
     if at + 4 > stop:
-        return _BROKEN, at
+        return _NO_TUNNEL, at
     flags, layer = _byte(data, at), _short(data, at + 2)
     has_sequence = flags >> 4 & 1  # it takes a word, as do a checksum and a key
     at += 4 * (1 + (flags >> 7) + (flags >> 5 & 1) + has_sequence)
@@ -165,26 +177,55 @@ def _gre(data: Any, at: int, stop: int) -> tuple[int, int]:
         is_ip = _byte(data, at + 10) >> 2 & 31 == 2
         has_subheader = _byte(data, at + 11) & 1
         return _ANY_IP if is_ip else _ETHERNET, at + 12 + 8 * has_subheader
-    return layer, at
+    is_known = layer in (_IPV4, _IPV6, _ETHERNET) or layer in _MPLS
+    return layer if is_known else _NO_TUNNEL, at  # PPTP, say, is a flow of its own
+
+
+@helper
+def _gtp(data: Any, at: int, stop: int) -> tuple[int, int]:
+    """Step over the GTP-U header of a user's packet, and its extensions."""
+    flags = _byte(data, at)
+    if flags >> 4 != 3 or _byte(data, at + 1) != 0xFF:
+        return _NO_TUNNEL, at
+    at += 12 if flags & 7 else 8
+    # Each header ends with the type of the next, which begins with its length.
+    while flags & 4 and at < stop and _byte(data, at - 1) and _byte(data, at):
+        at += 4 * _byte(data, at)
+    is_ip = at + 20 <= stop and _byte(data, at) >> 4 in (4, 6)
+    return _ANY_IP if is_ip else _NO_TUNNEL, at
+
+
+@helper
+def _udp_tunnel(data: Any, at: int, stop: int, port: int) -> tuple[int, int]:
+    """Step over a tunnel's header, of which 28 bytes or more are there.
+
+    Anyone may use a tunnel's port, so the header must be a tunnel's as well.
+    """
+    first, ends_in_zero = _word(data, at), _byte(data, at + 7) == 0
+    if port in _VXLAN_PORTS and ends_in_zero and first & 0x08000000:
+        # Extensions fill the reserved bits. Then what follows has to confirm it.
+        carried = _short(data, at + 20)
+        if first == 0x08000000 or carried in (_IPV4, _IPV6, _ARP) or carried in _VLANS:
+            return _ETHERNET, at + 8
+    elif port == _GENEVE_PORT and ends_in_zero:
+        layer, version = first & 0xFFFF, first >> 30
+        if version == 0 and layer in (_ETHERNET, _IPV4, _IPV6):
+            return layer, at + 8 + 4 * (first >> 24)
+    elif port == _GTP_PORT:
+        return _gtp(data, at, stop)
+    elif port == _GRE_PORT and first & 0x4FFF0000 == 0:
+        return _gre(data, at, stop)
+    return _NO_TUNNEL, at
 
 
 @helper
 def _tunnel(data: Any, at: int, stop: int, protocol: int) -> tuple[int, int]:
     """Return the layer that a tunnel carries, and where it starts."""
     if protocol == UDP and at + 36 <= stop:
-        # Anyone may use a tunnel's port, so the header must be a tunnel's as well.
-        port, first = _short(data, at + 2), _word(data, at + 8)
-        if _byte(data, at + 15) == 0:
-            has_policy = first >> 24 == 0x88  # which fills VXLAN's reserved bits
-            if port in _VXLAN_PORTS and (first == 0x08000000 or has_policy):
-                return _ETHERNET, at + 16
-            layer, version = first & 0xFFFF, first >> 30
-            is_geneve = version == 0 and layer in (_ETHERNET, _IPV4, _IPV6)
-            if port == _GENEVE_PORT and is_geneve:
-                return layer, at + 16 + 4 * (first >> 24)
-    elif protocol == _GRE:
+        return _udp_tunnel(data, at + 8, stop, _short(data, at + 2))
+    if protocol == _GRE:
         return _gre(data, at, stop)
-    elif protocol in (_IP_IN_IP, _IPV6_IN_IP):
+    if protocol in (_IP_IN_IP, _IPV6_IN_IP):
         return _ANY_IP, at
     return _NO_TUNNEL, at
 

@@ -95,6 +95,23 @@ def _skipped(block: Block, rows: NDArray[np.intp]) -> Counter[str]:
     return block.count_skipped(np.where(is_orphan, FRAGMENT, packets["outcome"]))
 
 
+def _check_order(blocks: Iterable[Block], warnings: deque[str]) -> Iterator[Block]:
+    """Yield the blocks, and add a warning for the first file that is out of order."""
+    name, start, is_warned = "", -1, False
+    for block in blocks:
+        if block.first_in_file == 0 and len(block.packets):
+            time = block.packets["time"][0]
+            if 0 <= time < start and not is_warned:
+                is_warned = True
+                warnings.append(
+                    f"{block.name} begins earlier than {name}, which was given before "
+                    "it. Pass captures in time order, or read them apart: flows that "
+                    "occur in both are cut or joined wrongly."
+                )
+            name, start = block.name, time
+        yield block
+
+
 def capture_flows(
     files: Iterable[File],
     chunk_size: int = sys.maxsize,
@@ -109,15 +126,15 @@ def capture_flows(
     """Return the flows of captures in one chunk or more, from one meter."""
     detailed = features == "native"
     meter = Meter(idle_timeout, active_timeout, max_open_flows, detailed)
-    copies, cut_offs = CopyFinder(), deque[str]()
+    copies, warnings = CopyFinder(), deque[str]()
 
     def parts() -> Iterator[Part | None]:
         skipped: Counter[str] = Counter()
-        for block in read_blocks(files, verbose):
+        for block in _check_order(read_blocks(files, verbose), warnings):
             if drop_duplicates:
                 copies.mark(block.data, block.packets)
             if block.cut_off:
-                cut_offs.append(block.cut_off)
+                warnings.append(block.cut_off)
             ids = np.empty(len(block.packets), np.int64)
             for batch in meter.count(block.packets, ids):
                 yield Part(_columns(batch, detailed), skipped)
@@ -132,8 +149,10 @@ def capture_flows(
     def chunks() -> Iterator[Bunch]:
         n_ended_early = 0
         for part in regroup(filter(None, in_background(parts(), 4)), chunk_size):
-            while cut_offs:  # given here, so that it points at the user's line
-                warn(cut_offs.popleft())
+            while warnings:  # given in this thread, to point at the user's line
+                warn(warnings.popleft())
+            if not part.n_rows and part.skipped:  # no other chunk can be empty
+                warn(f"No packet could be put in a flow. Skipped: {dict(part.skipped)}")
             chunk = _to_bunch(part)
             n_ended_early += chunk.n_ended_early
             yield chunk

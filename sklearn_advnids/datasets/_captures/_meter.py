@@ -35,7 +35,7 @@ def _nanoseconds(timeout: Any, name: str) -> int:
         return NEVER
     try:
         duration = to_duration(timeout)
-    except ValueError:
+    except (ValueError, OverflowError):
         duration = np.timedelta64("NaT", "ns")
     if not duration > np.timedelta64(0, "s"):
         raise ValueError(f"{name} must be a positive duration, got {timeout!r}.")
@@ -56,20 +56,25 @@ class Meter:
         # Places start so high that the 0 of an empty bucket counts as overwritten.
         state["head"] = state["tail"] = 2 * size
         state["time"], state["now"], state["next_now"] = -1, -1, NEVER
-        for name, zeeks in (("tcp_timeout", 300), ("other_timeout", 60)):
-            timeout = zeeks if idle_timeout is None else idle_timeout
+        for name, default in (("tcp_timeout", 300), ("other_timeout", 60)):
+            timeout = default if idle_timeout is None else idle_timeout
             state[name] = _nanoseconds(timeout, "idle_timeout")
         state["active_timeout"] = _nanoseconds(active_timeout, "active_timeout")
-        # The result doesn't depend on the secret.
+        # The secret changes where flows are kept, but never the result.
         state["secret"] = np.random.default_rng().integers(1 << 64, size=6, dtype="u8")
-        self._ring = Ring(
-            state,
-            np.zeros(2 * size, np.int64),
-            np.zeros(size, FLOW),
-            np.zeros((size * detailed, 2), DETAIL),
-            np.empty(_BATCH_SIZE, FLOW),
-            np.empty((_BATCH_SIZE * detailed, 2), DETAIL),
-        )
+        try:
+            self._ring = Ring(
+                state,
+                buckets=np.zeros(2 * size, np.int64),
+                flows=np.zeros(size, FLOW),
+                details=np.zeros((size * detailed, 2), DETAIL),
+                out_flows=np.empty(_BATCH_SIZE, FLOW),
+                out_details=np.empty((_BATCH_SIZE * detailed, 2), DETAIL),
+            )
+        except MemoryError as error:
+            raise ValueError(
+                f"max_open_flows={size:,} needs more memory than there is."
+            ) from error
 
     def _take_output(self) -> Batch:
         ring = self._ring
