@@ -21,7 +21,6 @@ from sklearn_advnids._estimator._sklearn import (
     validate_params,
 )
 from sklearn_advnids._table._cells import Indices, Matrix, Table
-from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._rows import duplicate_groups
 from sklearn_advnids._table._validation import check_table
 from sklearn_advnids.adversarial._detector import Detector, split_context
@@ -302,7 +301,9 @@ class EvasionSearch:
 
 def _keep_context(rules: Rules, table: Table, X: Any) -> Rules:
     """Fix the columns of ``table`` that a stream step has added to ``X``."""
-    passed_through = np.isin(column_names(table.native), column_names(X))
+    passed_through = np.isin(
+        nw.from_native(table.native).columns, nw.from_native(X).columns
+    )
     return replace(rules, settable=rules.settable[passed_through[rules.settable]])
 
 

@@ -41,6 +41,7 @@ class TwoMembers:
     false_alarm_rate: float
     certified_share: float
     threat_model_: ThreatModel | None
+    certified_estimator_: Any
     certified_tie_breaker_: Booster | None
 
     def _fit_members(
@@ -181,7 +182,7 @@ class TwoMembers:
             shares = np.zeros(values.shape)
             by_certified = self._certified_margin(values) >= margin - 1e-9
             if by_certified.any():
-                cells = np.ix_(by_certified, self.certified_features_)
+                cells = np.flatnonzero(by_certified)[:, None], self.certified_features_
                 contributions = self.certified_estimator_.contributions
                 shares[cells] = once_for_copies(contributions, values[cells])
             if len(rest := values[~by_certified]):
