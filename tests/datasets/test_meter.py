@@ -506,6 +506,14 @@ def test_addresses_are_spelled_and_sorted(files, hosts):
     assert sources.cat.categories.tolist() == sorted(set(sources))
 
 
+def test_a_column_that_begins_with_zeros(files, monkeypatch):
+    monkeypatch.setattr(_meter, "_BATCH_SIZE", 3)
+    data = read_flows(files([*lone_syns(10, 1), Packet(10, C, B, "U")])).data
+    assert data["source_urg_packets"].tolist() == [0] * 10 + [1]
+    data.loc[0, "source_fin_packets"] = 1
+    assert data.filter(like="_fin_").sum().tolist() == [1, 0]
+
+
 def test_no_flows(files):
     with pytest.warns(UserWarning, match="No packet could be put in a flow.*not IP"):
         flows = read_flows(files([(0, b"?" * 40)]), features="common")

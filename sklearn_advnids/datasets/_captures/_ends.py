@@ -17,6 +17,9 @@ SIDES = ("source", "destination")
 _OCTETS = sorted(range(256), key=str)
 _RANKS = np.argsort(_OCTETS).astype(np.uint8)
 
+# To check that categories are distinct, pandas makes and keeps a Python string of each.
+_unchecked_dtype = getattr(pd.CategoricalDtype, "_from_fastpath", pd.CategoricalDtype)
+
 
 def protocols(records: NDArray[Any], names: dict[int, str]) -> Text:
     """Give each protocol its name, or else its number."""
@@ -83,4 +86,5 @@ def pop_addresses(columns: dict[str, Any], side: str) -> pd.Categorical:
         names = pa.concat_arrays([pa.array(ipv6.categories, pa.string()), names])
         order = np.asarray(pc.sort_indices(names))
         codes, names = np.argsort(order)[codes], names.take(order)
-    return pd.Categorical.from_codes(codes, names.to_pandas())
+    dtype = _unchecked_dtype(pd.Index(names.to_pandas()), ordered=False)
+    return pd.Categorical.from_codes(codes, dtype=dtype)

@@ -115,7 +115,11 @@ class _GrowingColumn:
             return
         start, self._size = self._size, self._size + len(values)
         if self._array is None:
-            self._array = np.empty(values.shape, values.dtype)
+            # Zeros take no memory until they are written to, so they are only counted.
+            is_number = values.ndim == 1 and values.dtype == np.float64
+            if is_number and not values.view(np.int64).any():
+                return
+            self._array = np.zeros((self._size, *values.shape[1:]), values.dtype)
         elif self._size > len(self._array):
             self._array = self._grown(self._array)
         self._array[start : self._size] = values
@@ -137,6 +141,8 @@ class _GrowingColumn:
         if self._array is not None:
             self._array.resize((self._size, *self._array.shape[1:]), refcheck=False)
             return self._array
+        if not self._pieces:
+            return np.zeros(self._size)
         is_text = isinstance(self._pieces[0], Text)
         return join_text(self._pieces) if is_text else pa.chunked_array(self._pieces)
 
