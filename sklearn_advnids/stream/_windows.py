@@ -15,7 +15,7 @@ from sklearn_advnids._estimator._jit import kernel
 from sklearn_advnids.stream._edges import Columns, Edges
 
 Keys = NDArray[np.int64]
-Rows = NDArray[np.int64]
+Rows = NDArray[np.integer[Any]]
 
 _N_GAPS = 4  # regularity compares so many gaps
 
@@ -39,23 +39,24 @@ def measure_context(
     flows = _merge(past, batch, order, max(*lengths, regularity_length))
     context = np.empty((2 * len(lengths) * 4 + 1, len(batch["time"])))
     same_pair = _link(flows["source"], flows["destination"])
-    starts, _ = _window_starts(flows["time"], regularity_length, max_rows)
+    starts = _window_starts(flows["time"], regularity_length, max_rows)
     _measure_regularity(flows["time"], same_pair, starts, flows["place"], context[-1])
 
     first = np.searchsorted(flows["time"], batch["time"][0] - max(lengths))
     flows = {name: values[first:] for name, values in flows.items()}
-    same_pair = same_pair[first:] - first
+    same_pair = same_pair[first:] - int(first)
     windows = [_window_starts(flows["time"], length, max_rows) for length in lengths]
     lines = iter(context[:-1].reshape(-1, 4, context.shape[1]))
     for end in ("source", "destination"):
         hosts = _number_hosts(_link(flows[end], flows[end]))
         links = same_pair, _link(hosts, flows["port"])
-        for starts, _ in windows:
+        for starts in windows:
             _count_in_windows(
                 hosts, *links, flows["unanswered"], starts, flows["place"], next(lines)
             )
-    _, is_cut = windows[np.argmax(lengths)]
-    return context, int(np.count_nonzero(is_cut & (flows["place"] >= 0)))
+    times = flows["time"]
+    is_cut = times[:-max_rows] > times[max_rows:] - max(lengths)
+    return context, int(np.count_nonzero(is_cut & (flows["place"][max_rows:] >= 0)))
 
 
 def _merge(past: Columns, batch: Columns, order: Rows | None, reach: float) -> Columns:
@@ -65,10 +66,11 @@ def _merge(past: Columns, batch: Columns, order: Rows | None, reach: float) -> C
     """
     first, last = batch["time"][[0, -1]].tolist()
     past = past or {name: values[:0] for name, values in batch.items()}
-    rows = np.flatnonzero((past["time"] > first - reach) & (past["time"] <= last))
+    is_near = (past["time"] > first - reach) & (past["time"] <= last)
+    rows = slice(None) if is_near.all() else is_near
     flows = {name: np.concatenate([past[name][rows], batch[name]]) for name in batch}
     places = np.arange(len(batch["time"])) if order is None else order
-    flows["place"] = np.concatenate([np.full(len(rows), -1), places])
+    flows["place"] = np.concatenate([np.full(np.count_nonzero(is_near), -1), places])
     merged = Edges.in_time_order(flows.pop("time"), flows)
     return {"time": merged.times, **merged.columns}
 
@@ -83,7 +85,7 @@ def _link(first: Keys, second: Keys) -> Rows:
 def _link_by_hash(
     first: Keys, second: Keys, salt: np.uint64, slots: NDArray[np.int32]
 ) -> Rows:
-    previous = np.empty(len(first), np.int64)
+    previous = np.empty(len(first), np.int32)
     half, mask = np.uint64(32), np.uint64(len(slots) - 1)
     for row in range(len(first)):
         word = (np.uint64(first[row]) ^ salt) * np.uint64(0x9E3779B97F4A7C15)
@@ -91,7 +93,7 @@ def _link_by_hash(
         word = (word ^ word >> half) * np.uint64(0xD6E8FEB86659FD93)
         previous[row] = word >> half & mask
     for row in range(len(first)):
-        slot = np.uint64(previous[row])
+        slot = np.uint64(np.uint32(previous[row]))
         other = slots[slot]
         while other >= 0 and (
             first[other] != first[row] or second[other] != second[row]
@@ -105,7 +107,7 @@ def _link_by_hash(
 @kernel
 def _number_hosts(same_host: Rows) -> Rows:
     """Return a number from 0 for the host of each row."""
-    hosts, n_hosts = np.empty_like(same_host), 0
+    hosts, n_hosts = np.empty(len(same_host), np.int64), 0
     for row, previous in enumerate(same_host):
         hosts[row] = n_hosts if previous < 0 else hosts[previous]
         n_hosts += previous < 0
@@ -113,16 +115,15 @@ def _number_hosts(same_host: Rows) -> Rows:
 
 
 @kernel
-def _window_starts(times: NDArray[Any], length: Any, max_rows: int) -> tuple[Rows, Any]:
-    """Return the first row of each row's window, and whether ``max_rows`` cut it."""
-    starts, is_cut = np.empty(len(times), np.int64), np.empty(len(times), np.bool_)
+def _window_starts(times: NDArray[Any], length: Any, max_rows: int) -> Rows:
+    """Return the first row of each row's window, which holds at most ``max_rows``."""
+    starts = np.empty(len(times), np.int32)
     start = 0
     for row, time in enumerate(times):
         while start < row and times[start] <= time - length:
             start += 1
         starts[row] = max(start, row + 1 - max_rows)
-        is_cut[row] = starts[row] > start
-    return starts, is_cut
+    return starts
 
 
 @kernel
@@ -142,7 +143,10 @@ def _count_in_windows(
     counts = np.zeros((hosts.max() + 1, 4), np.int32)
     is_last = np.ones((len(hosts), 2), np.bool_)  # with its peer, and with its port
     start = 0
-    for row in range(len(hosts)):
+    while places[start] < 0:
+        start += 1
+    start = starts[start]  # no earlier row is in a window that is written
+    for row in range(start, len(hosts)):
         while start < starts[row]:
             host = hosts[start]
             counts[host, 0] -= 1
