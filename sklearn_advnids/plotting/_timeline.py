@@ -132,6 +132,8 @@ class TimelineDisplay:
         display : TimelineDisplay
             The display, with the table of incidents in ``incidents``.
         """
+        if scores is None:
+            raise ValueError("scores are needed, since they give each flow's height.")
         incidents = group_alerts(edges, alerts, scores, gap)
         display = cls(read_edge_frame(edges)["time"], scores, incidents)
         return display.plot(ax, n_incidents=n_incidents)
@@ -154,7 +156,7 @@ class TimelineDisplay:
         ax = axes_or_new(ax, figsize=(9, 3.5))
         from matplotlib.dates import ConciseDateFormatter
 
-        times, scores = pd.Series(self.times), np.ravel(self.scores)
+        times, scores = pd.Series(self.times), np.ravel(self.scores).astype(float)
         if times.dtype.kind == "M":
             times = times.dt.tz_localize(None)  # as the clock on the wall showed them
         elif times.dtype.kind == "m":
@@ -169,10 +171,10 @@ class TimelineDisplay:
                 times.to_numpy()[rows], scores[rows], ".", label=label, **style
             )
 
-        handles = draw(
-            ~alerts, "0.75", 2, f"{(~alerts).sum():,} flows without an alert"
-        )
-        label = f"{alerts.sum():,} alerts in {len(self.incidents):,} incidents"
+        label = f"{_count((~alerts).sum(), 'flow')} without an alert"
+        handles = draw(~alerts, "0.75", 2, label)
+        label = _count(alerts.sum(), "alert")
+        label += f" in {_count(len(self.incidents), 'incident')}"
         handles += draw(alerts, "black", 3, label)
         worst = self.incidents[:n_incidents].itertuples()
         for incident, color in zip(worst, cycle(_COLORS)):
@@ -202,6 +204,9 @@ class TimelineDisplay:
 
 def _name(incident: Any) -> str:
     way = "From" if incident.role == "source" else "To"
-    flows = f"{incident.n_flows:,} flow{'s' * (incident.n_flows > 1)}"
-    peers = f"{incident.n_peers:,} peer{'s' * (incident.n_peers > 1)}"
+    flows, peers = _count(incident.n_flows, "flow"), _count(incident.n_peers, "peer")
     return f"{way} {incident.host}: {flows}, {peers}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -128,7 +128,7 @@ class BaseStream(TransformerMixin, BaseEstimator, metaclass=ABCMeta):
         else:
             check_predict_input(self, table)
         if reset:
-            self.columns_ = find_roles(self, self._roles)
+            self.columns_ = find_roles(self, self._roles, table)
         columns = {
             end: address_keys(read_column(table, self.columns_[end]), end)
             for end in ("source", "destination")

@@ -193,7 +193,8 @@ class HostContext(BaseStream):
 
         The context comes from ``X`` and from the flows learned before, so
         ``fit(past).transform(future)`` is the tail of one pass. Flows that have been
-        learned already are not counted twice: such a batch is taken by itself.
+        learned already are not counted twice, and a batch that is mostly such flows is
+        taken by itself.
 
         Parameters
         ----------
@@ -207,8 +208,7 @@ class HostContext(BaseStream):
         """
         check_is_fitted(self)
         edges = self._read(X)
-        past = {} if self._has_learned(edges) else self.recent_
-        return self._join(X, self._count(edges, past)[0])
+        return self._join(X, self._count(edges, self._past_of(edges))[0])
 
     def transform_stream(self, X: ArrayLike) -> Any:
         """Add context to the next flows and learn them. No ``fit`` need come first.
@@ -301,18 +301,22 @@ class HostContext(BaseStream):
         """Return a length of time in the unit of the time column."""
         return round(seconds * 10**9) if self.dated_ else float(seconds)
 
-    def _has_learned(self, edges: Edges) -> bool:
-        """Tell whether most of a batch, or of what is remembered, is in the other."""
+    def _past_of(self, edges: Edges) -> Columns:
+        """Return the remembered flows that give a batch context without recurring."""
         times, known_times = edges.times, self.recent_["time"]
         if times[0] >= self.end_ < times[-1]:
-            return False
+            return self.recent_
         overlap = (known_times >= times[0]) & (known_times <= times[-1])
         known = _fingerprints(self.recent_, overlap)
         first = np.searchsorted(times, known_times.min())
         last = np.searchsorted(times, known_times.max(), "right")
         batch = _fingerprints(self._flows(edges), slice(first, last))
         n_shared = min(batch.isin(known).sum(), known.isin(batch).sum())
-        return bool(2 * n_shared > min(len(times) - first, len(known_times)))
+        if 2 * n_shared > min(len(times) - first, len(known_times)):
+            return {}  # most of the batch, or of what is remembered, is in the other
+        if n_shared == len(known) == len(batch):  # it begins by repeating a few
+            return {name: values[~overlap] for name, values in self.recent_.items()}
+        return self.recent_
 
     def _count(self, edges: Edges, past: Columns) -> tuple[Floats, int]:
         """Return the context of a batch, and how many of its rows were cut short."""

@@ -17,9 +17,7 @@ class Edges(NamedTuple):
 
     times: Times
     columns: Columns  # the keys of "source" and "destination", and whatever else counts
-    order: (
-        NDArray[np.intp] | None
-    )  # each edge's row in the input; None if it is the same
+    order: NDArray[np.intp] | None  # each edge's row in the input, if they differ
 
     @classmethod
     def in_time_order(cls, times: Times, columns: Columns) -> "Edges":

@@ -40,8 +40,9 @@ def group_alerts(
 
     scores : array-like of shape (n_samples,), default=None
         Scores by which to rank the incidents. Higher is worse, unless every alert
-        scores below every other flow, as with ``score_samples``. Without scores, the
-        incident with the most flows comes first.
+        scores below the median of the other flows (or below zero, if there are none),
+        as with ``decision_function``. Without scores, the incident with the most flows
+        comes first.
 
     gap : float, str or timedelta, default="10min"
         The silence that ends an incident, in seconds or as a duration.
@@ -115,7 +116,7 @@ def read_edge_frame(edges: Any) -> pd.DataFrame:
         feature_names_in_=column_names(table) or (),
         **dict.fromkeys(EDGE_ROLES),
     )
-    positions = find_roles(described, EDGE_ROLES)
+    positions = find_roles(described, EDGE_ROLES, table)
     columns = {role: read_column(table, positions[role]) for role in EDGE_ROLES}
     for end in ("source", "destination"):
         columns[f"{end}_key"] = address_keys(columns[end], end)
@@ -137,9 +138,11 @@ def _check_alerts(alerts: ArrayLike, n_rows: int) -> NDArray[np.bool_]:
 
 def is_lower_worse(scores: NDArray[Any], alerts: NDArray[np.bool_]) -> bool:
     """Tell whether the alerts are the lowest scores, not the highest."""
-    if alerts.all() or not alerts.any():
-        return False
-    return bool(scores[alerts].max() < scores[~alerts].min())
+    is_scored = ~np.isnan(scores)
+    raised, others = scores[alerts & is_scored], scores[~alerts & is_scored]
+    # The median, since some of the worst flows may have been excused from alerting.
+    usual = np.median(others) if len(others) else 0
+    return bool(len(raised) and raised.max() < usual)
 
 
 def _one_each(values: ArrayLike, n_rows: int, name: str) -> NDArray[Any]:

@@ -1,7 +1,10 @@
 """Find the columns that hold a flow's ends, its time, its port and its reply."""
 
 import re
+from ipaddress import ip_address
 from typing import Any
+
+import numpy as np
 
 from sklearn_advnids._table._columns import column_index, find_columns, plain_name
 
@@ -30,12 +33,14 @@ _MEASUREMENT = re.compile(
 _WIDEST_EDGE_LIST = 16  # columns
 
 
-def find_roles(estimator: Any, roles: tuple[str, ...]) -> dict[str, int]:
+def find_roles(
+    estimator: Any, roles: tuple[str, ...], table: Any = None
+) -> dict[str, int]:
     """Return the position of each role's column in the table being fitted.
 
     The estimator's parameter of the same name chooses it. With None it is found by
     its name. Failing that the ends and the time go by position, and others are left
-    out.
+    out. A position is refused if the names, or an array's IP addresses, belie it.
     """
     names = list(getattr(estimator, "feature_names_in_", ()))
     found = {}
@@ -51,15 +56,26 @@ def find_roles(estimator: Any, roles: tuple[str, ...]) -> dict[str, int]:
         for role, position in _EDGE_POSITIONS.items()
         if role not in found
     }
+    first_row = table[0] if isinstance(table, np.ndarray) else ()
+    addresses = [at for at, cell in enumerate(first_row) if _is_ip_address(cell)]
     for role, at in guessed.items():
         if (
             estimator.n_features_in_ > _WIDEST_EDGE_LIST
             or at in found.values()
             or (names and _MEASUREMENT.search(plain_name(names[at])))
+            or (role != "time" and len(addresses) > 1 and at not in addresses)
         ):
             raise ValueError(
                 f"X is not a table of edges: it has no column named {role!r}. Pass "
-                "flows.edges or flows.data.join(flows.edges), or choose the columns "
-                "with source=, destination= and time=."
+                "flows.edges or flows.data.join(flows.edges), name the columns source, "
+                "destination and time, or choose them with the transformer's source=, "
+                "destination= and time=."
             )
     return found | guessed
+
+
+def _is_ip_address(cell: Any) -> bool:
+    try:
+        return isinstance(cell, str) and bool(ip_address(cell))
+    except ValueError:
+        return False

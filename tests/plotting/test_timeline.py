@@ -52,3 +52,8 @@ def test_from_an_outlier_detector():
     assert_array_equal(rows, np.flatnonzero(model.predict(EDGES) == -1))
     with pytest.raises(ValueError, match="outlier detector"):
         TimelineDisplay.from_estimator(LogisticRegression(), EDGES)
+
+
+def test_scores_are_needed():
+    with pytest.raises(ValueError, match="scores are needed"):
+        TimelineDisplay.from_predictions(EDGES, SCORES > 39, None)

@@ -246,3 +246,17 @@ def test_native_features_have_ports_and_replies(data_dir, name):
     flows = read_flows(data_dir / "flows" / name)
     context = HostContext().fit(flows.data.join(flows.edges))
     assert {"port", "reply"} <= set(context.columns_)
+
+
+@pytest.mark.parametrize("start", [140, 190, 198])
+def test_a_batch_that_begins_with_learned_flows_counts_them_once(start):
+    X = random_flows(steps=(1, 2, 10))
+    found = HostContext().fit(X[:200]).transform(X[start:])
+    assert_frame_equal(found, plain_context(X)[start:])
+
+
+def test_an_array_whose_addresses_lie_elsewhere_is_refused():
+    X = FLOWS.assign(source="10.0.0.1", destination="::1").to_numpy()
+    with pytest.raises(ValueError, match="not a table of edges"):
+        HostContext().fit(X)
+    assert HostContext().fit(X[:, 2:]).n_samples_seen_ == len(X)

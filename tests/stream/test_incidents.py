@@ -106,3 +106,16 @@ def test_no_alerts_give_an_empty_table_with_the_same_columns():
 def test_bad_input(arguments, message):
     with pytest.raises(ValueError, match=message):
         group_alerts(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("alerts", "scores"),
+    [
+        ([1, 1], [-1, -5]),  # only the alerts were kept
+        ([1, 1, 0, 0, 0], [-1, -5, -9, 3, 4]),  # a known scanner was excused
+        ([1, 1, 0, 0], [-1, -5, np.nan, 4]),
+    ],
+)
+def test_a_decision_function_ranks_its_lowest_first(alerts, scores):
+    edges = [[host, -1 - host, 0] for host in range(len(alerts))]
+    assert group_alerts(edges, alerts, scores).score.tolist() == [-5, -1]
