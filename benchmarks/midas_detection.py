@@ -72,6 +72,18 @@ def alerts(name, X, attack):
         yield row
 
 
+def short_periods(X):
+    """Calibrate on a fifth of the rows, from 11 starts; stream all later rows."""
+    for variant in VARIANTS:
+        rates = []
+        for start in np.linspace(0, len(X) / 2, 11, dtype=int):
+            stop = start + len(X) // 5
+            scorer = MIDASScorer(variant).calibrate(X[start:stop])
+            rates.append(scorer.alert_stream(X[stop:]).mean())
+        lowest, median, highest = np.quantile(rates, [0, 0.5, 1])
+        yield {"variant": variant, "min": lowest, "median": median, "max": highest}
+
+
 def mishaps(name, X, second):
     """Calibrate on the first half; the rest comes after an outage or a wrong clock."""
     X = pd.DataFrame(X).set_axis(["source", "destination", "time"], axis=1)
@@ -131,6 +143,8 @@ if __name__ == "__main__":
         *alerts("DARPA", darpa()[0], darpa()[2]),
     ]
     show("Share of rows that raise an alert, asking for 0.01", rows)
+    rows = list(short_periods(real.edges[real.target == 0]))
+    show("False alarms on UNSW-NB15 as the quiet period moves", rows)
     show("AUC on UNSW-NB15 by extra keys", list(keys(real)))
     show("Share of alerts on days 2 and 3 of a Zeek log", list(later_days()))
     rows = [

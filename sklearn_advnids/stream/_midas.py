@@ -323,7 +323,7 @@ class MIDASScorer(BaseStream):
 
         groups : array-like of shape (n_samples,), default=None
             Rows that must stay together, such as those of a day. The later half of the
-            groups sets the threshold. By default each tick is a group.
+            groups sets the threshold.
 
         Returns
         -------
@@ -334,7 +334,8 @@ class MIDASScorer(BaseStream):
         edges = self._read(X) if is_running else self._start(X)
         ticks, _ = to_ticks(edges.times, self.origin_, self.tick_)
         self.max_silence_ = longest_usual_silence(ticks)
-        span = int(skip_outages(ticks, ticks[0], self.max_silence_)[-1] - ticks[0])
+        ages = skip_outages(ticks, ticks[0], self.max_silence_) - ticks[0]
+        span = int(ages[-1])
         if span < 16:
             raise ValueError(
                 f"X spans {span} ticks, and calibration needs at least 16. Give a "
@@ -344,7 +345,7 @@ class MIDASScorer(BaseStream):
 
         order = np.arange(len(ticks)) if edges.order is None else edges.order
         numbers = number_groups(groups, len(ticks))
-        units = ticks if numbers is None else numbers[order]
+        units = 2 * ages >= span if numbers is None else numbers[order]
         held = order[hold_out(len(ticks), 0.5, None, groups=units)[1]]
         if len(held) < rows_needed(false_alarm_rate):
             raise ValueError(

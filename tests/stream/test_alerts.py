@@ -97,3 +97,12 @@ def test_the_later_groups_set_the_threshold():
     scorer = MIDASScorer().calibrate(quiet, groups=groups)
     highest = scorer.transform(quiet)[groups].max()  # 99 rows are just enough for 1%
     assert scorer.alert_threshold_ == pytest.approx(highest)
+
+
+def test_the_second_half_of_the_period_sets_the_threshold():
+    quiet = quiet_stream(n_hosts=10, n_rows=20_000)
+    quiet = quiet[(quiet[:, 2] < 1000) | (quiet[:, 2] % 3 == 0)]  # it grows sparse
+    scorer = MIDASScorer().calibrate(quiet, 0.05)
+    late = scorer.transform(quiet)[2 * quiet[:, 2] >= quiet[-1, 2], 0]
+    expected = np.sort(late)[-int(0.05 * (len(late) + 1))]
+    assert scorer.alert_threshold_ == pytest.approx(expected)
