@@ -27,8 +27,19 @@ from sklearn_advnids.stream import group_alerts
 FINISHED = -1  # in place of the offset of a log that will not grow again
 
 
+def read_log(log):
+    """Read flows, and skip those without the addresses and time that a stream needs."""
+    flows = read_flows(log, features="common")
+    is_whole = flows.edges.notna().all(axis=1)
+    for part in "data", "edges", "connections":
+        flows[part] = flows[part][is_whole]
+    if not is_whole.all():
+        flows.skipped["no address or time"] = int((~is_whole).sum())
+    return flows
+
+
 def learn(quiet_logs, rate, tick=None):
-    flows = read_flows(quiet_logs, features="common")
+    flows = read_log(quiet_logs)
     if tick:
         # Zeek logs a connection when it ends, so end times come more nearly in order.
         edges = flows.connections[["source", "destination", "end"]]
@@ -55,11 +66,11 @@ def find_incidents(state, flows):
 
 def report(state, text):
     try:
-        flows = read_flows(io.BytesIO(text), features="common")
+        flows = read_log(io.BytesIO(text))
+        incidents = find_incidents(state, flows)
     except ValueError as error:  # else these lines would stop every later run too
         print(f"Unreadable lines: {error}", flush=True)
         return
-    incidents = find_incidents(state, flows)
     print(f"{len(flows.data)} flows, {incidents.n_flows.sum()} alerts", flush=True)
     if flows.skipped:
         print(f"  unreadable: {flows.skipped}", flush=True)
@@ -237,7 +248,7 @@ def main():
     parser.add_argument("--state", type=Path, default=Path("midas_state.joblib"))
     parser.add_argument("--quiet", nargs="+", help="logs to learn afresh from")
     parser.add_argument("--rate", type=float, default=0.001, help="of false alarms")
-    parser.add_argument("--tick", help="look only for bursts, with MIDAS at this tick")
+    parser.add_argument("--tick", help="such as 10s: look only for bursts, with MIDAS")
     parser.add_argument("--archive", type=Path, help="holds a folder of logs a day")
     parser.add_argument("--pause", type=float, default=5, help="seconds between reads")
     parser.add_argument("--once", action="store_true", help="catch up, and stop")

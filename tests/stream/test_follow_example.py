@@ -105,3 +105,13 @@ def test_the_demonstration_finds_its_scan(tmp_path, capsys):
     )
     assert len(n_peers) == 1
     assert int(n_peers[0]) > 150
+
+
+@pytest.mark.parametrize("options", [["--once"], ["--once", "--tick", "1s"]])
+@pytest.mark.parametrize("column", ["ts", "id.orig_h"])
+def test_a_damaged_record_costs_no_other(log, run, options, column):
+    damaged = LOG[1550:1551].assign(**{column: "-"})
+    append(log, damaged.to_csv(sep="\t", header=False, index=False) + text(1551, 1560))
+    sizes, out = run(*options, learn=True)
+    assert sizes == [59]
+    assert "'no address or time': 1" in out
