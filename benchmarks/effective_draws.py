@@ -40,6 +40,7 @@ class Posterior:
         self.mean = np.float32(1 - 0.2 * model.weight_share_) * trained
         self.std = np.concatenate([0 * w + 0.3 * np.mean(w**2) ** 0.5 for w in layers])
         self.start = (trained - self.mean) / self.std
+        self.typical = (model.draws_[-1] - self.mean) / self.std
         self.x = (X / model.scale_).astype(np.float32)
         self.one_hot = np.eye(y.max() + 1, dtype=np.float32)[y]
 
@@ -67,7 +68,7 @@ def hamiltorch_hmc(posterior):
     sample = partial(hamiltorch.sample, density, num_steps_per_sample=24, verbose=False)
     with contextlib.redirect_stdout(None):
         draws, step_size = sample(
-            torch.from_numpy(posterior.start),
+            torch.from_numpy(posterior.typical),  # from the trained weights it sticks
             num_samples=N_WARMUP + 1,
             burn=N_WARMUP,
             step_size=0.03,

@@ -29,9 +29,7 @@ MODELS = {
     "trees": lambda seed: ExtraTreesClassifier(100, random_state=seed),
     "deterministic": lambda seed: NeuralClassifier(random_state=seed),
     "last_layer": lambda seed: HMCBayesianClassifier(random_state=seed),
-    "all": lambda seed: HMCBayesianClassifier(
-        weights="all", n_chains=2, random_state=seed
-    ),
+    "all": lambda seed: HMCBayesianClassifier(weights="all", random_state=seed),
     "recipe": lambda seed: make_pipeline(
         PayloadVectorizer(), NeuralClassifier(weight_decay=1.0, random_state=seed)
     ),
@@ -59,9 +57,12 @@ def accuracy(args):
     rows = []
     for name in args.models or MODELS:
         for seed in args.seeds:
-            model = MODELS[name](seed).fit(X, y)
+            model = MODELS[name](seed)
+            if "n_chains" in model.get_params():
+                model.set_params(n_chains=2)
+            model.fit(X, y)
             found = getattr(model, "diagnostics_", {})
-            keys = ("median_r_hat", "r_hat", "median_ess", "ess", "acceptance_rate")
+            keys = ("median_r_hat", "r_hat", "median_ess", "ess", "n_leapfrog_steps")
             chain = {key: found.get(key) for key in keys if found}
             rows.append({"model": name, **scores(model, X_test, y_test), **chain})
     table = pd.DataFrame(rows).groupby("model", sort=False).mean()
