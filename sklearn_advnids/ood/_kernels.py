@@ -57,7 +57,7 @@ def nearest(products: Array, halves: Array, found: Array, gaps: Array) -> None:
     ``found`` gets their columns. Of equal ones, the first column wins.
     """
     n_rows, n_wanted = gaps.shape
-    lowest = np.full((n_rows, max(4 * n_wanted, 256)), np.inf, dtype=gaps.dtype)
+    lowest = np.full((n_rows, max(4 * n_wanted, 64)), np.inf, dtype=gaps.dtype)
     _lane_minima(products, halves, lowest)
     # Enough columns lie below this bound, and few more, so little is left to sort.
     lowest.partition(n_wanted - 1)

@@ -84,7 +84,8 @@ def test_template(texts):
     for text in texts:
         steps = [(costs.get(s[:4], 0), s not in common) for s in strings(text)]
         paid = sum(cost for cost, departs in steps if departs)
-        expected.append((paid + 1) / (sum(c * np.exp(-c) for c, _ in steps) + 1))
+        usual = sum(cost * np.exp(-cost) for cost, _ in steps)
+        expected.append(max((paid - usual) / np.sqrt(usual + 2) + 3, 0))
     X = table(texts)
     profile = fitted(X[:8], np.arange(8) // 2, 2, ["template"])
     np.testing.assert_allclose(profile.measure(Rows(X, None))["template"], expected)

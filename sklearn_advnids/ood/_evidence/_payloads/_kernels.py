@@ -141,3 +141,17 @@ def find_contexts(payloads: Any, ends: Any, table: Any, slots: Any) -> None:
             slot = _slot(table, _hash(recent, STRING_BYTES - 1))
             found[place] = np.int32(slot) if table[slot] else np.int32(-1)
             recent = recent << 8 | payload[place]
+
+
+@kernel
+def sum_costs(slots: Any, departs: Any, steps: Any, expected: Any) -> Any:
+    """Return the steps that each row's departures cost, and the sum of ``expected``."""
+    sums = np.empty((2, len(slots)))
+    for row in range(len(slots)):
+        paid, usual = 0, 0.0
+        for place, slot in enumerate(slots[row]):
+            if slot >= 0:
+                paid += steps[slot] * departs[row, place]
+                usual += expected[steps[slot]]
+        sums[0, row], sums[1, row] = paid, usual
+    return sums

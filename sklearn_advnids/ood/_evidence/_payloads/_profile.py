@@ -35,12 +35,12 @@ _KINDS: dict[str, type[PayloadEvidence]] = {
 
 
 def _weights(known: Payloads) -> dict[str, float]:
-    """Trust redacted payloads the less, the more of their bytes are fillers."""
+    """Weigh the evidence by how much of the known payloads redaction leaves."""
     n_rare = (known.redacted != known.raw).sum(axis=1)
-    rare = np.mean(n_rare / np.maximum(known.lengths, 1)).round(1).clip(0.1, 0.9)
+    rare = float(np.mean(n_rare / np.maximum(known.lengths, 1)).round(1).clip(0.1, 0.9))
     of_redacted = ["distance", "isolation", "broad_isolation"]
-    weights = {"alphabet": 2.5 * float(rare), "template": 2.0}
-    return weights | dict.fromkeys(of_redacted, 1.4 * float(1 - rare))
+    weights = {"alphabet": 2.5 * rare, "template": min(5 * (1 - rare), 2)}
+    return weights | dict.fromkeys(of_redacted, 1.4 * (1 - rare))
 
 
 class PayloadProfile(Profile):

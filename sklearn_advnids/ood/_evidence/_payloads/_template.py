@@ -20,6 +20,12 @@ from sklearn_advnids.ood._evidence._payloads._redaction import (
 
 _HEAD_BYTES = 256
 _STEPS = 4  # costs are rounded to quarters, which hides the counts behind them
+_COSTS = np.arange(256) / _STEPS
+_EXPECTED = _COSTS * np.exp(
+    -_COSTS
+)  # a cost is minus the log of the chance of paying it
+_STEADY_COST = 2  # added to what is expected, so that a short payload counts for less
+_LOWEST = -3  # the excess that is reported as 0
 _QUOTED_BYTES = 12
 
 
@@ -61,13 +67,12 @@ class Template(PayloadEvidence):
         return slots, departs
 
     def measure(self, payloads: Payloads) -> dict[str, Array]:
-        """Return the cost of the departures, over that expected in these contexts."""
-        slots, departs = self._follow(payloads)
-        steps = self.costs.take(slots)
-        costs = np.arange(256) / _STEPS
-        expected = (costs * np.exp(-costs)).take(steps).sum(axis=1)
-        paid = (steps * departs).sum(axis=1) / _STEPS
-        return {"template": (paid + 1) / (expected + 1)}
+        """Return by about how many standard deviations the cost exceeds the usual."""
+        from sklearn_advnids.ood._evidence._payloads._kernels import sum_costs
+
+        steps, expected = sum_costs(*self._follow(payloads), self.costs, _EXPECTED)
+        excess = (steps / _STEPS - expected) / np.sqrt(expected + _STEADY_COST)
+        return {"template": (excess - _LOWEST).clip(min=0)}
 
     def describe(self, payloads: Payloads) -> dict[str, list[str]]:
         """Quote the dearest departure."""
