@@ -58,11 +58,12 @@ class NovelAttackDetector(LabelledDetector):
         - ``"template"``: departures from common strings in the first 256 bytes.
         - ``"strings"``: the share of the payload's text that is in no common string.
 
-        For flows, ``"auto"`` takes the first three of these.
+        For flows, ``"auto"`` takes the first four of these.
 
         - ``"conflict"``: the probability that the flow is not of the class of the most
           similar known flow.
         - ``"ambiguity"``: that of all classes but the commonest and the best other.
+        - ``"mahalanobis"``: that distance in the first of any ``hidden_activations``.
         - ``"isolation"``, ``"distance"`` and ``"rarity"``: the evidence of
           :class:`FlowAnomalyDetector`.
 
@@ -178,18 +179,20 @@ class NovelAttackDetector(LabelledDetector):
         self.max_reference = max_reference
         self.calibration_size = calibration_size
 
-    def _chosen_evidence(self) -> list[str]:
+    def _chosen_evidence(self, X: Any) -> list[str]:
         kind = PayloadProfile if self.payloads_ else LabelledFlowProfile
+        offered = [*kind.offered, *Certainty.names]
+        if not hasattr(split_steps(self.estimator_)[1], "predict_proba_samples"):
+            offered.remove("disagreement")
+        if not self.payloads_ and Rows(X[:1], self.estimator_).hidden is None:
+            offered.remove("mahalanobis")
         if self.evidence == "auto":
-            return list(kind.usual)
-        offered = [*kind.offered, "entropy"]
-        if hasattr(split_steps(self.estimator_)[1], "predict_proba_samples"):
-            offered.append("disagreement")
+            return [name for name in kind.usual if name in offered]
         if not self.evidence or any(name not in offered for name in self.evidence):
             raise ValueError(
                 f"evidence must name some of {offered}, not {self.evidence!r}. Those "
-                f"are for {'payloads' if self.payloads_ else 'flows'}, and "
-                "'disagreement' needs a classifier with predict_proba_samples."
+                f"are for {'payloads' if self.payloads_ else 'flows'} and "
+                "this classifier."
             )
         return list(dict.fromkeys(self.evidence))
 
@@ -201,7 +204,7 @@ class NovelAttackDetector(LabelledDetector):
         self.payloads_ = bool(
             holds_payloads(X) if self.payloads == "auto" else self.payloads
         )
-        self.evidence_ = self._chosen_evidence()
+        self.evidence_ = self._chosen_evidence(X)
         self.absent_classes_ = np.setdiff1d(range(len(self.classes_)), classes)
         fit = self._fit_payloads if self.payloads_ else self._fit_table
         self.profile_: Profile = fit(X, classes, split, rng)
@@ -225,14 +228,13 @@ class NovelAttackDetector(LabelledDetector):
         if may_encode_payloads(X):
             rows = self._rows_of_many_flows(classes, split, rng)
             values = np.asarray(take_rows(X, rows), dtype=np.float64)
-            known, members = median_rows(values, split.flows[rows], self.min_flows)
-            rows = rows[members]
+            values, members = median_rows(values, split.flows[rows], self.min_flows)
+            known, rows = Rows(X, self.estimator_).with_values(values), rows[members]
         else:
             rows = in_turn(split.distinct(), classes, self.max_reference)
-            known = take_rows(X, rows)
-        return LabelledFlowProfile().fit(
-            Rows(known, self.estimator_), classes[rows], classes[split.train], rng
-        )
+            known = Rows(take_rows(X, rows), self.estimator_)
+        profile = LabelledFlowProfile()
+        return profile.fit(known, classes[rows], classes[split.train], rng)
 
     def _rows_of_many_flows(
         self, classes: Indices, split: Split, rng: np.random.Generator

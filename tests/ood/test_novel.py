@@ -11,13 +11,14 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.spatial.distance import cdist
 from scipy.stats import gmean
+from sklearn.covariance import LedoitWolf
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupShuffleSplit
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, normalize
 
 from sklearn_advnids import FlowPreprocessor, HMCBayesianClassifier, NovelAttackDetector
 from sklearn_advnids.datasets import make_flows, make_payloads, read_flows
@@ -143,7 +144,7 @@ def test_the_default_takes_flows_with_text():
     flows = make_flows(2500, random_state=0)
     detector = NovelAttackDetector(random_state=0)
     detector.fit(flows.data[:1500], flows.attack[:1500])
-    assert detector.evidence_ == ["isolation", "conflict", "ambiguity"]
+    assert detector.evidence_ == ["isolation", "conflict", "ambiguity", "mahalanobis"]
     assert 0.01 < np.mean(detector.predict(flows.data[1500:]) == -1) < 0.09
     assert detector.explain(flows.data[1500:]).index[0] == 1500
 
@@ -189,6 +190,19 @@ def test_conflict_and_ambiguity_equal_plain_versions():
     )
     assert expected.any(axis=0).all()
     np.testing.assert_allclose(detector.known_evidence_, np.sort(expected, 0), 1e-6)
+
+
+def test_mahalanobis_equals_scikit_learn_s():
+    X = np.random.default_rng(0).normal(size=(160, 3))
+    detector = NovelAttackDetector(
+        small_net(), evidence=["mahalanobis"], random_state=0
+    )
+    held = detector.fit(X, X[:, 0] > 0).calibration_indices_
+    rows = normalize(detector.estimator_.hidden_activations(X)[0])
+    squares = LedoitWolf().fit(np.delete(rows, held, axis=0)).mahalanobis(rows[held])
+    np.testing.assert_allclose(
+        detector.known_evidence_[:, 0] ** 2, np.sort(squares), 1e-5
+    )
 
 
 def test_a_frozen_classifier_still_names_a_class_that_fit_lacked():

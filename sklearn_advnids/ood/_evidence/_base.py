@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from sklearn_advnids._estimator._wrappers import last_step
+from sklearn_advnids._estimator._wrappers import last_step, split_steps
+from sklearn_advnids._table._columns import column_names, is_frame
 from sklearn_advnids.ood._draws import probability_draws
 
 Array = NDArray[np.float64]
@@ -32,6 +34,24 @@ class Rows:
     def proba(self) -> Array:
         """The class probabilities: (rows, classes)."""
         return np.asarray(self.model.predict_proba(self.X), dtype=np.float64)
+
+    @cached_property
+    def hidden(self) -> Array | None:
+        """The classifier's first hidden layer in rows of unit norm, if it has one."""
+        if not hasattr(split_steps(self.model)[1], "hidden_activations"):
+            return None
+        classifier, inputs = last_step(self.model, self.X)
+        for layer in classifier.hidden_activations(inputs):
+            norms = np.sqrt(np.einsum("ij,ij->i", layer, layer))
+            return layer / np.where(norms, norms, 1)[:, None]
+        return None
+
+    def with_values(self, values: NDArray[Any]) -> "Rows":
+        """Return other rows, under the column names that the classifier expects."""
+        if not is_frame(self.X):
+            return Rows(values, self.model)
+        frame = pd.DataFrame(values, columns=column_names(self.X), copy=False)
+        return Rows(frame, self.model)
 
 
 class Profile(ABC):

@@ -15,6 +15,7 @@ from sklearn_advnids.ood._evidence._flows._rarity import Rarity
 from sklearn_advnids.ood._evidence._flows._remoteness import Remoteness
 from sklearn_advnids.ood._evidence._labelled_flows._ambiguity import Ambiguity
 from sklearn_advnids.ood._evidence._labelled_flows._conflict import Conflict
+from sklearn_advnids.ood._evidence._labelled_flows._mahalanobis import Mahalanobis
 from sklearn_advnids.preprocessing._flow_leaks import leaking_columns
 
 _NAMES = {Remoteness: "distance", Isolation: "isolation", Rarity: "rarity"}
@@ -24,7 +25,7 @@ _N_RUNS = 25
 class LabelledFlowProfile(Profile):
     """Compares a flow with known ones, by its columns and by their classes."""
 
-    usual = ("isolation", "conflict", "ambiguity")
+    usual = ("isolation", "conflict", "ambiguity", "mahalanobis")
     offered = (*usual, "distance", "rarity")
     power = 2
 
@@ -42,6 +43,8 @@ class LabelledFlowProfile(Profile):
         )
         self.conflict = Conflict().fit(classes[self.flows.index.rows])
         self.ambiguity = Ambiguity().fit(every_class, len(known.model.classes_))
+        hidden = known.hidden
+        self.mahalanobis = None if hidden is None else Mahalanobis().fit(hidden)
         return self
 
     def _table(self, rows: Rows) -> Any:
@@ -57,7 +60,7 @@ class LabelledFlowProfile(Profile):
     def measure(self, rows: Rows) -> dict[str, Array]:
         """Return every measure that is on offer."""
         flows = self._locate(rows)
-        return {
+        found = {
             "conflict": self.conflict.measure(rows.proba, flows.neighbors[:, 0]),
             "ambiguity": self.ambiguity.measure(rows.proba),
         } | {
@@ -65,6 +68,9 @@ class LabelledFlowProfile(Profile):
             for kind in self.flows.evidence
             if type(kind) in _NAMES
         }
+        if self.mahalanobis is not None and rows.hidden is not None:
+            found["mahalanobis"] = self.mahalanobis.measure(rows.hidden)
+        return found
 
     def describe(self, rows: Rows) -> dict[str, list[str]]:
         """Name the classes in doubt, and the strangest cells."""
@@ -72,4 +78,5 @@ class LabelledFlowProfile(Profile):
         return {
             "conflict": self.conflict.describe(rows.proba, nearest, names),
             "ambiguity": self.ambiguity.describe(rows.proba, names),
+            "mahalanobis": Mahalanobis().describe(len(nearest)),
         } | dict.fromkeys(_NAMES.values(), self.flows.describe(self._table(rows)))
