@@ -1,4 +1,4 @@
-"""A classifier's posterior draws, free of rounding noise."""
+"""A classifier's posterior draws, and how numbers taken from them are rounded."""
 
 from typing import Any
 
@@ -19,6 +19,12 @@ def probability_draws(classifier: Any, X: Any) -> NDArray[np.float64]:
 def steady(values: NDArray[np.float64]) -> NDArray[np.float64]:
     """Round off the last digits, which vary with the batch and would break ties."""
     return values.astype(np.float32).astype(np.float64)
+
+
+def coarse(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Round down to seven bits, since an exact value would confirm a guess at a row."""
+    fractions, exponents = np.frexp(values)
+    return np.ldexp(np.floor(fractions * 128) / 128, exponents)
 
 
 def certainty_draws(

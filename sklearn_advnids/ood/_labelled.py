@@ -24,6 +24,7 @@ from sklearn_advnids._table._validation import (
 )
 from sklearn_advnids.neural import HMCBayesianClassifier
 from sklearn_advnids.ood._base import FRACTION, Array, BaseDetector
+from sklearn_advnids.ood._draws import coarse
 from sklearn_advnids.ood._packets import (
     may_encode_payloads,
 )
@@ -31,7 +32,6 @@ from sklearn_advnids.ood._split import Split
 from sklearn_advnids.preprocessing._flow import FlowPreprocessor
 
 _MAX_LEVELS = 20  # of the text columns, for the default classifier
-_SCORE_BITS = 7  # that are kept of a calibration score
 
 
 def _default_classifier(X: Any) -> Any:
@@ -115,11 +115,7 @@ class LabelledDetector(BaseDetector):
         return pd.factorize(y)[0]
 
     def _set_calibration(self, scores: Array) -> None:
-        # An exact score would confirm a guess at its row. Rounding down errs towards
-        # fewer alarms.
-        fractions, exponents = np.frexp(scores)
-        steps = np.floor(np.ldexp(fractions, _SCORE_BITS))
-        super()._set_calibration(np.ldexp(steps, exponents - _SCORE_BITS))
+        super()._set_calibration(coarse(scores))  # which errs towards fewer alarms
 
     def _calibrate_in_fit(self, X: Any) -> None:
         self._set_calibration(self._scores(X))

@@ -13,7 +13,7 @@ from sklearn_advnids._estimator._sklearn import Interval, StrOptions
 from sklearn_advnids._estimator._wrappers import split_steps
 from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import check_predict_input
-from sklearn_advnids.ood._draws import steady
+from sklearn_advnids.ood._draws import coarse, steady
 from sklearn_advnids.ood._evidence._base import Array, Indices, Profile, Rows
 from sklearn_advnids.ood._evidence._certainty import Certainty
 from sklearn_advnids.ood._evidence._clusters import median_rows
@@ -206,6 +206,9 @@ class NovelAttackDetector(LabelledDetector):
         )
         self.evidence_ = self._chosen_evidence(X)
         self.absent_classes_ = np.setdiff1d(range(len(self.classes_)), classes)
+        # These measures read a payload as it is, and the held-out rows' are stored.
+        revealing = self.evidence_ if may_encode_payloads(X) else ()
+        self._coarsened = Certainty.names if self.payloads_ else tuple(revealing)
         fit = self._fit_payloads if self.payloads_ else self._fit_table
         self.profile_: Profile = fit(X, classes, split, rng)
 
@@ -259,7 +262,9 @@ class NovelAttackDetector(LabelledDetector):
     def _measure(self, rows: Rows) -> Array:
         """Return a column for each of ``evidence_``, higher for novel rows."""
         found = ChainMap(*(source.measure(rows) for source in self._sources))
-        return steady(np.column_stack([found[name] for name in self.evidence_]))
+        measured = steady(np.column_stack([found[name] for name in self.evidence_]))
+        is_coarse = [name in self._coarsened for name in self.evidence_]
+        return np.where(is_coarse, coarse(measured), measured)
 
     def _calibrate_in_fit(self, X: Any) -> None:
         batches = [Rows(batch, self.estimator_) for batch in self._batches(X)]
@@ -347,4 +352,5 @@ class NovelAttackDetector(LabelledDetector):
         if "reference_" in state:  # format 1
             state["profile_"] = Format1Profile(state)
             state["absent_classes_"] = np.empty(0, dtype=np.intp)
+            state["_coarsened"] = ()
         super().__setstate__(state)

@@ -89,6 +89,7 @@ def test_scaled_payloads_are_kept_only_as_medians(packets):
     detector = NovelAttackDetector(GaussianNB(), random_state=0)
     known = detector.fit(X / 255, packets.target).profile_.flows.known_values
     assert len(known) > 20
+    assert (np.frexp(detector.known_evidence_)[0] * 128 % 1 == 0).all()
     assert (np.rint(known[:, 5:13] * 255) == range(200, 208)).sum(axis=1).max() < 3
 
 
