@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from sklearn_advnids.datasets import iter_flows, read_flows, read_payloads
 from sklearn_advnids.datasets._captures import _frames, _meter, _ring
 from sklearn_advnids.datasets._captures._packet import PACKET
+from sklearn_advnids.datasets._tables import _parts
 
 A, B, C = ("192.0.2.1", 50000), ("198.51.100.7", 40001), ("192.0.2.1", 50001)
 WEB, A6, B6 = ("198.51.100.7", 80), ("2001:db8::1", 50000), ("2001:db8::2", 40001)
@@ -235,6 +236,8 @@ def test_any_split_gives_the_same_flows_and_loses_no_packet(files, packets, rng,
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_frames, "_BLOCK_SIZE", rng.choice([900, 5000]))
         patch.setattr(_meter, "_BATCH_SIZE", rng.choice([3, 20]))
+        patch.setattr(_parts, "_LONG", rng.choice([4, 99]))
+        patch.setattr(_parts, "_count_threads", lambda: 3)
         chunks = list(iter_flows(rotated, 25, **options))
     assert joined(chunks) == joined([whole])
     assert sum((Counter(one.skipped) for one in chunks), Counter()) == whole.skipped

@@ -4,6 +4,7 @@ import sys
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from tqdm import tqdm
 
 _MAX_THREADS = 8
 _MANY_ROWS = 50_000  # enough to be worth a thread for each column
+_LONG = 200_000  # rows, after which threads fill the columns too
+_PARTS_BEHIND = 4  # how far those threads may lag
 _MIDDLING = 1 << 18  # bytes of a column
 
 
@@ -147,35 +150,65 @@ class _GrowingColumn:
         return join_text(self._pieces) if is_text else pa.chunked_array(self._pieces)
 
 
+class _GrowingTable:
+    """The columns of a result. Each is filled by one thread, to keep its order."""
+
+    def __init__(self, max_rows: int, threads: list[ThreadPoolExecutor]) -> None:
+        self.n_rows = 0
+        self._max_rows, self._threads = max_rows, threads
+        self._columns: dict[str, _GrowingColumn] = {}
+        self._pending: deque[Future[None]] = deque()
+
+    def _add(self, part: Part, rows: slice, names: list[str]) -> None:
+        for name in names:
+            self._columns[name].add(part.columns[name][rows])
+
+    def add(self, part: Part, start: int, stop: int) -> None:
+        names, rows = list(part.columns), slice(start, stop)
+        self._columns = self._columns or {
+            name: _GrowingColumn(self._max_rows) for name in names
+        }
+        if self.n_rows < _LONG:
+            self._add(part, rows, names)
+        else:  # the wait for fresh memory is now the main cost, so threads share it
+            for first, thread in enumerate(self._threads):
+                share = names[first :: len(self._threads)]
+                self._pending.append(thread.submit(self._add, part, rows, share))
+            while len(self._pending) > _PARTS_BEHIND * len(self._threads):
+                self._pending.popleft().result()
+        self.n_rows += stop - start
+
+    def finish(self) -> dict[str, Any]:
+        """Return the columns, and start again with no rows."""
+        while self._pending:
+            self._pending.popleft().result()
+        with ThreadPoolExecutor(len(self._threads)) as pool:
+            each: Any = map if self.n_rows < _MANY_ROWS else pool.map
+            done = each(_GrowingColumn.finish, self._columns.values())
+            columns = dict(zip(self._columns, done, strict=True))
+        self._columns, self.n_rows = {}, 0
+        return columns
+
+
 def regroup(parts: Iterable[Part], size: int = sys.maxsize) -> Iterator[Part]:
     """Yield the same rows in parts of ``size`` rows, and then the rest.
 
     Text comes out as Categoricals.
     """
-    columns: dict[str, _GrowingColumn] = {}
     skipped: Counter[str] = Counter()
-    room = size
-
-    def finish() -> Part:
-        if size - room < _MANY_ROWS:
-            done = [column.finish() for column in columns.values()]
-        else:
-            with ThreadPoolExecutor(_count_threads()) as pool:
-                done = list(pool.map(_GrowingColumn.finish, columns.values()))
-        part = Part(dict(zip(columns, done, strict=True)), skipped)
-        columns.clear()
-        return part
-
-    for part in parts:
-        start = 0
-        while True:
-            stop = min(part.n_rows, start + room)
-            for name, values in part.columns.items():
-                columns.setdefault(name, _GrowingColumn(size)).add(values[start:stop])
-            room, start = room - (stop - start), stop
-            if stop == part.n_rows:
-                break
-            yield finish()
-            room, skipped = size, Counter()
-        skipped += part.skipped
-    yield finish()
+    with ExitStack() as stack:
+        threads = [
+            stack.enter_context(ThreadPoolExecutor(1)) for _ in range(_count_threads())
+        ]
+        table = _GrowingTable(size, threads)
+        for part in parts:
+            start = 0
+            while True:
+                stop = min(part.n_rows, start + size - table.n_rows)
+                table.add(part, start, stop)
+                if (start := stop) == part.n_rows:
+                    break
+                yield Part(table.finish(), skipped)
+                skipped = Counter()
+            skipped += part.skipped
+        yield Part(table.finish(), skipped)
