@@ -72,10 +72,11 @@ def _link_layer(data: Any, at: int, stop: int, link: int) -> tuple[int, int]:
         return _ANY_IP, at
     if link in (0, 108):  # loopback, whose family numbers vary by system
         return _ANY_IP, at + 4
-    if link in (9, 50):  # PPP, with or without an address and a control byte
-        return _PPP, at + 2 * (at + 2 <= stop and _short(data, at) == 0xFF03)
-    if link == 104:  # Cisco HDLC, whose header ends as a VLAN tag does
-        return _VLANS[0], at
+    if link in (9, 50, 104):  # serial lines, whose two framings are often mislabelled
+        first = _short(data, at) if at + 2 <= stop else 0
+        if first in (0x0F00, 0x8F00):  # Cisco HDLC, which is laid out as a VLAN tag is
+            return _VLANS[0], at
+        return _PPP, at + 2 * (first == 0xFF03)
     if link == 113:  # Linux cooked
         return (_short(data, at + 14) if at + 16 <= stop else _BROKEN), at + 16
     if link == 276:  # Linux cooked, version 2
