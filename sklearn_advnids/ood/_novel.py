@@ -150,6 +150,7 @@ class NovelAttackDetector(LabelledDetector):
     ['unknown']
     """
 
+    _batch_rows = 8192  # each batch hands the cores from torch's threads to BLAS's
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **LabelledDetector._parameter_constraints,
         "evidence": [StrOptions({"auto"}), list, tuple],
