@@ -386,6 +386,11 @@ def test_sizes_ignore_padding_offload_and_snapping(files, net, snap):
     assert read_flows(files(capture)).data.loc[0, sizes].tolist() == [3, 9232, 9100]
 
 
+def test_an_empty_ipv6_packet_is_not_offloaded(files, net):
+    capture = net.pcap([net.ethernet(0x86DD, net.ipv6(59, b"") + bytes(6))])
+    assert read_flows(files(capture)).data["source_bytes"].tolist() == [40]
+
+
 def test_sequence_numbers_wrap(files):
     starts = [2**32 - 20, 10, 2**32 - 20, 40]
     packets = [Packet(0, A, B, "A", 30, start) for start in starts]
