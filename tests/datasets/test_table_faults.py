@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sklearn_advnids.datasets import iter_flows, read_flows
-from sklearn_advnids.datasets._tables import _delimited, _files
+from sklearn_advnids.datasets._tables import _files
 
 FAULTS = Path(__file__).parent / "faults"
 
@@ -149,20 +149,17 @@ NUMBERS = (
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 @settings(max_examples=25, deadline=None)
 @given(st.lists(NUMBERS, min_size=1, max_size=8))
-def test_scanner_reads_numbers_as_python_does(end, cells):
+def test_numbers_are_read_as_python_reads_them(end, cells):
     lines = [f"1,{cell},3,4,tçp,{cell}" for cell in cells]
     text = end.join(["dur,sbytes,dbytes,sttl,proto,smean", *lines, ""])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_delimited._ScannerPolicy, "wants", lambda *_: True)
-        data = read_flows(io.BytesIO(text.encode())).data
+    data = read_flows(io.BytesIO(text.encode())).data
     blank = ("", "-", " ", "Infinity")
     expected = [np.nan if cell in blank else float(cell.strip('"')) for cell in cells]
     np.testing.assert_array_equal(data[["sbytes", "smean"]].T, [expected] * 2)
     assert data["proto"].tolist() == ["tçp"] * len(cells)
 
 
-def test_scanner_leaves_broken_lines_to_arrow(tables, write, monkeypatch):
-    monkeypatch.setattr(_delimited._ScannerPolicy, "wants", lambda *_: True)
+def test_broken_numbers_and_letters(tables, write):
     for fault in ({"dur": "1,2"}, {"dur": "1.2.3"}):
         with pytest.warns(UserWarning, match="1 of 3 flows"):
             assert len(read_flows(write(tables.raw({}, fault, {}))).data) == 2

@@ -1,7 +1,6 @@
 """Tables of delimited text, as programs write them and spreadsheets save them."""
 
 import re
-import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -36,8 +35,6 @@ from sklearn_advnids.datasets._tables._values import MISSING, Mask, find_decimal
 Columns = dict[int, Any]  # Arrow arrays, by position
 
 TOTALS_ROW = "totals row"
-_LARGE_BLOCK = 1 << 20
-_BLOCKS_TO_REPAY = 64  # the scanner saves on so many what it takes to load
 _SAMPLE_LINES = 200
 _WHOLE, _PLAIN = re.compile(r"-|\d*|0x\w+"), re.compile(r"-|[\d.]*")
 _FASTEST, _USUAL, _TEXT = range(3)
@@ -47,22 +44,6 @@ _TOTALS = [
     for spell in (str.lower, str.upper, str.title, str.capitalize)
 ]
 _NULLS = [" ", "NaN", "NA", "N/A", *MISSING]
-
-
-class _ScannerPolicy:
-    """Decides when the compiled scanner is worth loading numba for."""
-
-    n_large_blocks = 0  # that this process has parsed
-
-    def __init__(self) -> None:
-        # Whoever has read one large file will likely read more.
-        is_warm = "numba" in sys.modules or self.n_large_blocks >= 8
-        self.start = 0 if is_warm else _BLOCKS_TO_REPAY
-
-    def wants(self, block: bytes) -> bool:
-        is_large = len(block) >= _LARGE_BLOCK
-        _ScannerPolicy.n_large_blocks += is_large
-        return is_large and self.n_large_blocks > self.start
 
 
 def _arrow_types(kind: str, sample: set[str]) -> tuple[pa.DataType, ...]:
@@ -103,7 +84,7 @@ class DelimitedParser(Parser):
             if kind in NUMBER_KINDS + TIME_KINDS:
                 numbers |= cells
         self.decimal = options.decimal or find_decimal(numbers, self.separator)
-        self.first_attempt, self.scanner = _FASTEST, _ScannerPolicy()
+        self.first_attempt = _FASTEST
 
         places = [
             at
@@ -194,13 +175,6 @@ class DelimitedParser(Parser):
             columns = self._read_typed(others, first)
             if columns is not None and len(columns[first]) == len(payloads):
                 return Rows(self, self._rows(columns, {}).cells | {BYTES: payloads}, {})
-        if not first and self.decimal == "." and self.scanner.wants(text):
-            from sklearn_advnids.datasets._tables._scan import scan_block  # numba
-
-            with suppress(pa.ArrowInvalid):  # text that isn't UTF-8
-                types = self._types(0, self.first_attempt)
-                if columns := scan_block(text, self.separator, self.width, types):
-                    return self._rows(columns, {})
         columns = self._read_typed(text)
         return None if columns is None else self._rows(columns, {})
 
