@@ -216,6 +216,30 @@ def test_kdd_needs_no_header(title, end):
     pd.testing.assert_frame_equal(read_flows(numbered).data, flows.data)
 
 
+def test_kdd_under_the_names_that_people_give_it():
+    names = read(KDD).data.rename(
+        columns={"is_host_login": "is_hot_login", "srv_serror_rate": "srv_error_rate"}
+    )
+    assert read(f"{','.join(names)}\n{KDD}").data.shape == (1, 41)
+
+
+@pytest.mark.parametrize("name", ["tunnel_parents   label   detailed-label", "label"])
+def test_iot_23_as_pandas_reads_it(name):
+    cells = ["(empty)   Benign   -", "-   benign   -", "-   Malicious   C&C"]
+    table = frame("iot-23").iloc[[0] * 4, :-2]
+    table[name] = [*cells, "(empty)   Malicious   -"]
+    for flows in (read_flows(table), read(table.to_csv())):
+        assert flows.target.tolist() == [0, 0, 1, 1]
+        assert flows.attack.tolist() == ["Normal", "Normal", "C&C", "Attack"]
+
+
+def test_seconds_are_not_taken_for_microseconds():
+    table = frame("python 0.4").drop(columns=["src_ip", "dst_ip"])
+    with pytest.raises(ValueError, match=r"durations are in seconds.*src_ip"):
+        common(table)
+    assert read_flows(table).data["flow_duration"].tolist() == [1.5]
+
+
 def test_bot_iot_needs_no_header():
     row = (
         '1,1526344121.18,"e","arp","192.0.2.1","-1","192.0.2.3","",4,240,"CON",'
@@ -281,6 +305,8 @@ def test_own_layout_that_does_not_fit():
         read(OWN, layout=Layout(OWN_COLUMNS | {"ttl": "TTL"}))
     with pytest.raises(ValueError, match=r"lacks the columns \['TTL'\].*begins 'Zone"):
         read(OWN, layout=Layout({"ttl": "TTL"}))
+    with pytest.raises(ValueError, match=r"lacks the columns \['TTL'\] "):
+        read(OWN, layout=Layout({"zone": "Zone", "ttl": "TTL"}))
     with pytest.raises(ValueError, match="unreadable zone"):
         read(OWN, layout=Layout(OWN_COLUMNS))
     with pytest.raises(ValueError, match=r"\['duration', 'source_bytes'\]"):

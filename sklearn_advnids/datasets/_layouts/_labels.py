@@ -60,8 +60,8 @@ class Speller:
     def spell(self, label: str) -> str:
         """Return the one spelling of a label."""
         for pattern, name in self.relabel.items():
-            if re.fullmatch(pattern, label, re.IGNORECASE):
-                return name
+            if found := re.fullmatch(pattern, label, re.IGNORECASE):
+                return found.expand(name)
         name = unicodedata.normalize("NFC", " ".join(label.split()))
         return self.attacks.get(_key(name)) or self._met.setdefault(
             name.casefold(), name
@@ -179,7 +179,9 @@ class Labels:
         self.any_named |= column is attack or bool((names != UNNAMED).any())
         if not self.any_named:
             return None
-        attacks = names[column.codes]
-        attacks[verdict == _BENIGN] = NORMAL
-        attacks[verdict < 0] = np.nan
-        return attacks
+        choices = np.array([*names, NORMAL, np.nan], object)
+        codes = np.where(
+            column.codes < 0, len(names) - 1, column.codes.astype(np.int32)
+        )
+        codes[verdict == _BENIGN], codes[verdict < 0] = -2, -1
+        return choices.take(codes)

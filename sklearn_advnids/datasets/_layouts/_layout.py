@@ -174,7 +174,7 @@ class Sensor(Layout):
     constants: Mapping[str, Callable[..., float]] = field(default_factory=dict)
     # The attacks of the public data sets in this layout, as these spell them.
     attacks: tuple[str, ...] = ()
-    # What to read in place of the labels that match a pattern.
+    # What to read in place of the labels that match a pattern; it may cite groups.
     relabel: Mapping[str, str] = field(default_factory=dict)
     # What a blank attack name means, where no label column decides.
     blank_attack: str = ""
@@ -213,10 +213,8 @@ class Sensor(Layout):
         """Return what files call each column."""
         ours = {name: (name,) for name in (*self.features, *self.helpers)}
         spellings = ours | self._spellings
-        for name in (
-            "label",
-            "attack",
-        ):  # people add these, and spell them as they like
+        # People add these columns, and spell them as they like.
+        for name in ("label", "attack"):
             keys = (*spellings.get(name, ()), name)
             spellings[name] = tuple(dict.fromkeys((*keys, *map(str.capitalize, keys))))
         return spellings

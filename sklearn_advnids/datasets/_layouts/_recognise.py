@@ -2,9 +2,11 @@
 
 import re
 
+from sklearn_advnids._table._columns import plain_name
 from sklearn_advnids.datasets._layouts._sensors import all_sensors
 from sklearn_advnids.datasets._tables._clean import open_table
 from sklearn_advnids.datasets._tables._files import File, FileError, blaming
+from sklearn_advnids.datasets._tables._headers import SEPARATORS
 from sklearn_advnids.datasets._tables._parser import Options, Parser, UnknownTableError
 
 
@@ -15,7 +17,12 @@ def _describe(head: str, options: Options) -> str:
         return "is empty."
     if len(options.schemas) == 1:
         (layout,) = options.schemas
-        expected = [keys[0] for keys in layout.spellings().values()]
+        cells = set(map(plain_name, re.split(f"[{SEPARATORS}\n]", head)))
+        spellings = layout.spellings().values()
+        absent = [
+            keys[0] for keys in spellings if cells.isdisjoint(map(plain_name, keys))
+        ]
+        expected = absent or [keys[0] for keys in spellings]
         return f"lacks the columns {expected} of {layout.name}. It begins {start!r}."
     if zeek := re.search(r"^#path\s(?!conn\b)(\w+)", head, re.MULTILINE):
         return f"is a Zeek {zeek[1]} log; read_flows reads conn logs."

@@ -46,15 +46,15 @@ _DIALECTS = """
     psh_flag_count psh_flag_cnt
     ack_flag_count ack_flag_cnt
     urg_flag_count urg_flag_cnt
-    cwe_flag_count cwr_flag_count
+    cwe_flag_count cwr_flag_count cwr_flag_cnt
     ece_flag_count ece_flag_cnt
     average_packet_size pkt_size_avg avg_packet_size
     avg_fwd_segment_size fwd_seg_size_avg fwd_segment_size_avg
     avg_bwd_segment_size bwd_seg_size_avg bwd_segment_size_avg
-    fwd_avg_bytes_bulk fwd_byts_b_avg fwd_bytes_bulk_avg
+    fwd_avg_bytes_bulk fwd_byts_b_avg fwd_bytes_bulk_avg fwd_bytes_b_avg
     fwd_avg_packets_bulk fwd_pkts_b_avg fwd_packet_bulk_avg
     fwd_avg_bulk_rate fwd_blk_rate_avg fwd_bulk_rate_avg
-    bwd_avg_bytes_bulk bwd_byts_b_avg bwd_bytes_bulk_avg
+    bwd_avg_bytes_bulk bwd_byts_b_avg bwd_bytes_bulk_avg bwd_bytes_b_avg
     bwd_avg_packets_bulk bwd_pkts_b_avg bwd_packet_bulk_avg
     bwd_avg_bulk_rate bwd_blk_rate_avg bwd_bulk_rate_avg
     subflow_fwd_packets subflow_fwd_pkts
@@ -95,6 +95,19 @@ def _guess_protocol(
     window = init_win_bytes_forward
     is_tcp = (window > 0) | (window == 0) & (min_seg_size_forward >= TCP)
     return np.select([is_tcp, destination_port > 0], [6, 17], 0)
+
+
+def _ticks(flow_duration: Any, total_fwd_packets: Any, fwd_packets_s: Any) -> float:
+    """Return a second in the durations' unit, unless the rates show another meter."""
+    lasting = flow_duration > 0
+    in_seconds = np.isclose(flow_duration * fwd_packets_s, total_fwd_packets, rtol=0.01)
+    if (flow_duration % 1 > 0).any() and in_seconds[lasting].sum() > lasting.sum() / 2:
+        raise ValueError(
+            "This table has CICFlowMeter's columns, but its durations are in seconds, "
+            "so its bytes may be counted otherwise too. If the Python CICFlowMeter "
+            "wrote it, keep the column src_ip, which tells so. Or else pass a Layout."
+        )
+    return 1e6
 
 
 def _ip_bytes(packets: Any, payload: Any, headers: Any, protocol: Any) -> Any:
@@ -157,9 +170,10 @@ LAYOUT = Sensor(
         **{names[0]: names for names in map(words, _DIALECTS.strip().splitlines())},
     },
     kinds={"protocol": "number", "simillar_http": "text", "time": "day-first date"},
+    constants={"ticks": _ticks},
     common={
         "protocol": ("protocol", _guess_protocol),
-        "duration": lambda flow_duration: flow_duration / 1e6,
+        "duration": lambda flow_duration, ticks=1e6: flow_duration / ticks,
         "source_packets": "total_fwd_packets",
         "destination_packets": "total_backward_packets",
         "source_bytes": _source_bytes,

@@ -25,6 +25,7 @@ LAYOUT = replace(
     name="Python CICFlowMeter",
     signs=("src_ip", "flow_byts_s"),
     never=("flow_id",),
+    constants={},
     common={
         **JAVA.common,
         "duration": _duration,

@@ -16,7 +16,11 @@ _FEATURES = words("""
 LAYOUT = Sensor(
     name="NSL-KDD",
     features=_FEATURES,
-    columns={"attack": words("attack attack_type class xAttack labels label outcome")},
+    columns={
+        "attack": words("attack attack_type class xAttack labels label outcome"),
+        "is_host_login": "is_hot_login",  # as the cup's description has it
+        "srv_serror_rate": "srv_error_rate",
+    },
     kinds={"protocol_type": "lower", "service": "lower", "flag": "upper"},
     common={"protocol": "protocol_type"},
     unnamed=Unnamed((*_FEATURES, "class", "difficulty"), 2, r"[\d.]+,(tcp|udp|icmp),"),

@@ -32,7 +32,7 @@ LAYOUT = Sensor(
         "label": ("label", "label_binary"),
         "attack": words("""
             detailedlabel detailed-label detailed_label label_tactic
-            mitre_attack_tactics
+            mitre_attack_tactics tunnel_parents_label_detailed_label
         """),
         "event": "_path",
     },
@@ -70,5 +70,12 @@ LAYOUT = Sensor(
         *("Reconnaissance", "Resource Development"),
         *words("C&C FileDownload Okiru PartOfAHorizontalPortScan"),  # of IoT-23
     ),
-    relabel={"none": "Normal", "Duplicate": ""},
+    relabel={
+        "none": "Normal",
+        "Duplicate": "",
+        # pandas reads IoT-23's tunnels, label and attack as one cell.
+        r"\S+ {3}(Benign) {3}.*": r"\1",
+        r"\S+ {3}(Malicious) {3}-1?": r"\1",
+        r"\S+ {3}Malicious {3}(.+)": r"\1",
+    },
 )
