@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sklearn_advnids.datasets import iter_flows, read_flows
+from sklearn_advnids.datasets import iter_flows, make_flows, read_flows
 from sklearn_advnids.datasets._tables import _files
 
 FAULTS = Path(__file__).parent / "faults"
@@ -165,3 +165,24 @@ def test_broken_numbers_and_letters(tables, write):
             assert len(read_flows(write(tables.raw({}, fault, {}))).data) == 2
     text = tables.text(tables.raw({"attack_cat": "a~", "Label": "1"})).encode()
     assert read_flows(write(text.replace(b"~", b"\xe9"))).attack.tolist() == ["a\ufffd"]
+
+
+@pytest.mark.parametrize("note", ["", "x" * 600_000, '"'], ids=["", "long", "quote"])
+def test_wide_table_of_many_addresses_equals_pandas(note):
+    table = make_flows(4000, random_state=0).data
+    table["srcip"] = [f"2001:DB8::{n % 1500:X}" if n % 7 else "-" for n in table.index]
+    table["dstip"], table["note"] = "192.0.2.1", ""
+    table.loc[3000, "note"] = note
+    text = table.to_csv().encode()
+    expected = pd.read_csv(io.BytesIO(text), low_memory=False)
+    flows = read_flows(io.BytesIO(text))
+    pd.testing.assert_frame_equal(
+        flows.data,
+        expected[list(flows.data)],
+        check_dtype=False,
+        check_categorical=False,
+    )
+    sources = expected["srcip"].str.lower().mask(expected["srcip"] == "-")
+    pd.testing.assert_series_equal(
+        flows.connections["source"], sources.astype("category"), check_names=False
+    )

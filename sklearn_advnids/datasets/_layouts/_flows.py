@@ -44,7 +44,7 @@ from sklearn_advnids.datasets._tables._times import from_seconds
 from sklearn_advnids.datasets._tables._values import to_ports
 
 _LABELS = {"label", "attack"}
-_EDGES = ("source", "destination", "time")
+_EDGES = ["source", "destination", "time"]
 
 
 def _ids(own: pa.ChunkedArray | None, positions: Any) -> Any:
@@ -88,7 +88,10 @@ class FlowTables:
                 )
         if len(files) > 1:
             kinds = ", ".join(f"{file} is {one.name}" for one, file in files.items())
-            raise ValueError(f"Files of different layouts can't be joined: {kinds}.")
+            raise ValueError(
+                f"Files of different layouts can't be joined: {kinds}. Read them "
+                "apart; with features='common', pandas.concat joins their data."
+            )
         (self.layout,) = files
         has_names = any("attack" in names for names in found)
         self.labels = Labels(self.layout, benign_label, has_names)
@@ -215,9 +218,11 @@ class FlowTables:
             formula = self.formulas.get(name)
             return evaluate(formula, columns) if formula else np.full(n_rows, np.nan)
 
-        time = columns.get("time", np.full(n_rows, "NaT", "M8[ns]"))
-        end = columns.get("end")
-        if end is None:
+        time, end = columns.get("time"), columns.get("end")
+        if time is None:
+            time = np.full(n_rows, "NaT", "M8[ns]")
+            end = time.copy() if end is None else end
+        elif end is None:
             end = time + from_seconds(np.fmax(common("duration"), 0))
         connections = {
             "source": columns["source"],
@@ -245,13 +250,16 @@ class FlowTables:
             data = {
                 name: columns[name] for name in self.layout.features if name in columns
             }
-        edges = {name: columns[name] for name in _EDGES if name in columns}
+        connections = self._connections(columns)
+        edges = None
+        if connections is not None and "time" in columns:
+            edges = connections.filter(_EDGES)  # pandas copies them when either changes
         return Bunch(
             data=pd.DataFrame(data, copy=False),
             target=target,
             attack=attack,
-            edges=pd.DataFrame(edges) if len(edges) == len(_EDGES) else None,
-            connections=self._connections(columns),
+            edges=edges,
+            connections=connections,
             skipped=dict(part.skipped),
             ignored_columns=list(self.ignored),
         )

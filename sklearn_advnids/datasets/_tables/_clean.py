@@ -93,6 +93,15 @@ def _convert(parser: Parser, name: str, cells: pa.Array) -> tuple[Any, dict[str,
     return values, faults
 
 
+def _missing_column(kind: str, n_rows: int) -> Any:
+    """Return the values of a column that a table lacks."""
+    if kind in TEXT_KINDS:
+        return Text(pa.nulls(1, pa.string()), np.zeros(n_rows, np.uint8))
+    if kind in ID_KINDS:
+        return pa.nulls(n_rows, pa.string() if kind == "id" else pa.uint64())
+    return np.full(n_rows, np.datetime64("NaT", "ns") if kind in TIME_KINDS else np.nan)
+
+
 def is_missing(values: Any) -> Mask:
     """Tell which rows of a clean column are missing."""
     if isinstance(values, Text):
@@ -106,8 +115,9 @@ def is_missing(values: Any) -> Mask:
 
 def _all_missing(columns: list[Any], among: Mask) -> Mask:
     for values in columns:
-        if among.any():
-            among = among & is_missing(values)
+        if not among.any():
+            break
+        among = among & is_missing(values)
     return among
 
 
@@ -132,9 +142,11 @@ def _clean(rows: Rows, names: Collection[str]) -> _Section:
 
     columns = {}
     for name in names:
-        absent = pa.nulls(n_rows, pa.string())
-        columns[name], found = _convert(parser, name, cells.get(name, absent))
-        faults += found.items()
+        if name in cells:
+            columns[name], found = _convert(parser, name, cells[name])
+            faults += found.items()
+        else:
+            columns[name] = _missing_column(schema.kind(name), n_rows)
     if payloads is None:
         features = [columns[name] for name in schema.features if name in columns]
         featureless = _all_missing(features, featureless)
@@ -149,7 +161,7 @@ def _clean(rows: Rows, names: Collection[str]) -> _Section:
             skipped[reason] += int(np.count_nonzero(faulty & keep))
             keep &= ~faulty
     empty = empty & keep
-    columns[POSITION] = np.cumsum(~empty) - 1
+    columns[POSITION] = np.cumsum(~empty) - 1 if empty.any() else np.arange(n_rows)
     keep &= ~empty
     if not keep.all():
         columns = {

@@ -16,7 +16,6 @@ from sklearn_advnids.datasets._tables._files import FileError, decode
 from sklearn_advnids.datasets._tables._headers import (
     SEPARATORS,
     Header,
-    filled,
     find_header,
     split_line,
     split_sections,
@@ -36,6 +35,8 @@ Columns = dict[int, Any]  # Arrow arrays, by position
 
 TOTALS_ROW = "totals row"
 _SAMPLE_LINES = 200
+# Arrow converts a table of many columns faster in pieces that stay in the cache.
+_WIDE, _PIECE_SIZE = 40, 1 << 18
 _WHOLE, _PLAIN = re.compile(r"-|\d*|0x\w+"), re.compile(r"-|[\d.]*")
 _FASTEST, _USUAL, _TEXT = range(3)
 _TOTALS = [
@@ -49,7 +50,9 @@ _NULLS = [" ", "NaN", "NA", "N/A", *MISSING]
 def _arrow_types(kind: str, sample: set[str]) -> tuple[pa.DataType, ...]:
     """Return the types to try for a column: the fastest, the usual, and text."""
     usual = pa.float64() if kind == "number" else pa.string()
-    if kind in (*TEXT_KINDS, "flag"):
+    if kind == "address" and len(sample) > _SAMPLE_LINES / 4:
+        fastest = usual  # so many differ that a dictionary for each block saves nothing
+    elif kind in (*TEXT_KINDS, "flag"):
         fastest = usual = pa.dictionary(pa.int32(), pa.string())
     elif kind in ("number", "hex", "id"):
         fastest = usual
@@ -74,7 +77,7 @@ class DelimitedParser(Parser):
         rows = [split_line(line, self.separator) for line in sample]
         rows = [row for row in rows if len(row) >= n_names and not any(row[n_names:])]
         # Rows may end in empty columns that the header lacks.
-        widths = Counter(map(len, filter(filled, rows))).most_common(1)
+        widths = Counter(map(len, filter(any, rows))).most_common(1)
         self.width = widths[0][0] if widths else n_names
         columns = list(zip(*rows, strict=False)) or [()] * n_names
         self.types, numbers = {}, set()
@@ -112,30 +115,33 @@ class DelimitedParser(Parser):
         parser.blocks = blocks()
         return parser
 
-    def _types(self, first: int, attempt: int) -> dict[int, pa.DataType]:
-        """Return the columns to parse; always the first, where totals are named."""
-        types = {at: ways[attempt] for at, ways in self.types.items() if at >= first}
-        return {first: pa.string()} | types
-
     def _read(self, text: bytes, first: int, attempt: int) -> Columns:
         """Parse lines that hold the columns from position ``first`` on."""
-        types = {str(at): kind for at, kind in self._types(first, attempt).items()}
+        types = {str(first): pa.string()}  # always read, since totals are named there
+        types |= {
+            str(at): ways[attempt] for at, ways in self.types.items() if at >= first
+        }
+        in_pieces = attempt == _FASTEST and self.width > _WIDE
         table = pyarrow.csv.read_csv(
             pa.BufferReader(text or b"\n"),
             pyarrow.csv.ReadOptions(
                 column_names=list(map(str, range(first, self.width))),
                 use_threads=False,
-                block_size=len(text) + 1,
+                block_size=_PIECE_SIZE if in_pieces else len(text) + 1,
             ),
-            pyarrow.csv.ParseOptions(delimiter=self.separator),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.separator, quote_char='"' if b'"' in text else False
+            ),
             pyarrow.csv.ConvertOptions(
                 column_types=types,
                 include_columns=list(types),
                 null_values=[*_NULLS, *self.form.missing],
                 decimal_point=self.decimal,
+                check_utf8=not text.isascii(),
             ),
         )
-        return dict(zip(map(int, types), map(one_array, table.columns), strict=True))
+        columns = map(one_array, table.combine_chunks().columns)
+        return dict(zip(map(int, types), columns, strict=True))
 
     def _read_typed(self, text: bytes, first: int = 0) -> Columns | None:
         """Parse typed columns, if all is well with the lines."""
@@ -193,9 +199,7 @@ class DelimitedParser(Parser):
                 lines, rf'(^|[{mark}])"([^"]|"")*"', r"\1_"
             )
             unclosed = np.asarray(pc.match_substring_regex(bare, rf'(^|[{mark}])_?"'))
-        misfit = np.array(
-            [line.count(mark) != self.width - 1 for line in bare.to_pylist()], bool
-        )
+        misfit = np.asarray(pc.count_substring(bare, mark)) != self.width - 1
         lines = pc.if_else(unclosed | misfit, mark * (self.width - 1), lines)
         whole = "\n".join([*lines.to_pylist(), ""]).encode()
         columns = self._read_typed(whole) or self._read(whole, 0, _TEXT)

@@ -240,16 +240,17 @@ def text_blocks(file: File) -> Iterator[bytes]:
     if not file.encoding.startswith("utf-8"):
         stream = codecs.EncodedFile(stream, "utf-8", file.encoding, "replace")
     while block := stream.read(size):
-        is_last, block, end = len(block) < size, rest + block, 0
-        while after := _last_line_end(block, end, end + MAX_LINE + 1):
-            end = after
-        if len(block) - end > MAX_LINE:
+        end, limit = 0, MAX_LINE - len(rest)
+        while after := _last_line_end(block, end, limit + 1):
+            end, limit = after, after + MAX_LINE
+        if len(block) > limit:
             raise FileError(f"has a line longer than the limit of {MAX_LINE:,} bytes.")
-        if is_last and end < len(block):
+        if len(block) < size and end < len(block):  # the last line has no end
             block, end = block + b"\n", len(block) + 1
         if end:
-            yield block[:end]
-        rest, size = block[end:], _BLOCK_SIZE
+            yield b"".join([rest, memoryview(block)[:end]])
+            rest = b""
+        rest, size = rest + block[end:], _BLOCK_SIZE
     if rest:
         yield rest + b"\n"
 

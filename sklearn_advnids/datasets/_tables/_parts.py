@@ -42,24 +42,24 @@ class Text:
 
 def join_text(pieces: list[Text]) -> pd.Categorical:
     """Return pieces as one column, whose categories are sorted and all in use."""
-    names = pa.concat_arrays([piece.names for piece in pieces])
+    names = pa.chunked_array([piece.names for piece in pieces]).dictionary_encode()
+    distinct = names.combine_chunks()
     firsts = np.cumsum([0, *(len(piece.names) for piece in pieces)])
-    used = np.zeros(len(names), dtype=bool)
-    for piece, first in zip(pieces, firsts, strict=False):
-        used[first:][piece.codes] = True
-    merged = pc.if_else(used, names, None).dictionary_encode()
-    order = np.asarray(pc.sort_indices(merged.dictionary))
-    ranks = np.full(len(order) + 1, -1, dtype=np.min_scalar_type(-1 - len(order)))
-    ranks[order] = np.arange(len(order))
-    positions = ranks[np.asarray(merged.indices.fill_null(-1))]
-    categories = merged.dictionary.take(order)
-    codes = [
-        positions[first:][piece.codes]
-        for piece, first in zip(pieces, firsts, strict=False)
-    ]
-    return pd.Categorical.from_codes(
-        np.concatenate(codes), categories.to_pandas(), validate=False
+    positions = np.asarray(distinct.indices.fill_null(-1))
+    codes = np.concatenate(
+        [
+            positions[first:].take(piece.codes)
+            for piece, first in zip(pieces, firsts, strict=False)
+        ]
     )
+    used = np.zeros(len(distinct.dictionary) + 1, dtype=bool)
+    used[codes] = True
+    order = np.asarray(pc.sort_indices(distinct.dictionary))
+    order = order[used[order]]
+    ranks = np.full(len(used), -1, dtype=np.min_scalar_type(-1 - len(order)))
+    ranks[order] = np.arange(len(order))
+    categories = distinct.dictionary.take(order).to_pandas()
+    return pd.Categorical.from_codes(ranks.take(codes), categories, validate=False)
 
 
 class Part(NamedTuple):

@@ -30,8 +30,15 @@ _SPREADSHEET_EPOCH = 25569  # 1970-01-01, as spreadsheets count days
 
 def from_seconds(seconds: NDArray[np.float64]) -> NDArray[np.timedelta64]:
     """Return durations to the microsecond; NaT for NaN or for centuries."""
-    seconds = np.where(np.abs(seconds) < _LAST_SECOND, seconds, np.nan)
-    return np.rint(seconds * 1e6).astype("m8[us]").astype("m8[ns]")
+    known = (seconds > -_LAST_SECOND) & (seconds < _LAST_SECOND)
+    # Whole numbers are several times as fast as numpy's conversions between units.
+    with np.errstate(invalid="ignore", over="ignore"):
+        ticks = seconds * 1e6
+        ticks = np.rint(ticks, out=ticks).astype(np.int64)
+    ticks *= 1000
+    durations = ticks.view("m8[ns]")
+    durations[~known] = np.timedelta64("NaT", "ns")
+    return durations
 
 
 def _from_numbers(numbers: NDArray[np.float64], kind: str) -> Times:
@@ -42,13 +49,16 @@ def _from_numbers(numbers: NDArray[np.float64], kind: str) -> Times:
         from_days = np.rint((np.minimum(numbers, 1e5) - _SPREADSHEET_EPOCH) * 86400)
         numbers = np.where(numbers < 1e5, from_days, numbers)
     for _ in ("milliseconds", "microseconds", "nanoseconds"):
-        numbers = np.where(numbers > 1e11, numbers / 1000, numbers)
-    return np.datetime64(0, "ns") + from_seconds(numbers)
+        if (too_large := numbers > 1e11).any():
+            numbers = np.where(too_large, numbers / 1000, numbers)
+    return from_seconds(numbers).view("M8[ns]")
 
 
 def _from_dates(cells: pa.Array, order: str) -> Times:
     """Read dates as people write them; ``order`` gives month and day from 1/2/2003."""
     cells = pc.replace_substring_regex(cells, _YEAR_LAST, rf"20\3-{order}")
+    if (times := _from_iso(cells)) is not None:
+        return times
     cells = pc.replace_substring_regex(cells, _YEAR_LAST_1900S, rf"\3-{order}")
     # A lenient parser would swap the month and day of 2003-13-02, or fill in today.
     dated = pc.and_not(

@@ -56,9 +56,14 @@ def find_decimal(cells: Iterable[str], separator: str) -> str:
     return "," if len(commas) > len(points) else "."
 
 
+def _as_text(cells: pa.Array) -> pa.Array:
+    cells = cells if cells.type == pa.string() else cells.cast(pa.string())
+    return cells.fill_null("") if cells.null_count else cells
+
+
 def _tidy(cells: pa.Array) -> pa.Array:
     """Return cells as text without stray white space, quotes or odd letter forms."""
-    cells = pc.fill_null(cells.cast(pa.string()), "")
+    cells = _as_text(cells)
     characters = np.frombuffer(cells.buffers()[2] or b"", np.int8)
     if characters.min(initial=127) > ord('"'):  # ASCII, with nothing to trim
         return cells
@@ -74,7 +79,8 @@ def is_in(cells: pa.Array, values: list[str]) -> Mask:
         return is_in(cells.dictionary, values).take(cells.indices)
     # Comparing lengths is several times as fast as hashing ids and addresses.
     found = np.asarray(pc.binary_length(cells)) <= max(map(len, values))
-    found[found] = pc.is_in(cells.filter(found), pa.array(values))
+    if found.any():
+        found[found] = pc.is_in(cells.filter(found), pa.array(values, pa.string()))
     return found
 
 
@@ -165,20 +171,25 @@ def to_numbers(
 def distinct_text(cells: pa.Array) -> tuple[pa.Array, NDArray[np.int32]]:
     """Return a column's distinct cells, tidied, and each row's position among them."""
     if not pa.types.is_dictionary(cells.type) or cells.null_count:
-        cells = pc.fill_null(cells.cast(pa.string()), "").dictionary_encode()
+        cells = _as_text(cells).dictionary_encode()
     return _tidy(cells.dictionary), np.asarray(cells.indices)
 
 
 def to_text(cells: pa.Array, kind: str, keep: str | None) -> Text:
     """Return cells in their kind's letter case; ``keep`` doesn't mean missing here."""
-    names, codes = distinct_text(cells)
+    codes: NDArray[Any]
+    if kind == "address" and pa.types.is_string(cells.type):
+        names, codes = _tidy(cells), np.arange(len(cells))  # hashed once, when joined
+    else:
+        names, codes = distinct_text(cells)
     lower = pc.ascii_lower(names) if kind == "address" else pc.utf8_lower(names)
     marks = [""] if kind == "verbatim" else [mark for mark in MISSING if mark != keep]
     missing = is_in(lower, marks)
-    if kind in ("lower", "upper", "address"):
+    if kind == "address":
+        return Text(_without(lower, missing), codes)
+    if kind in ("lower", "upper"):
         names = pc.ascii_rtrim(pc.utf8_upper(names) if kind == "upper" else lower, ".")
-    if kind != "address":
-        names = pc.replace_substring_regex(names, r"^(-?\d+)[.,]0*$", r"\1")  # 1.0 is 1
+    names = pc.replace_substring_regex(names, r"^(-?\d+)[.,]0*$", r"\1")  # 1.0 is 1
     return Text(_without(names, missing), codes)
 
 
@@ -196,5 +207,5 @@ def to_ids(cells: pa.Array, kind: str, decimal: str) -> pa.Array:
 
 def to_ports(numbers: NDArray[Any]) -> Any:
     """Return ports as nullable integers; NaN and negative numbers are missing."""
-    known = numbers >= 0
-    return pd.arrays.IntegerArray(np.where(known, numbers, 0).astype(np.int32), ~known)
+    ports = np.fmax(numbers, 0, out=np.empty(len(numbers), np.int32), casting="unsafe")
+    return pd.arrays.IntegerArray(ports, ~(numbers >= 0))
