@@ -387,7 +387,7 @@ def test_sizes_ignore_padding_offload_and_snapping(files, net, snap):
 
 
 def test_an_empty_ipv6_packet_is_not_offloaded(files, net):
-    capture = net.pcap([net.ethernet(0x86DD, net.ipv6(59, b"") + bytes(6))])
+    capture = net.pcap([net.ethernet(0x86DD, net.ipv6(99, b"") + bytes(6))])
     assert read_flows(files(capture)).data["source_bytes"].tolist() == [40]
 
 

@@ -30,10 +30,11 @@ _VLANS, _MPLS = (0x8100, 0x88A8, 0x9100), (0x8847, 0x8848)
 _ERSPAN, _ERSPAN_III, _ARP = 0x88BE, 0x22EB, 0x0806
 _VN_TAG, _FABRIC_PATH, _MAC_IN_MAC, _PPP = 0x8926, 0x8903, 0x88E7, 0x880B
 _ANY_IP, _UNKNOWN, _BROKEN, _NO_TUNNEL = -1, -2, -3, -4
-_IP_IN_IP, _IPV6_IN_IP, _GRE, _NO_NEXT_HEADER = 4, 41, 47, 59
+_IP_IN_IP, _IPV6_IN_IP, _GRE = 4, 41, 47
 _HOP_BY_HOP, _ROUTING, _FRAGMENT, _AUTHENTICATION, _OPTIONS = 0, 43, 44, 51, 60
 _VXLAN_PORTS = (4789, 8472)  # 8472 is Linux's default
 _GENEVE_PORT, _GTP_PORT, _GRE_PORT = 6081, 2152, 4754
+_PADDED = 50  # what an empty IPv6 packet takes, with Ethernet's padding and checksum
 
 # The type that answers, or is answered by, each type of ICMP and of ICMPv6; else -1.
 _COUNTERPARTS = np.full((2, 256), -1)
@@ -134,7 +135,7 @@ def _ip_layer(data: Any, at: int, stop: int, end: int, packet: Any) -> tuple[int
         packet.destination_high, packet.destination_low = 0, _word(data, at + 16)
     elif version == 6 and at + 40 <= stop:
         header, protocol, length = 40, _byte(data, at + 6), _short(data, at + 4)
-        length = length + 40 if length or protocol == _NO_NEXT_HEADER else 0
+        length = length + 40 if length or end - at <= _PADDED else 0
         packet.offset, packet.datagram, packet.ttl = -1, 0, _byte(data, at + 7)
         packet.source_high = _long(data, at + 8)
         packet.source_low = _long(data, at + 16)
