@@ -169,14 +169,23 @@ def memory(field):
     return int(re.search(rf"{field}:\s*(\d+)", status)[1]) / 1024
 
 
-def measure(name, reader, path):
+def measure(name, reader, path, n_later):
     """Return the first call's time, the best later one's, and the process's peak."""
     warnings.simplefilter("ignore", pd.errors.DtypeWarning)
     read = partial(readers(name)[reader], path)
     start = time.perf_counter()
     read()
     first, peak = time.perf_counter() - start, memory("VmHWM")
-    return first, best_seconds(read, 1 if first > 1 else 3), round(peak)
+    return first, best_seconds(read, n_later) if n_later else None, round(peak)
+
+
+def measure_apart(name, reader, path, n_later=0):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+        return process.submit(measure, name, reader, path, n_later).result()
+
+
+def best_first_call(name, reader, path):
+    return min(measure_apart(name, reader, path)[0] for _ in range(3))
 
 
 def run(name, scale, folder):
@@ -184,10 +193,10 @@ def run(name, scale, folder):
     path = Path(folder, f"{name}-{n_rows}")
     if not path.exists():
         write(path, TOPICS[name], n_rows)
-    rows, context = [], multiprocessing.get_context("fork")
+    rows = []
     for reader in readers(name):
-        with ProcessPoolExecutor(1, context) as process:
-            first, warm, peak = process.submit(measure, name, reader, path).result()
+        first = best_first_call(name, reader, path)
+        _, warm, peak = measure_apart(name, reader, path, 1 if first > 1 else 3)
         rows.append(
             {
                 "reader": reader,
