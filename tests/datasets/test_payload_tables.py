@@ -67,7 +67,7 @@ def test_parquet_copy(tables, write, tmp_path):
     tables.assert_same(read_payloads(tmp_path / "copy"), read_payloads(path))
 
 
-CELLS = st.integers(0, 255).map(str) | st.text("0129-.e", max_size=4)
+CELLS = st.integers(0, 255).map(str) | st.text("0129 -.x", max_size=4)
 
 
 @settings(max_examples=300)
@@ -77,7 +77,7 @@ def test_byte_columns_equal_a_plain_parse(rows):
     split = split_bytes(text.encode(), ",", n_bytes=2, width=3)
     leading = [cell for row in rows for cell in row[:2]]
     if all(len(row) == 3 for row in rows) and all(
-        cell.isdigit() and int(cell) < 256 for cell in leading
+        cell.isdigit() and len(cell) < 4 and int(cell) < 256 for cell in leading
     ):
         assert split[0].ravel().tolist() == list(map(int, leading))
         assert split[1].decode().splitlines() == [row[2] for row in rows]

@@ -1,15 +1,36 @@
 """Columns that each hold one byte, as one uint8 array."""
 
+import io
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.csv
 from numpy.typing import NDArray
 
 from sklearn_advnids.datasets._tables._values import Mask, to_numbers
 
 BYTES = "payload"  # the name of the one column that they become
+_STEP = 1 << 18  # these characters and their temporaries stay in the cache
+_NOT_A_BYTE, _LINE_END = 8, 64  # in hundreds
+
+
+def _cell_values(lines: list[bytes], separator: bytes) -> NDArray[np.uint16]:
+    """Return each cell's number: over 255 if no byte, and more at a line's end."""
+    chars = np.frombuffer(b"".join([b"\n\n\n\n", *lines]), np.uint8)
+    line_end = chars == ord("\n")
+    boundary = line_end | (chars == ord(separator))
+    digits = chars - np.uint8(ord("0"))
+    is_digit = digits < 10
+    digits *= is_digit.view(np.uint8)
+    # Work out what would end before each character, then keep what does.
+    ones, tens, hundreds, before = (slice(start, start - 4) for start in (3, 2, 1, 0))
+    whole = is_digit[hundreds] & boundary[before] | boundary[hundreds]
+    whole = is_digit[ones] & (is_digit[tens] & whole | boundary[tens])
+    high = digits[hundreds] * is_digit[tens].view(np.uint8)
+    high += (~whole).view(np.uint8) * _NOT_A_BYTE
+    high += line_end[4:].view(np.uint8) * _LINE_END
+    values = high * np.uint16(100)
+    values += digits[tens] * 10 + digits[ones]
+    return values.compress(boundary[4:])
 
 
 def split_bytes(
@@ -17,32 +38,23 @@ def split_bytes(
 ) -> tuple[NDArray[np.uint8], bytes] | None:
     """Return the bytes that lead each line, and the lines without them.
 
-    Arrow spends longer on the bookkeeping of 1,500 columns than on their digits, so it
-    gets them as one. None means that some line is not ``width`` cells led by bytes.
+    A CSV parser spends longer on the bookkeeping of 1,500 columns than on their
+    digits. None means that some line is not ``width`` cells led by plain bytes.
     """
-    mark, lines = separator.encode(), text.splitlines()
-    if any(line.count(mark) != width - 1 for line in lines):
-        return None
-    split = [line.rsplit(mark, width - n_bytes) for line in lines]
-    column = mark.join([cells[0] for cells in split])
-    column = column.translate(bytes.maketrans(mark, b"\n"))
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(column),
-            pyarrow.csv.ReadOptions(
-                column_names=[BYTES], use_threads=False, block_size=1 << 17
-            ),
-            pyarrow.csv.ParseOptions(quote_char=False),
-            pyarrow.csv.ConvertOptions(
-                column_types={BYTES: pa.uint8()}, null_values=[]
-            ),
-        )
-    except pa.ArrowInvalid:
-        return None
-    if len(table) != len(lines) * n_bytes:  # some cell is blank
-        return None
-    others = b"".join([mark.join(cells[1:]) + b"\n" for cells in split])
-    return table[BYTES].to_numpy().reshape(-1, n_bytes), others
+    mark, parts, others, stream = separator.encode(), [], [], io.BytesIO(text)
+    while lines := stream.readlines(_STEP):
+        values = _cell_values(lines, mark)
+        if len(values) != len(lines) * width:
+            return None
+        values = values.reshape(len(lines), width)
+        if values[:, -1].min() < 100 * _LINE_END:
+            return None
+        values[:, -1] -= 100 * _LINE_END
+        if values[:, :n_bytes].max() > 255:
+            return None
+        parts.append(values[:, :n_bytes].astype(np.uint8))
+        others += [mark.join(line.rsplit(mark, width - n_bytes)[1:]) for line in lines]
+    return (np.concatenate(parts), b"".join(others)) if parts else None
 
 
 def stack_bytes(
