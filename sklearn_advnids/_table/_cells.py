@@ -29,12 +29,10 @@ def dense(X: Any) -> Matrix:
     return np.asarray(X.toarray() if issparse(X) else X, dtype=np.float64)
 
 
-def _columns(X: Any, positions: Iterable[int]) -> Iterable[Any]:
+def _columns(X: Any) -> list[Any]:
     if isinstance(X, pd.DataFrame):
-        every = [column for _, column in X.items()]
-    else:
-        every = list(nw.from_native(X).iter_columns() if is_frame(X) else X.T)
-    return (every[position] for position in positions)
+        return [column for _, column in X.items()]
+    return list(nw.from_native(X).iter_columns() if is_frame(X) else X.T)
 
 
 def _as_numbers(column: Any) -> NDArray[Any] | None:
@@ -126,8 +124,9 @@ class Table:
         found = {} if levels is None else levels
         names = column_names(X) or range(X.shape[1])
         values = np.empty((len(X), len(positions)), order="F")
-        columns = zip(positions, _columns(X, positions), values.T, strict=True)
-        for position, column, out in columns:
+        every = _columns(X)
+        for position, out in zip(positions, values.T, strict=True):
+            column = every[position]
             numbers = None if position in found else _as_numbers(column)
             if numbers is not None:
                 out[:] = numbers
@@ -173,20 +172,19 @@ class Table:
         X = self.native
         if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and not self.levels:
             return values
-        positions = list(positions)
-        out = X if rows is None else take_rows(X, rows)
-        columns = {
-            position: self._column(column, position, values[:, position])
-            for position, column in zip(positions, _columns(X, positions), strict=True)
-        }
-        if isinstance(out, pd.DataFrame):
+        every = _columns(X)
+        columns = {j: self._column(every[j], j, values[:, j]) for j in positions}
+        if isinstance(X, pd.DataFrame):
+            taken = np.arange(len(X)) if rows is None else rows
             cells = {
-                j: columns[j] if j in columns else column.array.copy()
-                for j, (_, column) in enumerate(out.items())
+                j: columns[j] if j in columns else column.array.take(taken)
+                for j, column in enumerate(every)
             }
-            frame = pd.DataFrame(cells, index=out.index, copy=False)
-            frame.columns = out.columns
+            index = X.index if rows is None else X.index.take(rows)
+            frame = pd.DataFrame(cells, index=index, copy=False)
+            frame.columns = X.columns
             return frame
+        out = X if rows is None else take_rows(X, rows)
         if is_frame(out):
             return nw.from_native(out).with_columns(*columns.values()).to_native()
         out = out.astype(object)
