@@ -33,7 +33,8 @@ class LabelledFlowProfile(Profile):
         self, known: Rows, classes: Indices, every_class: Indices, rng: Any
     ) -> Self:
         """Learn some shuffled rows. ``every_class`` is that of each training row."""
-        self.weights = dict.fromkeys(_NAMES.values(), 0.4)
+        self.weights = dict.fromkeys(_NAMES.values(), 0.36)
+        self.weights |= {"conflict": 0.25, "mahalanobis": 0.5}
         # UNSW-NB15's counts of recent flows differ between one period and the next.
         leaks, names = leaking_columns(known.X), column_names(known.X) or []
         self.dropped = [names[at] for at in leaks if leaks[at] == "engineered"]
