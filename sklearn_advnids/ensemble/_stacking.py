@@ -28,7 +28,11 @@ from sklearn_advnids._estimator._sklearn import (
 )
 from sklearn_advnids._table._cells import Indices, Matrix, Table
 from sklearn_advnids._table._rows import hash_rows, take_rows
-from sklearn_advnids._table._validation import check_fit_input, check_predict_input
+from sklearn_advnids._table._validation import (
+    check_fit_input,
+    check_numbers,
+    check_predict_input,
+)
 from sklearn_advnids.adversarial._feature_mean import FeatureMeanPerturber
 from sklearn_advnids.adversarial._lda_fgsm import LDAFGSMPerturber
 
@@ -201,8 +205,8 @@ class SoftStackingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         Parameters
         ----------
         X : array-like or DataFrame of shape (n_samples, n_features)
-            Flows, passed to the members as they are. The default members need finite
-            numbers, which :class:`FlowPreprocessor` gives.
+            Flows. Members of your own get them as they are. The default members need
+            finite numbers, which :class:`FlowPreprocessor` gives.
         y : array-like of shape (n_samples,)
             Class labels, passed to the members as they are.
 
@@ -216,6 +220,9 @@ class SoftStackingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         head = take_rows(table, np.arange(min(len(table), 100)))
         if not any(np.ptp(hash_rows(Table.read(x).values)) for x in (head, table)):
             raise ValueError("Every column of X is constant.")
+        # Each default member would otherwise convert the same frame again.
+        self._as_array = self.estimators is None
+        table = check_numbers(self, table) if self._as_array else table
         rng = np.random.default_rng(draw_seed(self.random_state))
         members = {
             name: configured_clone(member, rng, self.benign_label)
@@ -387,9 +394,15 @@ class SoftStackingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def _votes(self, X: Any) -> Matrix:
         X = check_predict_input(self, X)
+        X = check_numbers(self, X) if self._as_array else X
         return np.hstack(
             [_vote(m, X, self.classes_, self.voting) for m in self.estimators_]
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "estimators_" in state:
+            state = {"_as_array": False} | state  # format 1
+        super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
