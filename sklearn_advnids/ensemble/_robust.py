@@ -380,9 +380,10 @@ class RobustFlowClassifier(TwoMembers, ClassifierMixin, BaseEstimator):
         if not len(held):
             raise ValueError("The benign rows must come from at least two groups.")
         if shortage := self._shortage(len(held)):
+            most = (1 if self.threat_model is None else 2) / (len(held) + 1)
             warn(
-                f"{shortage}, so expect a rate of up to {1 / (len(held) + 1):.2g}. Add "
-                "benign rows or raise calibration_size.",
+                f"{shortage}, so expect a rate of up to {min(most, 1):.2g}. Add benign "
+                "rows or raise calibration_size.",
             )
         train = np.ones(len(malicious), dtype=bool)
         train[benign[held]] = False

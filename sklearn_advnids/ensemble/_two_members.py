@@ -97,12 +97,17 @@ class TwoMembers:
 
     def _set_thresholds(self, benign: Matrix) -> None:
         certified, full = self._certified_scores(benign), self._full_scores(benign)
-        limit = _threshold(certified, self.certified_share * self.false_alarm_rate)
+        # A threshold lets its own row through, but a new row may fall on either side.
+        # The conformal rank allows for one such row, and two thresholds have two.
+        rate = self.false_alarm_rate
+        rate_for_two = rate - 1 / (len(benign) + 1)
+        limit = _threshold(certified, min(self.certified_share * rate, rate_for_two))
         if limit == -np.inf:  # it scored too few rows to be trusted with any
             limit = np.inf
         self.certified_threshold_ = float(max(limit, self._least_threshold))
         full[certified > self.certified_threshold_] = np.inf
-        self.full_threshold_ = _threshold(full, self.false_alarm_rate)
+        has_two = self._least_threshold < limit < np.inf
+        self.full_threshold_ = _threshold(full, rate_for_two if has_two else rate)
         alerts = (full > self.full_threshold_) | (full == np.inf)
         self.false_alarm_rate_ = float(alerts.mean())
 

@@ -112,6 +112,19 @@ def test_false_alarms_meet_the_budget_on_average(rate):
     )
 
 
+def test_two_thresholds_on_few_rows_meet_the_budget():
+    rng = np.random.default_rng(0)
+    y = np.repeat([0, 1], 1000)
+    X = rng.normal(size=(2000, 2)) + np.outer(y, [1, 5])
+    model = RobustFlowClassifier(LogisticRegression(), ThreatModel(fixed=[0]))
+    model.set_params(random_state=0).fit(X, y)
+    rates = [
+        model.calibrate(benign[:39]).predict(benign[39:]).mean()
+        for benign in rng.normal(size=(200, 239, 2))
+    ]
+    assert np.mean(rates) == pytest.approx(0.05, abs=0.008)  # one more row makes 0.075
+
+
 def test_a_tie_that_exceeds_the_budget_is_left_to_the_full_member():
     rng = np.random.default_rng(0)
     y = np.resize([0, 1], 4000)
