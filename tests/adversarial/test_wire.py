@@ -1,8 +1,11 @@
-"""The presets against a recording of a real client and server.
+"""The presets against recordings of a real client and server.
 
 sessions.pcap.gz has three exchanges, one for each server port. Each is made in ten ways
 that draw the same reply: with other segment sizes, windows, TTLs and options, with
 pauses, with padding, and ending in a reset.
+
+replies.pcap.gz has TCP and UDP replies of 0 to 5,000 bytes, and a closed port. Its
+clients also use IPv6, IP options and TCP Fast Open, and withhold acknowledgements.
 """
 
 from pathlib import Path
@@ -29,6 +32,25 @@ def test_any_flow_is_a_valid_change_of_any_other_to_its_port(metered):
     )
     assert same_port.sum() == 300
     assert (threat_model.is_valid(one, other) == same_port).all()
+
+
+@pytest.mark.parametrize("features", ["native", "common"])
+def test_replies_of_every_size(features):
+    path = Path(__file__).with_name("replies.pcap.gz")
+    X, native = read_flows(path, features=features).data, read_flows(path).data
+    ports = X["destination_port"].to_numpy()
+    one, other = np.nonzero(ports[:, None] == ports)
+    assert len(one) == 5 * 19**2 + 16**2 + 5 * 6**2
+    threat_model = ThreatModel.capture()
+    if features == "common":
+        # These columns don't show what was resent, and the floor allows for one copy.
+        threat_model = ThreatModel.common()
+        share = native["destination_resent_bytes"] / native["destination_payload_bytes"]
+        covered = ~(share > 0.5).to_numpy()[one]
+        assert covered.mean() > 0.95
+        one, other = one[covered], other[covered]
+    assert threat_model.is_valid(X.iloc[one], X.iloc[other]).all()
+    assert not threat_model.is_valid(X, X.assign(destination_bytes=0)).any()
 
 
 @pytest.mark.parametrize("column", ["destination_packets", "destination_bytes"])
