@@ -13,6 +13,7 @@ import polars as pl
 from lightgbm import LGBMClassifier
 from sklearn.ensemble import HistGradientBoostingClassifier, StackingClassifier
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 from sklearn.tree import DecisionTreeClassifier
 
@@ -80,12 +81,18 @@ class Opaque:
 
 def own():
     X, y, X_test, y_test = partition()
-    model = RobustFlowClassifier(None, UNSW, random_state=0).fit(X, y)
+    stack = SoftStackingClassifier(random_state=0)
     rows = []
-    for name, detector in [("directly", model), ("through frames", Opaque(model))]:
-        run = EvasionSearch(detector, UNSW, 500, random_state=0).perturb
-        seconds = best_seconds(partial(run, X_test[:3000], y_test[:3000]))
-        rows.append({"RobustFlowClassifier": name, "seconds": seconds})
+    for name, model in {
+        "RobustFlowClassifier": RobustFlowClassifier(None, UNSW, random_state=0),
+        "FlowPreprocessor and the stack": make_pipeline(FlowPreprocessor(), stack),
+    }.items():
+        model.fit(X, y)
+        row = {"detector": name}
+        for way, detector in [("directly", model), ("public methods", Opaque(model))]:
+            run = EvasionSearch(detector, UNSW, 500, random_state=0).perturb
+            row[f"{way}, s"] = best_seconds(partial(run, X_test[:3000], y_test[:3000]))
+        rows.append(row)
     show("500 queries on 3,000 rows of the UNSW partition", rows)
 
 

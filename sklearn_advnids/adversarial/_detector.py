@@ -1,5 +1,6 @@
 """One way to question a fitted classifier, or a detector that predicts +1 and -1."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,7 @@ class Detector:
         if has_tags and not hasattr(model, "classes_"):
             check_is_fitted(model)
         self.model, self.label = model, benign_label
+        self._steps, self._last = _stages(model)
         self.benign: int | None = None
         if hasattr(model, "classes_") and not (has_tags and is_outlier_detector(model)):
             if benign_label is None:
@@ -64,9 +66,18 @@ class Detector:
             malicious[labelled] = malicious_rows(labels, labels, benign, classes)
         return malicious, labelled & ~malicious
 
-    def alerts(self, X: Any) -> Mask:
+    def features(self, X: Any) -> Any:
+        """Return the rows as the model's last stage gets them.
+
+        Making these is most of the work, so a score and a verdict share them.
+        """
+        for step in self._steps:
+            X = step(X)
+        return X
+
+    def alerts(self, features: Any) -> Mask:
         """Return whether each row raises an alert."""
-        answers = np.asarray(self.model.predict(X))
+        answers = np.asarray(self._last.predict(features))
         if self.benign is not None:
             return answers != self.label
         if not np.isin(answers, (1, -1)).all():
@@ -76,24 +87,38 @@ class Detector:
             )
         return answers == -1
 
-    def scores(self, X: Any) -> Matrix:
+    def scores(self, features: Any) -> Matrix:
         """Return a score for each row that falls as the row comes to look benign."""
-        model = self.model
+        model = self._last
         if self.benign is None:
             for method in ("decision_function", "score_samples"):
                 if hasattr(model, method):
-                    return -dense(getattr(model, method)(X))
-            return dense(self.alerts(X))
+                    return -dense(getattr(model, method)(features))
+            return dense(self.alerts(features))
         if hasattr(model, "predict_proba"):
-            scores = np.log(dense(model.predict_proba(X)).clip(1e-300))
+            scores = np.log(dense(model.predict_proba(features)).clip(1e-300))
         elif hasattr(model, "decision_function"):
-            scores = dense(model.decision_function(X))
+            scores = dense(model.decision_function(features))
             if scores.ndim == 1:
                 scores = np.column_stack([-scores, scores])
         else:
-            return dense(self.alerts(X))
+            return dense(self.alerts(features))
         others = np.delete(scores, self.benign, axis=1)
         return others.max(axis=1) - scores[:, self.benign]
+
+
+def _stages(model: Any) -> tuple[list[Callable[[Any], Any]], Any]:
+    """Return the functions that a model applies in turn, and the estimator after them.
+
+    A subclass of Pipeline stays whole, since it may predict in a way of its own.
+    """
+    if type(model) is Pipeline:
+        *front, last = (step for _, step in model.steps)
+        steps, last = _stages(last)
+        return [s.transform for s in front if hasattr(s, "transform")] + steps, last
+    if "_votes" in vars(type(model)):  # SoftStackingClassifier, but no subclass
+        return [model._votes], model.final_estimator_
+    return [], model
 
 
 def split_context(model: Any) -> tuple[Any, Any]:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from sklearn.utils import _safe_indexing
 
 from sklearn_advnids._estimator._wrappers import last_step, unwrap
 from sklearn_advnids._table._cells import Indices, Matrix, Table, dense
 from sklearn_advnids.adversarial._detector import Detector
 from sklearn_advnids.adversarial._gradient import gradient_of
-from sklearn_advnids.adversarial._rules import Rules
+from sklearn_advnids.adversarial._rules import Mask, Rules
 
 LOOK_QUERIES = 2
 _BATCH_CELLS = 1 << 20
@@ -51,19 +51,21 @@ class Target:
         """Return whole, valid rows for proposed settable columns."""
         return self.rules.repair(self.table.rows(self.rows[which]), proposals)
 
-    def evades(self, which: Indices, rows: Matrix) -> NDArray[np.bool_]:
+    def evades(self, which: Indices, rows: Matrix) -> Mask:
         """Return whether each whole row passes as benign, for one query each."""
         if self._own_scores:
             return self._own_scores(rows) <= 0
-        return ~self.detector.alerts(self._native(which, rows))
+        return ~self.detector.alerts(self._features(which, rows))
 
     def look(self, with_scores: bool) -> None:
         """Ask for a verdict on the untouched rows, and in a second query a score."""
         for which in self.batches(np.arange(len(self.rows))):
             rows = self.table.rows(self.rows[which])
-            self.evaded_at[which[self.evades(which, rows)]] = 1
             if with_scores:
-                self.best_score[which] = self._scores(which, rows)
+                _, self.best_score[which], evaded = self._best_of(1, which, rows)
+            else:
+                evaded = self.evades(which, rows)
+            self.evaded_at[which[evaded]] = 1
 
     def offer(self, which: Indices, proposals: Matrix, n_queries: int) -> None:
         """Try ``k`` proposals in a row for each of ``which``, for ``k + 1`` queries.
@@ -74,13 +76,10 @@ class Target:
         k = len(proposals) // len(which)
         repeated = np.repeat(which, k)
         rows = self.repair(repeated, proposals)
-        scores = self._scores(repeated, rows)
-        winners = scores.reshape(-1, k).argmin(axis=1) + k * np.arange(len(which))
-        rows, scores = rows[winners], scores[winners]
-        evaded = scores <= 0 if self._own_scores else self.evades(which, rows)
+        winners, scores, evaded = self._best_of(k, repeated, rows)
         # Accepting an equal score lets the search drift across a tree's plateaus.
         better = evaded | (scores <= self.best_score[which])
-        self.best[which[better]] = rows[better][:, self.rules.settable]
+        self.best[which[better]] = rows[winners[better]][:, self.rules.settable]
         self.best_score[which[better]] = scores[better]
         self.evaded_at[which[evaded]] = n_queries
 
@@ -115,10 +114,20 @@ class Target:
     def _transform(self, which: Indices, rows: Matrix) -> Any:
         return last_step(self.detector.model, self._native(which, rows))[1]
 
-    def _scores(self, which: Indices, rows: Matrix) -> Matrix:
+    def _features(self, which: Indices, rows: Matrix) -> Any:
+        return self.detector.features(self._native(which, rows))
+
+    def _best_of(
+        self, k: int, which: Indices, rows: Matrix
+    ) -> tuple[Indices, Matrix, Mask]:
+        """Return the most benign of every ``k`` rows, its score, and if it evades."""
+        features = rows if self._own_scores else self._features(which, rows)
+        scores = (self._own_scores or self.detector.scores)(features)
+        winners = scores.reshape(-1, k).argmin(axis=1) + np.arange(0, len(rows), k)
         if self._own_scores:
-            return self._own_scores(rows)
-        return self.detector.scores(self._native(which, rows))
+            return winners, scores[winners], scores[winners] <= 0
+        alerts = self.detector.alerts(_safe_indexing(features, winners))
+        return winners, scores[winners], ~alerts
 
 
 def _own_scorer(detector: Detector, table: Table) -> Callable[[Matrix], Matrix] | None:

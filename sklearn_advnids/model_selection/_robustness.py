@@ -124,7 +124,7 @@ def evaluate_robustness(
     if n_unlabelled := np.sum(~malicious & ~benign):
         warn(f"{n_unlabelled:,} rows have no label, and count in no figure.")
     subsets = _subsets(malicious, y, categories)
-    alerts = detector.alerts(X)
+    alerts = detector.alerts(detector.features(X))
     certified = _certified(estimator, X, threat_model)
     if attacks is None:
         attacks = ["query", "pgd"] if gradient_of(estimator) else ["query"]
@@ -151,7 +151,7 @@ def evaluate_robustness(
             name = type(attack).__name__
             while (name, 0) in detected:
                 name += "'"
-            detected[name, 0] = alerts & detector.alerts(X_adv)
+            detected[name, 0] = alerts & detector.alerts(detector.features(X_adv))
     for budget in budgets.tolist():
         within = [rows for (_, n), rows in detected.items() if n <= budget]
         detected["strongest", budget] = np.logical_and.reduce(within)

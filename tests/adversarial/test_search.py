@@ -14,7 +14,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
@@ -25,6 +25,7 @@ from sklearn_advnids import (
     HostContext,
     NeuralClassifier,
     RobustFlowClassifier,
+    SoftStackingClassifier,
     ThreatModel,
 )
 from sklearn_advnids._table._cells import Table
@@ -317,3 +318,27 @@ def test_parameters():
         search.set_params(budget=7)
     with pytest.raises(ValueError, match="'n_queries' parameter"):
         search.set_params(n_queries=0)
+
+
+class Whole(Pipeline):
+    """A Pipeline that the search must ask through its public methods."""
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_sharing_a_pipelines_features_changes_no_result(flows, sparse):
+    train, test = flows
+    steps = FlowPreprocessor(), SoftStackingClassifier(random_state=0)
+    if sparse:
+        encoder = OneHotEncoder(handle_unknown="ignore")
+        steps = make_column_transformer(
+            (encoder, ["proto", "sttl"]), sparse_threshold=1
+        )
+        steps = steps, LogisticRegression()
+    model = make_pipeline(*steps).fit(train.data, train.target)
+    shared, whole = (
+        EvasionSearch(detector, UNSW, 20, random_state=0).search(test.data, test.target)
+        for detector in (model, Whole(model.steps))
+    )
+    assert (shared.n_queries[shared.evaded] > 1).any()
+    assert_array_equal(shared.n_queries, whole.n_queries)
+    pd.testing.assert_frame_equal(shared.data, whole.data)
