@@ -1,7 +1,8 @@
 """What FlowAnomalyDetector finds without labels, beside PyOD's detectors.
 
-Run ``python -m benchmarks.anomalies [recall] [hidden] [context] [days] [evasion]``.
-It needs ``pip install pyod``, whose results are kept in ``build/anomalies``.
+Run ``python -m benchmarks.anomalies [recall] [hidden] [context] [short] [days]
+[evasion]``. It needs ``pip install pyod``, whose results are kept in
+``build/anomalies``.
 """
 
 import importlib
@@ -19,7 +20,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks._harness import data_dir, show
 from sklearn_advnids import ThreatModel
-from sklearn_advnids.datasets import read_flows
+from sklearn_advnids.datasets import make_flows, read_flows
 from sklearn_advnids.model_selection import evaluate_robustness
 from sklearn_advnids.ood import FlowAnomalyDetector
 from sklearn_advnids.ood._evidence._flows._encoder import FlowEncoder
@@ -198,13 +199,45 @@ def context():
             train, test, _ = split(flows, by_time=True)
             peers = peer_recalls(flows, train, test, standardized)
             X = HostContext().fit_transform(flows.data.join(flows.edges))
+            alone = our_results(flows, flows.data, train, test)
             rows[f"{name}, {features}"] = {
                 "best peer": max(peers, key=peers.get),
                 "its recall": max(peers.values()),
-                "ours, no context": our_results(flows, flows.data, train, test)["ours"],
+                "ours, no context": alone["ours"],
+                "false alarms, no context": alone["its false alarms"],
                 **our_results(flows, X, train, test),
             }
     show("The gain from HostContext", pd.DataFrame.from_dict(rows, "index").round(3))
+
+
+def short():
+    """Fit on the start of some traffic, and count alerts on the next 8,000 flows."""
+    made = make_flows(16_000, attack_fraction=0, random_state=0)
+    log = read("*rita_day1*", features="common")
+    streams = {
+        "synthetic": made.data[["proto", "dsport", "sbytes", "dbytes"]].join(
+            made.edges
+        ),
+        "Zeek day 1": log.data.join(log.edges),
+    }
+    rows = []
+    for name, X in streams.items():
+        for n_rows in (400, 1200, 4000, 8000):
+            model = make_pipeline(HostContext(), FlowAnomalyDetector(random_state=0))
+            with warnings.catch_warnings(action="ignore"):
+                model.fit(X[:n_rows])
+            later = X[n_rows : n_rows + 8000]
+            no_history = HostContext().fit_transform(later)
+            rows.append(
+                {
+                    "data": name,
+                    "minutes": np.ptp(X["time"][:n_rows]) / pd.Timedelta("1min"),
+                    "columns ignored": len(model[1].ignored_columns_),
+                    "alerts": np.mean(model.predict(later) == -1),
+                    "without history": np.mean(model[1].predict(no_history) == -1),
+                }
+            )
+    show("Alerts after short training, at a stated 1%", rows)
 
 
 def days():
@@ -270,6 +303,8 @@ def evasion():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (recall, hidden, context, days, evasion)}
+    parts = {
+        part.__name__: part for part in (recall, hidden, context, short, days, evasion)
+    }
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -17,6 +17,8 @@ from sklearn_advnids.stream import group_alerts
 
 def read(paths):
     flows = read_flows(paths, features="common")
+    if flows.edges is None:
+        raise SystemExit(f"There are no addresses and times in {', '.join(paths)}.")
     return flows.data.join(flows.edges)
 
 

@@ -48,7 +48,8 @@ class FlowAnomalyDetector(OutlierMixin, BaseDetector):
     calibration_scores_ : ndarray of shape (n_calibration_rows,)
         The sorted scores that ordinary rows are expected to get, from runs held out.
     ignored_columns_ : list
-        The names or numbers of the addresses, times, ids and labels in ``X``.
+        The names or numbers of the addresses, times, ids and labels in ``X``, and of
+        the columns of ``HostContext`` whose windows the training traffic didn't fill.
     profile_ : object
         What was learnt about ordinary flows.
     n_samples_seen_ : int
@@ -60,10 +61,11 @@ class FlowAnomalyDetector(OutlierMixin, BaseDetector):
 
     Notes
     -----
-    The score adds up four kinds of evidence: how far a flow is from the most similar
-    training flows; that distance beside those flows' own spacing; how rare each of its
-    cells is; and how much busier than usual its hosts are. Low counts in the columns of
-    ``HostContext`` are never evidence.
+    The score adds up how far a flow is from the most similar training flows; that
+    distance beside those flows' own spacing; how rare each of its cells is; and how
+    much busier than usual its hosts are. Hosts that behave like no known ones, if only
+    by being quieter, up to double the first three. The columns of ``HostContext`` and
+    ports are known by their names, so a frame does better than an array.
 
     Numbers are compared on a log scale. Text, and columns whose names mark them as
     ports, protocols or TCP flags, are only equal or different. A missing cell is no
@@ -143,12 +145,19 @@ class FlowAnomalyDetector(OutlierMixin, BaseDetector):
         self.profile_ = FlowProfile()
         sample = take_rows(table, rows)
         held_out = -self.profile_.fit_score(sample, runs, rng)
-        self.ignored_columns_ = self.profile_.encoder.ignored
-        if self.ignored_columns_:
+        encoder = self.profile_.encoder
+        self.ignored_columns_ = encoder.ignored + encoder.unfilled
+        if encoder.ignored:
             warn(
-                f"The columns {self.ignored_columns_} hold addresses, times, ids or "
+                f"The columns {encoder.ignored} hold addresses, times, ids or "
                 "labels, and are ignored. Drop them, or put HostContext before the "
                 "detector to learn from addresses and times."
+            )
+        if encoder.unfilled:
+            warn(
+                "The training traffic is too short to fill the windows of "
+                f"{encoder.unfilled}, so these columns are ignored. Fit on a longer "
+                "period, or give HostContext shorter windows."
             )
         scores = np.array([held_out, self._scores(sample)])
         if given is not None:

@@ -215,22 +215,76 @@ def test_a_scan_of_ordinary_flows_is_found_by_its_context():
     assert "200 distinct peers of the source in 10 s, usually 1 to 2" in sentence
 
 
-def test_training_that_is_shorter_than_a_window():
-    flows = make_flows(8000, attack_fraction=0, random_state=0)  # 400 s
-    X = flows.data[["proto", "dsport", "sbytes", "dbytes"]].join(flows.edges)
+@pytest.fixture(scope="module")
+def busy():
+    """Return 800 s of flows, at 20 a second."""
+    flows = make_flows(16_000, attack_fraction=0, random_state=0)
+    return flows.data[["proto", "dsport", "sbytes", "dbytes"]].join(flows.edges)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_sampled", "is_shuffled"),
+    [(150, 150, False), (400, 400, False), (1200, 1200, True), (4000, 1500, False)],
+)
+def test_training_that_is_shorter_than_a_window(
+    busy, monkeypatch, n_rows, n_sampled, is_shuffled
+):
+    monkeypatch.setattr(_anomaly, "_MAX_ROWS", n_sampled)
+    X = busy[:n_rows].sample(frac=1, random_state=0) if is_shuffled else busy[:n_rows]
     model = make_pipeline(HostContext(), FlowAnomalyDetector(random_state=0))
-    assert flagged(model.fit(X[:3000]), X[3000:]) < 0.02
+    with pytest.warns(UserWarning, match="too short to fill the windows"):
+        model.fit(X)
+    assert "source_peers_300s" in model[1].ignored_columns_
+    assert ("source_peers_10s" in model[1].ignored_columns_) == (n_rows < 200)
+    assert flagged(model, busy[n_rows:]) < 0.025
 
 
-@pytest.mark.parametrize("own_columns", [slice(None), slice(0)])
-def test_lower_context_counts_never_lower_the_score(own_columns):
-    X = HostContext().fit_transform(with_hosts(traffic(1000).iloc[:, own_columns]))
-    detector = fit(X)
-    quiet = X.assign(**dict.fromkeys(X.filter(regex="0s$|regularity"), 0.0))
-    gains = detector.score_samples(quiet) - detector.score_samples(X)
-    assert gains.min() >= 0
-    assert gains.max() > 0
-    assert_allclose(detector.explain(X).sum(axis=1), -detector.score_samples(X))
+def test_traffic_that_grows_is_not_taken_for_an_unfilled_window(busy):
+    seconds = 20_000 * np.sqrt(np.arange(4000) / 4000)
+    X = busy[:4000].assign(source="a", destination="b", time=seconds)
+    assert fit(HostContext((60, 300)).fit_transform(X)).ignored_columns_ == []
+
+
+def test_the_counts_of_a_scan_are_not_taken_for_row_numbers():
+    X = with_hosts(traffic(300)).assign(source="a", time=np.arange(300) / 1000)
+    with pytest.warns(UserWarning, match="too short to fill the windows"):
+        fit(HostContext().fit_transform(X))
+
+
+def test_a_start_without_history_raises_few_alerts(busy):
+    detector = fit(HostContext().fit_transform(busy)[6000:12_000])
+    assert flagged(detector, HostContext().fit_transform(busy[12_000:])) < 0.05
+
+
+def test_hosts_that_are_ordinary_in_each_column_but_not_in_all():
+    def with_context(X):
+        is_server = np.arange(len(X)) % 2
+        return X.assign(
+            source_flows_10s=np.where(is_server, 200, 3),
+            source_unanswered_10s=np.where(is_server, 0, 0.9),
+        )
+
+    detector, X = fit(with_context(traffic(2000))), with_context(traffic(500, seed=1))
+    assert flagged(detector, X) < 0.03
+    both = X.assign(source_flows_10s=200, source_unanswered_10s=0.9)
+    assert flagged(detector, both) > 0.95
+
+
+def test_quiet_hosts_at_most_double_the_score():
+    X = traffic(1000).assign(source_flows_10s=200)
+    detector, quiet = fit(X), X.assign(source_flows_10s=1)
+    ratios = detector.score_samples(quiet) / detector.score_samples(X)
+    assert_allclose(ratios, 2, rtol=0.01)
+    assert_allclose(detector.explain(quiet).sum(axis=1), -detector.score_samples(quiet))
+
+
+def test_context_alone_can_be_learnt(busy):
+    X = HostContext().fit_transform(busy[["source", "destination", "time"]])
+    detector, flood = fit(X[:12_000]), X[-50:].assign(destination_flows_10s=10**5)
+    assert flagged(detector, flood) == 1
+    assert_allclose(detector.explain(flood).sum(axis=1), -detector.score_samples(flood))
+    with pytest.raises(ValueError, match="less time than their windows"):
+        fit(X[:150])
 
 
 def test_addresses_times_and_ids_are_ignored_with_a_warning():

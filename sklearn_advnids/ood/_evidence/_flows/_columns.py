@@ -98,13 +98,15 @@ class HostMeasure(Magnitude):
     Eleven peers are then never far from ten, however steady the ten were in training.
     """
 
-    def __init__(self, is_share: bool) -> None:
-        self.is_share = is_share
+    def __init__(self, name: str) -> None:
+        self.name = name
 
     def encode(self, values: Array) -> Points:
         """Return the log of a count, or a share stretched to weigh about as much."""
         cells = values.clip(0, _LARGEST).astype(np.float32)
-        return np.multiply(cells, 3) if self.is_share else np.log(cells + 2)
+        if "unanswered" in self.name:  # one flow in ten is already far from none
+            return np.sqrt(cells) * 6
+        return np.multiply(cells, 3) if "regularity" in self.name else np.log(cells + 2)
 
 
 class Nominal:

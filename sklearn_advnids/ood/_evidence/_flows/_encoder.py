@@ -13,6 +13,7 @@ from sklearn_advnids.ood._evidence._flows._columns import (
     Magnitude,
     Nominal,
 )
+from sklearn_advnids.ood._evidence._flows._windows import unfilled_columns
 from sklearn_advnids.preprocessing._flow_leaks import leaking_columns
 from sklearn_advnids.stream._context_names import context_phrase
 
@@ -22,7 +23,6 @@ _PORT = re.compile(
     r"(port(zeek)?|(?<=orig|resp)p)"
 )
 _CODE = re.compile(r"(ip|l7)?proto(col)?|.*tcpflags|icmp.*(type|code)|dnsquerytype")
-_SHARE = re.compile("unanswered|regularity")
 MAX_NAMES = 4096  # of a column's levels, so many are remembered by name
 _ROWS_TO_TELL = 100  # fewer rows can look like a row number or an id by chance
 _UNIX_TIMES = 9e8, 2.5e9  # seconds, from 1998 to 2049
@@ -41,6 +41,8 @@ class FlowEncoder:
         Their scales.
     ignored : list
         The names or numbers of the addresses, times, ids and labels.
+    unfilled : list
+        The names of the context columns whose windows are longer than the training.
     """
 
     def fit(self, X: Any) -> Self:
@@ -51,7 +53,7 @@ class FlowEncoder:
         ignored |= {
             at
             for at, name in enumerate(self.names)
-            if not _PORT.fullmatch(plain_name(name))
+            if not (_PORT.fullmatch(plain_name(name)) or context_phrase(name))
             and _identifies_rows(table.values[:, at], at in table.levels)
         }
         self.ignored = [self.names[at] for at in sorted(ignored)]
@@ -62,7 +64,14 @@ class FlowEncoder:
                 f"X has only addresses, times, ids or labels: {self.ignored}. Pass the "
                 "flows' measurements, or put HostContext before the detector."
             )
-        self.positions = own + [at for at in used if at not in own]
+        unfilled = unfilled_columns(self.names, table.values)
+        if len(unfilled) == len(used):
+            raise ValueError(
+                "X has only HostContext's counts, and covers less time than their "
+                "windows. Fit on a longer period, or shorten the windows."
+            )
+        self.unfilled = [self.names[at] for at in unfilled]
+        self.positions = own + [at for at in used if at not in own + unfilled]
         self.n_own = len(own)
 
         self.levels: Levels = {}
@@ -82,7 +91,7 @@ class FlowEncoder:
         if at in self.levels:
             return Nominal(list(self.levels[at]), is_port=False)
         if context_phrase(self.names[at]):
-            return HostMeasure(is_share=bool(_SHARE.search(name)))
+            return HostMeasure(name)
         if is_port or _CODE.fullmatch(name):
             return Nominal(None, is_port)
         return Magnitude()

@@ -1,6 +1,7 @@
 """A bounded sample of known flows, in which similar ones are found quickly."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ _MAX_COPIES = _N_NEIGHBORS + 2
 _CROWD = 0.025  # so large a share of the traffic is more than a hidden attack
 _CROWD_SAMPLE = 8 * BLOCK
 _SUSPECT_SHARE = 0.025
+_HOST_BLOCKS = 4
 _NO_RUNS = np.empty(0, dtype=np.int32)
 
 
@@ -41,6 +43,16 @@ class Flows:
         """Return what each cell adds to its row's distance from a known flow."""
         gaps = np.fmax(np.abs(self.points - self.index.points[known]), 0)
         return gap_costs(gaps, self.index.weights)
+
+    @cached_property
+    def host_gaps(self) -> Points:
+        """Each row's activity, less the known activity that is most like it."""
+        from sklearn_advnids.ood._evidence._flows._kernels import nearest_among
+
+        blocks = self.index.host_states
+        plain_sum = np.zeros((2, self.activity.shape[1]), dtype=np.float32)
+        plain_sum[1] = 1
+        return self.activity - nearest_among(self.activity, blocks, plain_sum)
 
 
 class FlowIndex:
@@ -62,6 +74,8 @@ class FlowIndex:
         The known flows in each region and around it.
     blocks : ndarray of shape (n_regions, n_columns, BLOCK)
         Their points.
+    host_states : ndarray of shape (n_blocks, n_context_columns, BLOCK)
+        The activity of a random sample of the training rows.
     """
 
     def fit(
@@ -76,6 +90,8 @@ class FlowIndex:
         self.is_nominal = is_nominal
         order = rng.permutation(len(points))
         sample = points[order[:_MAX_KNOWN]]
+        states = activity[np.resize(order, (_HOST_BLOCKS, BLOCK))]
+        self.host_states = np.ascontiguousarray(states.swapaxes(1, 2))
         self.shares = column_shares(sample, is_nominal)
         self.weights = gap_weights(self.shares, is_nominal)
         copies = pd.Series(duplicate_groups(points[order]))

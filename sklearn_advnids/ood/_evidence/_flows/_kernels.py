@@ -76,6 +76,24 @@ def nearest_in(points: Any, block: Any, weights: Any) -> Any:
 
 
 @kernel
+def nearest_among(points: Any, blocks: Any, weights: Any) -> Any:
+    """Return the point in any of the ``blocks`` that is nearest to each."""
+    found = np.empty_like(points)
+    sums, keys = _new_sums(), np.empty(BLOCK, np.int32)
+    bits = sums.view(np.int32)
+    for row in range(len(points)):
+        least, best_block, best_place = np.inf, 0, 0
+        for block in range(len(blocks)):
+            _measure(points[row], blocks[block], weights, sums)
+            _make_keys(bits, keys)
+            place = _least(keys)
+            if sums[place] < least:
+                least, best_block, best_place = sums[place], block, place
+        found[row] = blocks[best_block, :, best_place]
+    return found
+
+
+@kernel
 def search(
     points: Any,
     regions: Any,

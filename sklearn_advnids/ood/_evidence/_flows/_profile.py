@@ -5,7 +5,12 @@ from typing import Any
 import numpy as np
 
 from sklearn_advnids.ood._evidence._base import Array, Indices, Points
-from sklearn_advnids.ood._evidence._flows._activity import Activity
+from sklearn_advnids.ood._evidence._flows._activity import (
+    Activity,
+    HostEvidence,
+    Surplus,
+    Unfamiliarity,
+)
 from sklearn_advnids.ood._evidence._flows._base import FlowEvidence
 from sklearn_advnids.ood._evidence._flows._describe import describe_cells
 from sklearn_advnids.ood._evidence._flows._encoder import FlowEncoder
@@ -59,15 +64,13 @@ class FlowProfile:
         known = self.index.locate(self.index.points, self.index.activity, runs)
         kinds: list[FlowEvidence] = [Isolation(), Remoteness(), Rarity()]
         if activity.size:
-            kinds.append(Activity())
+            kinds += [Activity(), Surplus(), Unfamiliarity()]
         self.evidence = [kind.fit(known, own, activity) for kind in kinds]
 
     def _split(self, points: Points) -> tuple[Points, Points]:
         """Return the flows' own columns, and those of ``HostContext``."""
         own, activity = np.hsplit(points, [self.encoder.n_own])
-        if (
-            not own.size
-        ):  # the index needs a column, and in this one all flows are alike
+        if not own.size:  # the index needs a column, so give it a constant one
             own = np.zeros((len(points), 1), dtype=np.float32)
         return np.ascontiguousarray(own), np.ascontiguousarray(activity)
 
@@ -86,7 +89,11 @@ class FlowProfile:
         """
         weights = np.array([[kind.weight] for kind in self.evidence])
         at_zero = _soft_ramp(-self.onsets / self.scales)
-        return weights * (_soft_ramp((measures - self.onsets) / self.scales) - at_zero)
+        terms = weights * (_soft_ramp((measures - self.onsets) / self.scales) - at_zero)
+        if isinstance(self.evidence[-1], Unfamiliarity):
+            is_own = [not isinstance(kind, HostEvidence) for kind in self.evidence]
+            terms[-1] = np.tanh(terms[-1]) * terms[is_own].sum(axis=0)
+        return terms
 
     def score(self, X: Any) -> Array:
         """Return how strange each row is, from 0 up."""
@@ -101,8 +108,10 @@ class FlowProfile:
         for kind, term in zip(self.evidence, self._terms(measures), strict=True):
             blame = kind.blame(flows).astype(np.float64)
             blame *= (term / np.maximum(blame.sum(axis=1), 1e-300))[:, None]
-            columns = slice(n_own, None) if isinstance(kind, Activity) else slice(n_own)
-            parts[:, columns] += blame
+            if isinstance(kind, HostEvidence):
+                parts[:, n_own:] += blame
+            else:
+                parts[:, :n_own] += blame
         return flows, parts
 
     def explain(self, X: Any) -> Array:
