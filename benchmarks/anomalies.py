@@ -227,14 +227,12 @@ def short():
             with warnings.catch_warnings(action="ignore"):
                 model.fit(X[:n_rows])
             later = X[n_rows : n_rows + 8000]
-            no_history = HostContext().fit_transform(later)
             rows.append(
                 {
                     "data": name,
                     "minutes": np.ptp(X["time"][:n_rows]) / pd.Timedelta("1min"),
                     "columns ignored": len(model[1].ignored_columns_),
                     "alerts": np.mean(model.predict(later) == -1),
-                    "without history": np.mean(model[1].predict(no_history) == -1),
                 }
             )
     show("Alerts after short training, at a stated 1%", rows)

@@ -155,7 +155,7 @@ class FlowAnomalyDetector(OutlierMixin, BaseDetector):
             )
         if encoder.unfilled:
             warn(
-                "The training traffic is too short to fill the windows of "
+                "The training traffic looks too short to fill the windows of "
                 f"{encoder.unfilled}, so these columns are ignored. Fit on a longer "
                 "period, or give HostContext shorter windows."
             )

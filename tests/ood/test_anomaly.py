@@ -217,7 +217,7 @@ def test_a_scan_of_ordinary_flows_is_found_by_its_context():
 
 @pytest.fixture(scope="module")
 def busy():
-    """Return 800 s of flows, at 20 a second."""
+    """Return about ten minutes of flows."""
     flows = make_flows(16_000, attack_fraction=0, random_state=0)
     return flows.data[["proto", "dsport", "sbytes", "dbytes"]].join(flows.edges)
 
@@ -237,6 +237,17 @@ def test_training_that_is_shorter_than_a_window(
     assert "source_peers_300s" in model[1].ignored_columns_
     assert ("source_peers_10s" in model[1].ignored_columns_) == (n_rows < 200)
     assert flagged(model, busy[n_rows:]) < 0.025
+
+
+def test_runs_that_share_their_windows_are_held_out_together():
+    def drifting(seed):
+        steps = np.random.default_rng(seed).normal(0, 0.05, (2000, 3))
+        counts = np.exp(6 + steps.cumsum(axis=0)).T
+        names = ["source_peers_300s", "source_ports_300s", "destination_peers_300s"]
+        return traffic(2000, seed).assign(**dict(zip(names, counts, strict=True)))
+
+    streams = [drifting(seed) for seed in range(5)]
+    assert np.median([flagged(fit(X[:1600]), X[1600:]) for X in streams]) < 0.02
 
 
 def test_traffic_that_grows_is_not_taken_for_an_unfilled_window(busy):

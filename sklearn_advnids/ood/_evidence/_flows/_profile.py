@@ -44,6 +44,9 @@ class FlowProfile:
         filled = np.where(np.isnan(points), middle, points)
 
         folds, held_out = runs % _N_FOLDS, []
+        if self.encoder.n_own < points.shape[1]:
+            # Adjacent runs share their hosts' windows, so they are held out together.
+            folds = runs * _N_FOLDS // (runs.max() + 1)
         for fold in np.unique(folds):
             self._learn(filled[folds != fold], runs[folds != fold], rng)
             held_out.append(self._measures(points[folds == fold]))

@@ -54,10 +54,12 @@ def _is_tally(flows: Array) -> bool:
 def _keeps_rising(flows: Array, shorter: Array) -> bool:
     """Tell whether the counts rise throughout, which shows in a sample of rows too."""
     levels = _levels(flows)
+    is_rising = (levels[1:] > _LEAST_RISES * levels[:-1]).all(axis=0)
     # Traffic that grows lifts the counts of a shorter window just as much.
     if shorter.shape == flows.shape and (shorter < flows).any():
-        levels /= _levels(shorter)
-    return bool((levels[1:] > _LEAST_RISES * levels[:-1]).all(axis=0).any())
+        ratios = levels / _levels(shorter)
+        is_rising &= ratios[-1] > 2 * ratios[0]
+    return bool(is_rising.any())
 
 
 def _levels(flows: Array) -> Array:
