@@ -50,9 +50,15 @@ def describe_cells(
             remark = f"usually {column.spell_usual(others)} in similar flows"
         else:
             remark = f"usually {column.spell_usual()}"
-        topic = phrase.split(" in ")[0] if phrase else name  # once, of all windows
-        clauses.setdefault(topic, f"{subject}, {remark}")
+        clauses.setdefault(_topic(name), f"{subject}, {remark}")
     return "; ".join(clauses.values()) or "nothing unusual"
+
+
+def _topic(name: str) -> str:
+    """Return what a column is about, so that a sentence doesn't say one thing twice."""
+    if not (phrase := context_phrase(name)):
+        return name
+    return "unanswered" if "unanswered" in phrase else phrase.split(" in ")[0]
 
 
 def _unlike(value: float, known: Array) -> Array:

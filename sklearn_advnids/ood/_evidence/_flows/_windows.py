@@ -12,7 +12,7 @@ _LEAST_ROWS = 50
 _LEAST_COUNT = 10  # lower counts can look like a tally by chance
 # At a steady pace, the counts of a window that is filling rise from each fifth of the
 # rows to the next by factors of 3, 1.67, 1.4 and 1.29. These leave room for noise.
-_LEAST_RISES = np.array([[1.4], [1.15], [1.08], [1.04]])
+_LEAST_RISES = np.array([[1.4], [1.15], [1.1], [1.1]])
 
 
 def unfilled_columns(names: list[Any], values: Array) -> list[int]:
