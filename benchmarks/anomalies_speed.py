@@ -83,7 +83,8 @@ def growth():
 def on_the_device(ordinary, capture):
     """Learn from one capture, then turn another into incidents, chunk by chunk."""
     flows = read_flows(ordinary, features="common")
-    model = make_pipeline(HostContext(), FlowAnomalyDetector(random_state=0))
+    # The capture lasts 19 s, and the detector would leave out a longer window.
+    model = make_pipeline(HostContext((1, 5)), FlowAnomalyDetector(random_state=0))
     context, detector = model.fit(flows.data.join(flows.edges))
     warnings.filterwarnings("ignore", ".* flows were written out")
     start, n_packets, incidents = time.perf_counter(), 0, []
