@@ -91,6 +91,34 @@ def certificates():
     show("RobustFlowClassifier, mean of 3 seeds", rows)
 
 
+def ceiling(name, rate):
+    """Return the share of attacks that can imitate at most ``rate`` of benign rows.
+
+    To certify any other attack, a detector must exceed that false-alarm rate.
+    """
+    flows, preset = labelled(name), PRESETS[name]
+    X, rules = flows.data, preset.audit(flows.data)["rule"]
+    fixed, floored = (list(rules.index[rules == r]) for r in ("fixed", "at_least"))
+    floors = preset.repair(X, X.assign(**dict.fromkeys(floored, 0)))[floored].to_numpy()
+    sizes, malicious = X[floored].to_numpy(), flows.target == 1
+    budget, n_possible = rate * np.sum(~malicious), 0
+    for rows in X.groupby(fixed, dropna=False, observed=True).indices.values():
+        attacks, benign = floors[rows[malicious[rows]]], sizes[rows[~malicious[rows]]]
+        for floor, n in zip(
+            *np.unique(attacks, axis=0, return_counts=True), strict=True
+        ):
+            n_possible += n * (np.all(benign >= floor, axis=1).sum() <= budget)
+    return n_possible / malicious.sum()
+
+
+def ceilings():
+    rows = [
+        {"data": name} | {f"at {r:.0%}": ceiling(name, r) for r in (0.05, 0.01)}
+        for name in PRESETS
+    ]
+    show("The most that any detector can certify, on all rows", rows)
+
+
 def assumptions():
     def freeing(column):
         return replace(UNSW, fixed=[name for name in UNSW.fixed if name != column])
@@ -174,7 +202,15 @@ def gradients():
 
 PARTS = {
     part.__name__: part
-    for part in (certificates, assumptions, categories, search, training, gradients)
+    for part in (
+        certificates,
+        ceilings,
+        assumptions,
+        categories,
+        search,
+        training,
+        gradients,
+    )
 }
 
 if __name__ == "__main__":
