@@ -11,6 +11,9 @@ from pathlib import Path
 import joblib
 import pytest
 
+# These logs are shorter than the context's longer window.
+pytestmark = pytest.mark.filterwarnings("ignore:The training traffic looks too short")
+
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples/follow_zeek_log.py"))
 LOG = EXAMPLE["synthetic_log"](2000).assign(duration=0.1).round({"ts": 6})
 HEADER = "#separator \\x09\n#path\tconn\n#fields\t" + "\t".join(LOG) + "\n"
