@@ -154,9 +154,9 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
     mass to each layer. Every sampler has a Metropolis correction, so neither changes
     the posterior.
 
-    The logits of your own module must come from a ``torch.nn.Linear`` if only the last
-    layer is sampled. Dropout and batch normalization are in evaluation mode throughout
-    sampling. hamiltorch is installed with
+    The logits of your own module must come from a plain ``torch.nn.Linear`` if only the
+    last layer is sampled. Dropout and batch normalization are in evaluation mode
+    throughout sampling. hamiltorch is installed with
     ``pip install git+https://github.com/AdamCobb/hamiltorch``.
 
     Sampling all weights holds the distinct rows as float32, without their padding.

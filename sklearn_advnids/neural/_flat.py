@@ -14,7 +14,7 @@ def unflatten(flat: Tensor, shapes: Sequence[torch.Size]) -> list[Tensor]:
     """Return views of the last dimension of ``flat``, one of each shape."""
     pieces = flat.split([shape.numel() for shape in shapes], dim=-1)
     return [
-        piece.view(*flat.shape[:-1], *shape)
+        piece.view(flat.shape[:-1] + shape)
         for piece, shape in zip(pieces, shapes, strict=True)
     ]
 

@@ -1,7 +1,7 @@
 """Evaluate a trained network, under its own weights or under posterior draws."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -44,6 +44,14 @@ def is_dense(layer: nn.Module) -> bool:
     return isinstance(layer, nn.Linear)
 
 
+def is_plain_linear(layer: nn.Module) -> TypeGuard[nn.Linear]:
+    """Tell whether a layer is dense, with no parameters but its weight and bias."""
+    if not isinstance(layer, nn.Linear):
+        return False
+    expected = ["weight"] if layer.bias is None else ["weight", "bias"]
+    return [name for name, _ in layer.named_parameters()] == expected
+
+
 def last_layer(module: nn.Module, n_features: int) -> str:
     """Name the dense layer that gives the logits."""
     weight = next(module.parameters())
@@ -51,15 +59,17 @@ def last_layer(module: nn.Module, n_features: int) -> str:
         return [name for name, layer in module.named_modules() if is_dense(layer)][-1]
     x = torch.linspace(0, 1, 2 * n_features).view(2, -1).to(weight)
     received, logits = dense_inputs(module.eval(), x)
-    for name in list(received)[-1:]:
-        own = module.get_submodule(name)(received[name])
+    name = next(reversed(received), "")
+    if is_plain_linear(layer := module.get_submodule(name)):
+        # Draws are applied by this formula, whatever a subclass's forward does.
+        own = nn.functional.linear(received[name], layer.weight, layer.bias)
         if own.shape == logits.shape and torch.allclose(
             own.softmax(1), logits.softmax(1)
         ):
             return name
     raise ValueError(
-        "weights='last_layer' needs a module whose logits come from a torch.nn.Linear. "
-        "Add one, or set weights='all'."
+        "weights='last_layer' needs a module whose logits come from a torch.nn.Linear, "
+        "with no normalization or scaling of its own. Add one, or set weights='all'."
     )
 
 

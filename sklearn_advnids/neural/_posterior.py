@@ -20,7 +20,7 @@ from sklearn_advnids.neural._likelihood import (
     Workers,
 )
 from sklearn_advnids.neural._mcmc._integrator import dot
-from sklearn_advnids.neural._network import sampled_parameters
+from sklearn_advnids.neural._network import is_plain_linear, sampled_parameters
 
 _MAX_WHITENED = 2500  # weights; a dense matrix over more would outweigh the gradient
 _HESSIAN_WORK = 2**37  # multiplications; beyond it the Hessian uses some of the rows
@@ -62,7 +62,8 @@ def make_model(
     )
     mean = prior_center * trained
     start, whitening = (trained - mean) / std, None
-    if isinstance(module, nn.Linear) and len(trained) <= _MAX_WHITENED:
+    none_frozen = all(parameter.requires_grad for parameter in module.parameters())
+    if is_plain_linear(module) and none_frozen and len(trained) <= _MAX_WHITENED:
         # Features are strongly correlated, which no diagonal mass can undo. In these
         # coordinates the posterior is close to a standard normal.
         with using_threads(1):

@@ -4,12 +4,12 @@ The BLAS of torch, and often numpy's, leaves AVX-512 unused on AMD processors. B
 repack their operands at every call, which is slow for blocks that fit in the cache.
 """
 
-import os
 from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, register_model
 from numpy.typing import NDArray
 
@@ -17,7 +17,9 @@ from sklearn_advnids._estimator._jit import inline, kernel
 
 Matrix = NDArray[np.float32]
 
-_FEATURES = os.getenv("NUMBA_CPU_FEATURES") or binding.get_host_cpu_features().flatten()
+_FEATURES = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+if _FEATURES is None:
+    _FEATURES = get_host_cpu_features()
 _LANES = 32 if "+avx512f" in _FEATURES else 16  # numbers in two vector registers
 _DEPTH = 128  # rows of the right operand that stay in the cache together
 _VECTOR = ir.VectorType(ir.FloatType(), _LANES)

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
+import torch
 from scipy.special import expit, log_expit
 from sklearn.datasets import make_classification
 from sklearn.exceptions import ConvergenceWarning
@@ -191,3 +192,40 @@ def test_converges_and_lowers_log_loss_on_real_payloads(data_dir, weights):
     assert model.score(X_test, y_test) > plain.score(X_test, y_test) - 0.02
     losses = [log_loss(y_test, m.predict_proba(X_test)) for m in (model, plain)]
     assert losses[0] < losses[1]
+
+
+class Tempered(nn.Linear):
+    def __init__(self, n_features, n_classes):
+        super().__init__(n_features, n_classes)
+        self.temperature = nn.Parameter(torch.tensor(1.0))
+
+    def forward(self, x):
+        return super().forward(x) / self.temperature
+
+
+def test_a_parameter_may_be_a_single_number():
+    X = np.random.default_rng(0).normal(size=(40, 3))
+    model = HMCBayesianClassifier(
+        Tempered, weights="all", n_samples=10, max_epochs=5, random_state=0
+    ).fit(X, X[:, 0] > 0)
+    assert model.state_dict_["temperature"] != 1
+    assert model.draws_[:, -1].std() > 0
+    assert model.predict_proba_samples(X).shape == (10, 40, 2)
+
+
+class Cosine(nn.Linear):
+    def forward(self, x):
+        return 10 * nn.functional.normalize(x) @ nn.functional.normalize(self.weight).T
+
+
+def normalized(n_features, n_classes):
+    return nn.utils.parametrizations.weight_norm(nn.Linear(n_features, n_classes))
+
+
+@pytest.mark.parametrize("head", [Tempered, Cosine, normalized])
+def test_a_last_layer_that_is_not_plainly_linear_is_refused(head):
+    model = HMCBayesianClassifier(
+        lambda n, k: nn.Sequential(nn.Linear(n, 4), head(4, k))
+    )
+    with pytest.raises(ValueError, match="set weights='all'"):
+        model.fit(np.eye(4), [0, 1, 0, 1])
