@@ -20,7 +20,7 @@ from sklearn_advnids._estimator._sklearn import (
     _check_feature_names_in,
 )
 from sklearn_advnids._table._cells import Indices, Matrix, Table
-from sklearn_advnids._table._columns import column_index, is_frame
+from sklearn_advnids._table._columns import column_index, column_names, is_frame
 from sklearn_advnids._table._missing import (
     CLUSTER_ROWS,
     SAMPLE_ROWS,
@@ -32,7 +32,10 @@ from sklearn_advnids._table._validation import (
     check_fit_input,
     check_predict_input,
 )
-from sklearn_advnids.preprocessing._flow_leaks import leaking_columns
+from sklearn_advnids.preprocessing._flow_leaks import (
+    leaking_columns,
+    names_the_benign_rows,
+)
 from sklearn_advnids.preprocessing._flow_relevance import (
     binned_information,
     contingency,
@@ -64,8 +67,8 @@ class FlowPreprocessor(TransformerMixin, BaseEstimator):
     ----------
     drop : "auto", list of str or int, or None, default="auto"
         Columns to drop first. ``"auto"`` drops ids, addresses, times and labels under
-        their usual names, addresses and dates under any name, and the twelve
-        engineered ``ct_*`` and ``is_*`` columns of UNSW-NB15.
+        their usual names, addresses, dates and attack names under any name, and the
+        twelve engineered ``ct_*`` and ``is_*`` columns of UNSW-NB15.
     keep : list of str or int, default=None
         Columns that are never dropped. A nominal one keeps all its levels.
     n_levels : int or None, default=5
@@ -145,7 +148,7 @@ class FlowPreprocessor(TransformerMixin, BaseEstimator):
         Parameters
         ----------
         X : array-like or DataFrame of shape (n_samples, n_features)
-            Flows. Columns that are not numeric are nominal.
+            Flows. Categories are nominal, and so is text that does not spell numbers.
         y : array-like of shape (n_samples,), default=None
             Class labels. Without them the most frequent levels are kept, and the
             first of each correlated pair.
@@ -163,9 +166,14 @@ class FlowPreprocessor(TransformerMixin, BaseEstimator):
         used = [j for j in range(len(names)) if j not in reasons]
         table = Table.read(X, positions=used)
         columns = dict(zip(used, table.values.T, strict=True))
+        if isinstance(self.drop, str) and labels is not None:
+            for j in sorted(set(table.levels) - set(keep)):
+                if names_the_benign_rows(columns[j], table.levels[j], labels):
+                    reasons[j] = "label"
+                    del columns[j], table.levels[j]
 
         levels = self._best_levels(columns, table.levels, labels, keep)
-        numeric = [(j, _NUMERIC) for j in used if j not in table.levels]
+        numeric = [(j, _NUMERIC) for j in columns if j not in table.levels]
         candidates = np.array(sorted(levels + numeric), dtype=np.intp).reshape(-1, 2)
         self.columns_, self.codes_ = candidates.T
         self.levels_, self.largest_ = table.levels, _LARGEST
@@ -197,14 +205,15 @@ class FlowPreprocessor(TransformerMixin, BaseEstimator):
         Parameters
         ----------
         X : array-like or DataFrame of shape (n_samples, n_features)
-            Flows with the columns seen in ``fit``.
+            Flows with the columns seen in ``fit``. Those dropped as labels may be
+            absent.
 
         Returns
         -------
         X_out : ndarray or DataFrame of shape (n_samples, n_features_out)
             Finite float64 values, in a DataFrame if ``X`` is one.
         """
-        table = check_predict_input(self, X)
+        table = check_predict_input(self, self._with_label_columns(X))
         used = np.unique(self.columns_).tolist()
         read = Table.read(table, self.levels_, used).values
         columns = dict(zip(used, read.T, strict=True))
@@ -242,6 +251,18 @@ class FlowPreprocessor(TransformerMixin, BaseEstimator):
     def _positions(self, columns: Any, parameter: str) -> list[int]:
         given = () if columns is None else columns
         return [column_index(self, column, parameter) for column in given]
+
+    def _with_label_columns(self, X: Any) -> Any:
+        """Give new flows, which have no labels, the columns that training had."""
+        given = column_names(X)
+        fitted = list(getattr(self, "feature_names_in_", ()))
+        if given is None or len(given) >= len(fitted):
+            return X
+        absent = {n for n in fitted if self.dropped_.get(n) == "label"} - set(given)
+        if given != [name for name in fitted if name not in absent]:
+            return X  # the check that follows says what differs
+        frame = nw.from_native(X).with_columns(nw.lit(0).alias(n) for n in absent)
+        return frame.select(fitted).to_native()
 
     def _first_drops(self, X: Any) -> dict[int, str]:
         if isinstance(self.drop, str):

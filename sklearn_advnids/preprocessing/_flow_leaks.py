@@ -8,6 +8,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
+from sklearn_advnids._estimator._labels import find_benign
+from sklearn_advnids._table._cells import Indices, Matrix
 from sklearn_advnids._table._columns import column_names, is_frame, plain_name
 
 _END = "(source|destination|src|dst|dest|orig|resp|client|server)"
@@ -52,6 +54,15 @@ def leaking_columns(X: Any) -> dict[int, str]:
             if pattern.fullmatch(plain_name(name)):
                 found[at] = why
     return found
+
+
+def names_the_benign_rows(codes: Matrix, levels: dict[str, int], y: Indices) -> bool:
+    """Tell whether a nominal column reads normal or benign in exactly one class."""
+    benign = find_benign(list(levels))
+    if benign is None:
+        return False
+    marked = codes == benign
+    return np.array_equal(marked, y == y[marked.argmax()])
 
 
 def _identifies(cells: Any) -> bool:

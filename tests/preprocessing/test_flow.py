@@ -48,6 +48,30 @@ def test_drops_the_answer_and_addresses_as_other_sensors_name_them(frame):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+def test_drops_attack_names_under_any_name():
+    X = pd.DataFrame(
+        {
+            "type": ["normal", "xss", "dos", "normal"],
+            "end_reason": ["normal", "normal", "reset", "normal"],
+        }
+    )
+    for y in [0, 1, 1, 0], X["type"]:
+        dropped = FlowPreprocessor(max_correlation=None).fit(X, y).dropped_
+        assert dropped == {"type": "label"}
+        assert "type" not in FlowPreprocessor(keep=["type"]).fit(X, y).dropped_
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_new_flows_need_no_label_column(frame):
+    X = {"Label": [0, 1, 1], "sttl": [31, 254, 62], "Attack": list("abc")}
+    X["bytes"] = [5, 5, 90]
+    preprocessor = FlowPreprocessor().fit(frame(X), X["Label"])
+    new = preprocessor.transform(frame({"sttl": [64], "bytes": [7]}))
+    assert_array_equal(new, [[64, 7]])
+    with pytest.raises(ValueError, match="sttl"):
+        preprocessor.transform(frame({"bytes": [7]}))
+
+
 def test_no_feature_of_the_readers_is_taken_for_a_leak(data_dir):
     for path in (data_dir / "flows").glob("[Uzs]*"):
         if (
