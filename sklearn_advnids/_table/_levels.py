@@ -1,16 +1,31 @@
 """The levels of a nominal column, and how later cells are matched with them."""
 
+import math
 import re
 from numbers import Real
 from typing import Any
 
 UNSEEN = -1
 _NUMBER = re.compile(r"-?[\d.]+")
+_BLANKS = {"", "-", "(empty)", "?", "na", "n/a", "none", "null"}
 
 
 def spell_level(level: Any) -> str:
     """Spell a level; pandas turns whole numbers into floats beside a missing one."""
     return str(int(level) if isinstance(level, float) and level.is_integer() else level)
+
+
+def spelled_numbers(cells: list[Any], was_numeric: bool) -> list[float] | None:
+    """Return the numbers that text cells spell, or None if they are levels.
+
+    One ``-`` in a Zeek log, or one port such as ``0x0303``, is enough for a CSV reader
+    to leave a column as text. Blanks alone are numbers only if it ``was_numeric``.
+    """
+    try:
+        numbers = [_number(_fold(str(cell))) for cell in cells]
+    except (ValueError, OverflowError):
+        return None
+    return numbers if was_numeric or not all(map(math.isnan, numbers)) else None
 
 
 def level_codes(cells: list[Any], codes: dict[str, Any], column: Any) -> list[Any]:
@@ -39,6 +54,12 @@ def level_codes(cells: list[Any], codes: dict[str, Any], column: Any) -> list[An
         respelled(spell_level(cell)) if code is None else code
         for cell, code in zip(cells, found, strict=True)
     ]
+
+
+def _number(text: str) -> float:
+    if text in _BLANKS:
+        return math.nan
+    return float(int(text, 16) if text.startswith("0x") else text)
 
 
 def _fold(text: str) -> str:
