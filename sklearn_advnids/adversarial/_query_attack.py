@@ -37,12 +37,13 @@ def invent_values(target: Target, seen: Matrix, rng: np.random.Generator) -> Mat
             np.where(uniform < 0.7, low, high),
             values * rng.lognormal(size=_N_INVENTED),
         ]
-        invented[:, k] = np.choose(rng.integers(len(kinds), size=_N_INVENTED), kinds)
+        picks = rng.integers(len(kinds), size=_N_INVENTED)
+        invented[:, k] = np.array(kinds)[picks, np.arange(_N_INVENTED)]
     return invented
 
 
 def _like_donors(target: Target, donors: Matrix) -> Indices:
-    """For each row, return the donors most like it in the columns that are fixed."""
+    """For each detected row, return the donors most like it in the fixed columns."""
     fixed = np.setdiff1d(np.arange(donors.shape[1]), target.rules.movable)
     if not len(fixed):
         return np.broadcast_to(np.arange(len(donors)), (len(target.rows), len(donors)))
@@ -51,7 +52,10 @@ def _like_donors(target: Target, donors: Matrix) -> Indices:
     search = NearestNeighbors(
         n_neighbors=min(_N_NEIGHBOURS, len(donors)), algorithm="brute"
     ).fit(ranks[: len(donors)])
-    return search.kneighbors(ranks[len(donors) :], return_distance=False)
+    active = target.detected()
+    like = np.zeros((len(target.rows), search.n_neighbors), dtype=np.intp)
+    like[active] = search.kneighbors(ranks[len(donors) + active], return_distance=False)
+    return like
 
 
 def query_attack(

@@ -299,6 +299,8 @@ class RobustFlowClassifier(TwoMembers, ClassifierMixin, BaseEstimator):
         within one flow record. It does not bind an attacker who runs both ends, as in
         command and control, or one who pauses until the sensor starts a new record.
         False alarms can be certified too, and an alert's category can still change.
+        Where the sensor doesn't count resent data, the presets assume that the recorded
+        reply was sent at most twice.
 
         Parameters
         ----------
