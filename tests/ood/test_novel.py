@@ -192,6 +192,14 @@ def test_conflict_and_ambiguity_equal_plain_versions():
     np.testing.assert_allclose(detector.known_evidence_, np.sort(expected, 0), 1e-6)
 
 
+def test_a_flow_that_training_has_under_several_labels_is_known():
+    X, y = np.random.default_rng(0).normal(size=(600, 3)), np.arange(600) % 4
+    X += 5 * y[:, None]
+    X[:200] = 40
+    detector = NovelAttackDetector(ExtraTreesClassifier(10), random_state=0).fit(X, y)
+    assert detector.score_samples(X[:1]) == 1
+
+
 def test_mahalanobis_equals_scikit_learn_s():
     X = np.random.default_rng(0).normal(size=(160, 3))
     detector = NovelAttackDetector(

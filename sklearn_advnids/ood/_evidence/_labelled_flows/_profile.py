@@ -7,6 +7,7 @@ import numpy as np
 
 from sklearn_advnids._calibration import runs_of_rows
 from sklearn_advnids._table._columns import column_names
+from sklearn_advnids._table._rows import hash_rows
 from sklearn_advnids.ood._evidence._base import Array, Indices, Profile, Rows
 from sklearn_advnids.ood._evidence._flows._index import Flows
 from sklearn_advnids.ood._evidence._flows._isolation import Isolation
@@ -38,6 +39,7 @@ class LabelledFlowProfile(Profile):
         # UNSW-NB15's counts of recent flows differ between one period and the next.
         leaks, names = leaking_columns(known.X), column_names(known.X) or []
         self.dropped = [names[at] for at in leaks if leaks[at] == "engineered"]
+        self.hashes = np.sort(hash_rows(known.X))
         self.flows = FlowProfile()
         self.flows.fit_score(
             self._table(known), runs_of_rows(len(classes), _N_RUNS), rng
@@ -59,7 +61,7 @@ class LabelledFlowProfile(Profile):
         return self.flows.index.locate(*self.flows._split(points))
 
     def measure(self, rows: Rows) -> dict[str, Array]:
-        """Return every measure that is on offer."""
+        """Return every measure on offer, which is 0 for a copy of a known flow."""
         flows = self._locate(rows)
         found = {
             "conflict": self.conflict.measure(rows.proba, flows.neighbors[:, 0]),
@@ -71,7 +73,10 @@ class LabelledFlowProfile(Profile):
         }
         if self.mahalanobis is not None and rows.hidden is not None:
             found["mahalanobis"] = self.mahalanobis.measure(rows.hidden)
-        return found
+        hashes = hash_rows(rows.X)
+        places = self.hashes.searchsorted(hashes)
+        is_new = self.hashes.take(places, mode="clip") != hashes
+        return {name: values * is_new for name, values in found.items()}
 
     def describe(self, rows: Rows) -> dict[str, list[str]]:
         """Name the classes in doubt, and the strangest cells."""
