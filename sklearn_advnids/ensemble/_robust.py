@@ -165,6 +165,8 @@ class RobustFlowClassifier(TwoMembers, ClassifierMixin, BaseEstimator):
         ----------
         X : array-like or DataFrame of shape (n_samples, n_features)
             Flows in their own units. Text, categories, NaN and infinity are fine.
+            Labels, addresses, times and ids among the columns are ignored with a
+            warning, unless the threat model names them.
         y : array-like of shape (n_samples,)
             Benign or malicious, or benign and the attack categories.
         groups : array-like of shape (n_samples,), default=None

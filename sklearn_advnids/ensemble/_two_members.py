@@ -9,6 +9,7 @@ import numpy as np
 from sklearn_advnids._calibration import first_copies, threshold
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._table._cells import Indices, Matrix, Table
+from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._missing import fill_missing
 from sklearn_advnids._table._rows import duplicate_groups
 from sklearn_advnids._table._validation import check_predict_input
@@ -25,6 +26,7 @@ from sklearn_advnids.ensemble._encoding import (
     learn_typical,
 )
 from sklearn_advnids.ensemble._member import fit_member, log_odds
+from sklearn_advnids.preprocessing._flow_leaks import leaking_columns
 
 # A threshold lies this far above a tied score, so rounding cannot split the tie.
 _CLEARANCE = 1e-6
@@ -56,6 +58,9 @@ class TwoMembers:
         self.levels_, values = learn_levels(table, malicious, train)
         self.limits_ = learn_limits(values)
         self.learned_missing_ = learn_missing(values, malicious)
+        for column in _leaks(table, rules):  # from now on, every cell there reads as 0
+            self.limits_[:, column], self.learned_missing_[column] = 0, True
+            self.levels_.get(column, {}).clear()
         attacks, benign = values[malicious], train & ~malicious
         values = self._clip(values)
         self.typical_ = learn_typical(values, benign, self.limits_, rng)
@@ -214,6 +219,23 @@ class TwoMembers:
         if len(rest := np.flatnonzero(margin <= 0)):
             margin[rest] = self._full_scores(values[rest]) - self.full_threshold_
         return margin
+
+
+def _leaks(table: Table, rules: Rules | None) -> list[int]:
+    """Return the labels and identifiers that the threat model doesn't name."""
+    named = rules.named if rules else {}
+    found = leaking_columns(table.native).items()
+    leaks = sorted(j for j, why in found if why != "engineered" and j not in named)
+    names = column_names(table.native) or range(table.values.shape[1])
+    if len(leaks) == len(names):
+        raise ValueError("X has only labels, addresses, times or ids.")
+    if leaks:
+        warn(
+            f"The columns {[names[j] for j in leaks]} are ignored, since they look "
+            "like labels, addresses, times or ids. Drop them, or name them in the "
+            "threat model to have them used."
+        )
+    return leaks
 
 
 def _safe_columns(rules: Rules | None, member: Any) -> Indices:

@@ -215,6 +215,26 @@ def test_a_missing_cell_is_evidence_where_training_says_so():
     assert model.certified([[np.nan, 0]]).all()
 
 
+@pytest.mark.parametrize("member", [None, KNeighborsClassifier()])
+@pytest.mark.parametrize("threat_model", [None, UNSW, ThreatModel(free=["sttl"])])
+def test_labels_and_addresses_in_the_table_are_ignored(member, threat_model):
+    X, y = flows(0, 600).data, flows(0, 600).target
+    X = X.assign(Label=y, srcip=np.where(y, "192.0.2.1", "192.0.2.2"))
+    model = RobustFlowClassifier(member, threat_model, random_state=0)
+    with pytest.warns(UserWarning, match=r"\['Label', 'srcip'\] are ignored"):
+        scores = model.fit(X, y).decision_function(X)
+    for label, address in [(1 - y, "192.0.2.1"), (np.nan, None)]:
+        other = X.assign(Label=label, srcip=address)
+        assert_array_equal(model.decision_function(other), scores)
+
+
+def test_an_address_that_the_threat_model_names_is_used():
+    y = np.arange(400) % 2
+    X = pd.DataFrame({"dstip": np.where(y, "192.0.2.1", "192.0.2.2"), "size": 1})
+    model = RobustFlowClassifier(None, ThreatModel(fixed=["dstip"]), random_state=0)
+    assert_array_equal(model.fit(X, y).certified(X), y)
+
+
 def test_huge_values_reach_no_member():
     X = np.resize([[0, 1], [2.8e47, 1e308], [1, -1e308]], (300, 2))
     model = RobustFlowClassifier(DecisionTreeClassifier()).fit(X, X[:, 0] > 1)
