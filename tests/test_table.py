@@ -36,7 +36,7 @@ def test_letter_case_counts_where_it_has_a_meaning(read):
 def test_numbers_in_place_of_text_name_the_column(read):
     with pytest.raises(ValueError, match=r"'proto' held text.*numbers such as \[6"):
         read(["47", "tcp", "udp"], [6, 17])
-    assert read(["53", "80", "0x50"], [80.0, 22.0]) == [2, UNSEEN]
+    assert read(["53", "80", "any"], [80.0, 22.0]) == [1, UNSEEN]
     assert read(["tcp", "udp"], ["47"]) == [UNSEEN]
 
 
@@ -52,3 +52,15 @@ def test_columns_are_found_by_number_by_name_and_by_any_spelling():
     assert find_columns(names, "label") == find_columns(names, -1) == [2]
     assert find_columns(names, "LABEL") == [1, 2]
     assert find_columns(names, "flow") == find_columns(names, 3) == []
+
+
+def test_numbers_that_a_reader_left_as_text_are_numbers(read):
+    assert read(["0.5", "-", "3"], ["7", "0x0303", "Infinity"]) == [7, 771, np.inf]
+    assert np.isnan(read([1, 2], ["-", " "])).all()
+    assert read(["-", "-"], ["http", "-"]) == [UNSEEN, 0]
+
+
+def test_categories_are_levels_even_if_they_are_numbers():
+    ports = pd.DataFrame({"port": ["53", "80"]}, dtype="category")
+    for X in ports, pl.from_pandas(ports):
+        assert Table.read(X).levels == {0: {"53": 0, "80": 1}}

@@ -12,7 +12,7 @@ from scipy.sparse import issparse
 
 from sklearn_advnids._table._columns import column_names, is_frame
 from sklearn_advnids._table._levels import UNSEEN as UNSEEN
-from sklearn_advnids._table._levels import level_codes, spell_level
+from sklearn_advnids._table._levels import level_codes, spell_level, spelled_numbers
 from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import check_table
 
@@ -57,6 +57,10 @@ def _as_numbers(column: Any) -> NDArray[Any] | None:
         except (TypeError, ValueError):
             pass
     return None
+
+
+def _is_categorical(column: Any) -> bool:
+    return isinstance(column.dtype, pd.CategoricalDtype | nw.Categorical | nw.Enum)
 
 
 def _factorize(column: Any) -> tuple[NDArray[Any], list[Any]]:
@@ -107,9 +111,10 @@ class Table:
     ) -> "Table":
         """Read a checked table, or only the columns at ``positions``.
 
-        Without ``levels``, every column that is not numeric is nominal and its levels
-        are numbered in sorted order. With them, other levels read as ``UNSEEN``.
-        Missing cells read as NaN. ``values`` may share memory with an array.
+        Without ``levels``, a column of categories, or of text other than numbers, is
+        nominal and its levels are numbered in sorted order. With them, other levels
+        read as ``UNSEEN``. Missing cells read as NaN. ``values`` may share memory with
+        an array.
         """
         if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and not levels:
             values = X if positions is None else X[:, positions]
@@ -132,6 +137,11 @@ class Table:
                 out[:] = numbers
                 continue
             codes, cells = _factorize(column)
+            if position not in found and not _is_categorical(column):
+                spelled = spelled_numbers(cells, was_numeric=levels is not None)
+                if spelled is not None:
+                    out[:] = np.array([*spelled, np.nan])[codes]
+                    continue
             if levels is None:
                 texts = sorted(set(map(spell_level, cells)))
                 found[position] = {text: code for code, text in enumerate(texts)}
