@@ -80,8 +80,8 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
         *Sampling.* Leapfrog steps in a transition, for every sampler but ``"nuts"``.
         ``"auto"`` takes as many as give a nearly independent draw, about 64 at most.
     step_size : float or "auto", default="auto"
-        *Sampling.* A number, in prior standard deviations, turns adaptation off. Either
-        way each transition's step size is varied at random by up to 40%.
+        *Sampling.* A number, in prior standard deviations, turns adaptation off. For
+        every sampler but ``"nuts"``, it is varied at random by up to 40%.
     target_acceptance : float, default=0.8
         *Sampling.* The acceptance rate that adaptation aims for.
     max_tree_depth : int, default=6
@@ -312,6 +312,8 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
                 None if isinstance(n_steps, str) else int(n_steps),
                 None if isinstance(self.step_size, str) else self.step_size,
                 self.target_acceptance,
+                # NUTS varies its own length, and a longer step only makes it diverge.
+                jitter=0 if sampler == "nuts" else Schedule.jitter,
             ),
             spread=min(1, _MAX_SPREAD / scale) if self.n_warmup else 0,
             seeds=np.random.SeedSequence(seed).generate_state(self.n_chains).tolist(),

@@ -30,6 +30,7 @@ class Schedule:
     n_steps: int | None = None  # None takes as many as reach a nearly independent draw
     step_size: float | None = None  # None is adapted, along with the mass
     target_acceptance: float = 0.8
+    jitter: float = 0.4  # the share by which the step size varies, given n_steps
 
 
 class Transition(NamedTuple):
@@ -41,18 +42,18 @@ class Transition(NamedTuple):
 
 
 def _vary(
-    step_size: float, n_steps: int | None, length: float, generator: torch.Generator
+    step_size: float, schedule: Schedule, length: float, generator: torch.Generator
 ) -> tuple[float, int]:
     """Draw a step size and a number of steps, so that no trajectory is periodic.
 
-    Unless ``n_steps`` fixes it, the number of steps is ``length`` on average.
+    Unless the schedule fixes it, the number of steps is ``length`` on average.
     """
 
     def around(value: float, share: float) -> float:
         return value * (1 + share * (2 * uniform(generator) - 1))
 
-    if n_steps is not None:
-        return around(step_size, 0.4), n_steps
+    if schedule.n_steps is not None:
+        return around(step_size, schedule.jitter), schedule.n_steps
     return around(step_size, 0.2), max(round(around(length, 0.6)), 1)
 
 
@@ -76,7 +77,7 @@ def run_chain(
             averaging = DualAveraging.start(step_size)
         # Until the mass is fitted, it is mostly the narrow directions that must move.
         length = min(_DURATION / step_size, _MAX_STEPS) / (2 * len(windows) or 1)
-        trajectory = _vary(step_size, schedule.n_steps, length, generator)
+        trajectory = _vary(step_size, schedule, length, generator)
         state, info = step(target, state, mass, *trajectory, generator)
         yield Transition(
             state, info._replace(n_steps=info.n_steps + n_tries), step_size
