@@ -17,6 +17,7 @@ from sklearn_advnids.ood._u_test import tie_term, u_test
 
 _POOL_ROWS = 2000  # a larger pool changes U little, and slows every test
 _BLURRED_ROWS = 5
+_LEAST_BLURRED = 10_000  # in a smaller pool U ties often, and tied rows go unflagged
 
 
 def _blurred(pool: Array, width: int) -> Array:
@@ -24,12 +25,11 @@ def _blurred(pool: Array, width: int) -> Array:
 
     A row's exact certainties would confirm a guess at that row.
     """
-    places = np.arange(len(pool))
-    starts = places[::width]
+    starts = np.arange(0, len(pool), width)
     ends = np.minimum(starts + width, len(pool)) - 1
     middles = (pool[starts] + pool[ends]) / 2
-    lowest = np.floor(100 * pool[0]) / 100
-    return np.interp(places, [0, *(starts + ends) / 2], [lowest, *middles])
+    places = np.linspace(0, len(pool), max(len(pool), _LEAST_BLURRED))
+    return np.interp(places, [0, *(starts + ends + 1) / 2], [0, *middles])
 
 
 class MannWhitneyOODDetector(LabelledDetector):
