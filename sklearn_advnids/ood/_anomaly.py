@@ -212,8 +212,9 @@ class FlowAnomalyDetector(OutlierMixin, BaseDetector):
             numbers or its commonest levels, or else those of the most similar flows.
         """
         batches = self._batches(check_predict_input(self, X))
-        n_sampled = _MAX_ROWS if self.n_samples_seen_ > _MAX_ROWS else None
-        parts = [self.profile_.describe(batch, n_sampled) for batch in batches]
+        is_sample = self.n_samples_seen_ > _MAX_ROWS
+        unseen = f"not seen in {_MAX_ROWS:,} flows" if is_sample else "never seen"
+        parts = [self.profile_.describe(batch, unseen) for batch in batches]
         return np.array([sentence for part in parts for sentence in part], dtype=object)
 
     def __sklearn_tags__(self) -> Tags:

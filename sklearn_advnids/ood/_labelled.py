@@ -7,12 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils import Tags, check_consistent_length, column_or_1d, get_tags
 
-from sklearn_advnids._calibration import (
-    Indices,
-)
+from sklearn_advnids._calibration import Indices
 from sklearn_advnids._estimator._fitting import configured_clone, draw_seed, fit_method
 from sklearn_advnids._estimator._labels import encode_labels
 from sklearn_advnids._estimator._sklearn import HasMethods, StrOptions
@@ -25,9 +23,8 @@ from sklearn_advnids._table._validation import (
 from sklearn_advnids.neural import HMCBayesianClassifier
 from sklearn_advnids.ood._base import FRACTION, Array, BaseDetector
 from sklearn_advnids.ood._draws import coarse
-from sklearn_advnids.ood._packets import (
-    may_encode_payloads,
-)
+from sklearn_advnids.ood._packets import may_encode_payloads
+from sklearn_advnids.ood._pseudonyms import MIN_FLOWS, rename_rare_levels
 from sklearn_advnids.ood._split import Split
 from sklearn_advnids.preprocessing._flow import FlowPreprocessor
 
@@ -95,7 +92,10 @@ class LabelledDetector(BaseDetector):
         train = np.sort(split.train)
         given = _default_classifier(table) if self.estimator is None else self.estimator
         self.estimator_ = configured_clone(given, rng, None)
-        self.estimator_.fit(take_rows(table, train), labels[train])
+        rows = take_rows(table, train)
+        if self.estimator is None and isinstance(given, Pipeline):
+            rows = rename_rare_levels(rows, getattr(self, "min_flows", MIN_FLOWS))
+        self.estimator_.fit(rows, labels[train])
         self.classes_ = self.estimator_.classes_
         self._fit_reference(table, self._codes(labels), split, rng)
         self.calibration_indices_ = np.sort(split.held)

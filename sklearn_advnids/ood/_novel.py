@@ -73,7 +73,8 @@ class NovelAttackDetector(LabelledDetector):
         Whether the rows are payload bytes, padded with zeros. ``"auto"`` says so of 32
         or more columns of whole numbers from 0 to 255, the largest at least 32.
     min_flows : int, default=5
-        A string is kept only if the payloads of this many flows hold it; see Notes.
+        A string in a payload, or a level of a text column, is kept only if this many
+        flows hold it; see Notes.
     max_reference : int, default=20_000
         The most training rows that the evidence learns from, taken from each class in
         turn. It bounds the time to fit it, and the size of the model.
@@ -133,10 +134,12 @@ class NovelAttackDetector(LabelledDetector):
 
     Of a table that looks like **scaled or vectorized payloads**, it keeps such
     medians of each column. Of **other tables** it keeps a sample of the rows, without
-    their addresses, times and ids.
+    their addresses, times and ids, and without any text that fewer than ``min_flows``
+    rows hold. There each row is one flow, whatever the ``groups``.
 
-    None of this covers ``estimator_``, which is fitted on the rows as they are. The
-    default network keeps only weights, but nearest neighbours or an SVM keep rows.
+    None of this covers an ``estimator`` of your own, which is fitted on the rows as
+    they are: an encoder keeps levels, and nearest neighbours or an SVM keep rows. The
+    default one keeps only weights and common levels.
 
     Examples
     --------
@@ -238,7 +241,8 @@ class NovelAttackDetector(LabelledDetector):
             rows = in_turn(split.distinct(), classes, self.max_reference)
             known = Rows(take_rows(X, rows), self.estimator_)
         profile = LabelledFlowProfile()
-        return profile.fit(known, classes[rows], classes[split.train], rng)
+        every_class = classes[split.train]
+        return profile.fit(known, classes[rows], every_class, self.min_flows, rng)
 
     def _rows_of_many_flows(
         self, classes: Indices, split: Split, rng: np.random.Generator

@@ -3,6 +3,8 @@
 import pickle
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from sklearn.frozen import FrozenEstimator
 from sklearn.naive_bayes import GaussianNB
@@ -104,8 +106,39 @@ def test_too_few_flows_to_keep_anything(packets):
 def test_the_u_test_keeps_no_row_s_own_numbers(packets, network):
     detector = MannWhitneyOODDetector(network, random_state=0)
     detector.fit(packets.data, packets.target)
-    certainty = network.certainty(packets.data)
-    is_in_pool = np.isclose(certainty[:, None], detector.pool_, rtol=0, atol=1e-7)
-    assert is_in_pool.any(axis=1).mean() < 0.02
+
+    def share_in_pool(X):
+        gaps = np.abs(network.certainty(X)[:, None] - detector.pool_)
+        return np.mean(gaps.min(axis=1) < 1e-8)
+
+    strangers = make_payloads(N_ROWS, n_bytes=96, random_state=2).data
+    assert share_in_pool(packets.data) < share_in_pool(strangers) + 0.03
     scores = detector.score_samples(packets.data[detector.calibration_indices_])
     assert np.isin(scores[scores > 0], detector.calibration_scores_).mean() < 0.1
+
+
+def logins(secret, n_flows):
+    rng = np.random.default_rng(0)
+    user = rng.choice(["alice", "bob"], 400).astype(object)
+    y = (user == "bob").astype(int)
+    user[:n_flows], y[:n_flows] = secret, 2  # as telling a level as there can be
+    return pd.DataFrame({"user": user, "bytes": rng.lognormal(y)}), y
+
+
+@pytest.mark.parametrize("container", [pd.DataFrame, pl.from_pandas, np.asarray])
+def test_a_saved_flow_model_does_not_depend_on_rare_text(container):
+    profiles = set()
+    for secret in ("aardvark7", "zebra2024!"):
+        X, y = logins(secret, 4)
+        detector = NovelAttackDetector(random_state=0).fit(container(X), y)
+        assert secret.encode() not in pickle.dumps(detector)
+        profiles.add(pickle.dumps((detector.profile_, detector.estimator_[0])))
+    assert len(profiles) == 1
+
+
+def test_text_of_many_flows_is_kept_and_rare_text_is_still_described():
+    X, y = logins("hunter2", 4)
+    assert b"hunter2" not in pickle.dumps(MannWhitneyOODDetector().fit(X, y))
+    detector = NovelAttackDetector(evidence=["rarity"], random_state=0).fit(X, y)
+    assert b"alice" in pickle.dumps(detector)
+    assert "user hunter2, seldom if ever seen" in detector.describe(X[:1])[0]

@@ -10,13 +10,14 @@ from sklearn_advnids.ood._evidence._flows._columns import Nominal
 from sklearn_advnids.ood._evidence._flows._encoder import MAX_NAMES, FlowEncoder
 from sklearn_advnids.stream._context_names import context_phrase
 
+SELDOM_SEEN = "seldom if ever seen"
 _MOST_CELLS = 3
 _LEAST_SHARE = 0.25  # of what the strangest cell adds, or a cell goes unmentioned
 
 
 def describe_cells(
     encoder: FlowEncoder,
-    n_sampled: int | None,
+    unseen: str,
     parts: Array,
     cells: Any,
     values: Array,
@@ -40,12 +41,7 @@ def describe_cells(
         subject = phrase.format(text) if phrase else f"{name} {text}"
 
         if isinstance(column, Nominal) and column.is_new(value):
-            if len(column.names or ()) == MAX_NAMES:
-                remark = "seldom if ever seen"
-            else:
-                remark = (
-                    f"not seen in {n_sampled:,} flows" if n_sampled else "never seen"
-                )
+            remark = SELDOM_SEEN if len(column.names or ()) == MAX_NAMES else unseen
         elif column.is_usual(value) and (others := _unlike(value, similar[:, at])).size:
             remark = f"usually {column.spell_usual(others)} in similar flows"
         else:

@@ -103,9 +103,13 @@ class FlowProfile:
         points = self.encoder.encode(self.encoder.read(X))
         return self._terms(self._measures(points)).sum(axis=0)
 
+    def locate(self, values: Array) -> Flows:
+        """Find the known flows nearest to some rows that the encoder has read."""
+        return self.index.locate(*self._split(self.encoder.encode(values)))
+
     def _trace(self, values: Array) -> tuple[Flows, Array]:
         """Locate some rows, and share each one's score out among its cells in use."""
-        flows = self.index.locate(*self._split(self.encoder.encode(values)))
+        flows = self.locate(values)
         measures = np.array([kind.measure(flows) for kind in self.evidence], np.float64)
         parts, n_own = np.zeros(values.shape), self.encoder.n_own
         for kind, term in zip(self.evidence, self._terms(measures), strict=True):
@@ -123,17 +127,17 @@ class FlowProfile:
         parts[:, self.encoder.positions] = self._trace(self.encoder.read(X))[1]
         return parts
 
-    def describe(self, X: Any, n_sampled: int | None = None) -> list[str]:
+    def describe(self, X: Any, unseen: str) -> list[str]:
         """Return a sentence on each row's strangest cells.
 
-        ``n_sampled`` is the number of rows learnt, if those were only a sample.
+        ``unseen`` is what to say of a level that the profile does not know.
         """
         values = self.encoder.read(X)
         flows, parts = self._trace(values)
         cells = np.asarray(X, dtype=object)[:, self.encoder.positions]
         known = np.column_stack([flows.neighbors, flows.trusted])
         rows = zip(parts, cells, values, self.known_values[known], strict=True)
-        return [describe_cells(self.encoder, n_sampled, *row) for row in rows]
+        return [describe_cells(self.encoder, unseen, *row) for row in rows]
 
 
 def _soft_ramp(x: Array) -> Array:

@@ -9,7 +9,7 @@ from sklearn_advnids._calibration import runs_of_rows
 from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._rows import hash_rows
 from sklearn_advnids.ood._evidence._base import Array, Indices, Profile, Rows
-from sklearn_advnids.ood._evidence._flows._index import Flows
+from sklearn_advnids.ood._evidence._flows._describe import SELDOM_SEEN
 from sklearn_advnids.ood._evidence._flows._isolation import Isolation
 from sklearn_advnids.ood._evidence._flows._profile import FlowProfile
 from sklearn_advnids.ood._evidence._flows._rarity import Rarity
@@ -17,6 +17,7 @@ from sklearn_advnids.ood._evidence._flows._remoteness import Remoteness
 from sklearn_advnids.ood._evidence._labelled_flows._ambiguity import Ambiguity
 from sklearn_advnids.ood._evidence._labelled_flows._conflict import Conflict
 from sklearn_advnids.ood._evidence._labelled_flows._mahalanobis import Mahalanobis
+from sklearn_advnids.ood._pseudonyms import rename_rare_levels
 from sklearn_advnids.preprocessing._flow_leaks import leaking_columns
 
 _NAMES = {Remoteness: "distance", Isolation: "isolation", Rarity: "rarity"}
@@ -31,7 +32,12 @@ class LabelledFlowProfile(Profile):
     power = 2
 
     def fit(
-        self, known: Rows, classes: Indices, every_class: Indices, rng: Any
+        self,
+        known: Rows,
+        classes: Indices,
+        every_class: Indices,
+        min_flows: int,
+        rng: Any,
     ) -> Self:
         """Learn some shuffled rows. ``every_class`` is that of each training row."""
         self.weights = dict.fromkeys(_NAMES.values(), 0.36)
@@ -39,11 +45,11 @@ class LabelledFlowProfile(Profile):
         # UNSW-NB15's counts of recent flows differ between one period and the next.
         leaks, names = leaking_columns(known.X), column_names(known.X) or []
         self.dropped = [names[at] for at in leaks if leaks[at] == "engineered"]
-        self.hashes = np.sort(hash_rows(known.X))
+        table = rename_rare_levels(self._table(known), min_flows)
         self.flows = FlowProfile()
-        self.flows.fit_score(
-            self._table(known), runs_of_rows(len(classes), _N_RUNS), rng
-        )
+        self.flows.fit_score(table, runs_of_rows(len(classes), _N_RUNS), rng)
+        # A hash of the row as given would confirm a guess at its address or rare text.
+        self.hashes = np.sort(hash_rows(self.flows.encoder.read(table)))
         self.conflict = Conflict().fit(classes[self.flows.index.rows])
         self.ambiguity = Ambiguity().fit(every_class, len(known.model.classes_))
         hidden = known.hidden
@@ -55,14 +61,13 @@ class LabelledFlowProfile(Profile):
             return rows.X
         return nw.from_native(rows.X).drop(self.dropped).to_native()
 
-    def _locate(self, rows: Rows) -> Flows:
-        encoder = self.flows.encoder
-        points = encoder.encode(encoder.read(self._table(rows)))
-        return self.flows.index.locate(*self.flows._split(points))
+    def _read(self, rows: Rows) -> Array:
+        return self.flows.encoder.read(self._table(rows))
 
     def measure(self, rows: Rows) -> dict[str, Array]:
         """Return every measure on offer, which is 0 for a copy of a known flow."""
-        flows = self._locate(rows)
+        values = self._read(rows)
+        flows = self.flows.locate(values)
         found = {
             "conflict": self.conflict.measure(rows.proba, flows.neighbors[:, 0]),
             "ambiguity": self.ambiguity.measure(rows.proba),
@@ -73,16 +78,18 @@ class LabelledFlowProfile(Profile):
         }
         if self.mahalanobis is not None and rows.hidden is not None:
             found["mahalanobis"] = self.mahalanobis.measure(rows.hidden)
-        hashes = hash_rows(rows.X)
+        hashes = hash_rows(values)
         places = self.hashes.searchsorted(hashes)
         is_new = self.hashes.take(places, mode="clip") != hashes
-        return {name: values * is_new for name, values in found.items()}
+        return {name: measure * is_new for name, measure in found.items()}
 
     def describe(self, rows: Rows) -> dict[str, list[str]]:
         """Name the classes in doubt, and the strangest cells."""
-        names, nearest = rows.model.classes_, self._locate(rows).neighbors[:, 0]
+        names = rows.model.classes_
+        nearest = self.flows.locate(self._read(rows)).neighbors[:, 0]
+        cells = self.flows.describe(self._table(rows), unseen=SELDOM_SEEN)
         return {
             "conflict": self.conflict.describe(rows.proba, nearest, names),
             "ambiguity": self.ambiguity.describe(rows.proba, names),
             "mahalanobis": Mahalanobis().describe(len(nearest)),
-        } | dict.fromkeys(_NAMES.values(), self.flows.describe(self._table(rows)))
+        } | dict.fromkeys(_NAMES.values(), cells)
