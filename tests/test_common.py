@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import estimator_checks
 
 import sklearn_advnids
+from sklearn_advnids.datasets import make_flows
 
 NAMES = [
     name
@@ -59,3 +60,11 @@ def test_transformer_output(estimator, check):
     if not hasattr(estimator, "transform"):
         pytest.skip("not a transformer")
     check(type(estimator).__name__, estimator)
+
+
+@pytest.mark.parametrize("name", ["RobustFlowClassifier", "FlowAnomalyDetector"])
+def test_no_alerts_get_an_empty_explanation(name):
+    flows = make_flows(600, random_state=0)
+    detector = getattr(sklearn_advnids, name)().fit(flows.data, flows.target)
+    explained = detector.explain(flows.data[:0])
+    assert (len(explained), list(explained)) == (0, list(flows.data))

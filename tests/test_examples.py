@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from matplotlib import pyplot
 
+from benchmarks._captures import sessions, write_capture
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A block that needs the reader's own files or cluster is fenced as ```py.
@@ -99,3 +101,16 @@ def test_quickstart_on_real_files(data_dir, monkeypatch, capsys):
 def test_guide(page):
     code = "\n".join(BLOCK.findall(page.read_text("utf-8")))
     exec(compile(code, page.name, "exec"), {"__name__": "guide"})
+
+
+@pytest.mark.filterwarnings("ignore:The training traffic looks too short")
+@pytest.mark.parametrize("rate", ["0.01", "0.0"], ids=["alerts", "a quiet day"])
+def test_the_readmes_first_example(rate):
+    for day in ("monday", "tuesday"):
+        write_capture(Path(f"{day}.pcap"), sessions, 30_000)
+    code = (ROOT / "README.md").read_text("utf-8").split("```py\n")[1].split("```")[0]
+    alerts = f"model[1].p_values(model[0].transform(X)) <= {rate}"
+    names = {}
+    exec(code.replace("model.predict(X) == -1", alerts), names)
+    assert names["incidents"]["reason"].str.contains("usually|seen").all()
+    assert names["incidents"].empty == (rate == "0.0")

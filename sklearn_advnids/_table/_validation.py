@@ -37,6 +37,11 @@ def _as_fitted(estimator: Any, X: Any) -> Any:
     return X if hasattr(estimator, "feature_names_in_") else np.asarray(X)
 
 
+def is_empty(X: Any) -> bool:
+    """Tell whether a table has no rows."""
+    return X == [] if isinstance(X, list) else getattr(X, "shape", ())[:1] == (0,)
+
+
 def check_fit_input(estimator: Any, X: Any, y: Any) -> tuple[Any, Any]:
     """Check a table and its labels, and record the table's columns."""
     X = check_table(X)
@@ -50,10 +55,15 @@ def check_fit_input(estimator: Any, X: Any, y: Any) -> tuple[Any, Any]:
     return _as_fitted(estimator, X), y
 
 
-def check_predict_input(estimator: Any, X: Any) -> Any:
-    """Check that a table has the columns that ``estimator`` was fitted on."""
+def check_predict_input(estimator: Any, X: Any, may_be_empty: bool = False) -> Any:
+    """Check that a table has the columns that ``estimator`` was fitted on.
+
+    ``may_be_empty`` is for the methods that users call on a selection of alerts.
+    """
     if not hasattr(estimator, "n_features_in_"):
         check_is_fitted(estimator)
+    if may_be_empty and is_empty(X):
+        return np.empty((0, estimator.n_features_in_))
     X = check_table(X)
     fitted = getattr(estimator, "feature_names_in_", None)
     names = None if fitted is None else fitted.tolist()

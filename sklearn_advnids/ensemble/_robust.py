@@ -29,6 +29,7 @@ from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._validation import (
     accept_flow_tables,
     check_fit_input,
+    check_predict_input,
 )
 from sklearn_advnids.adversarial._rules import Mask
 from sklearn_advnids.adversarial._threat_model import ThreatModel
@@ -341,7 +342,10 @@ class RobustFlowClassifier(TwoMembers, ClassifierMixin, BaseEstimator):
             Log-odds, positive towards an alert. A row sums to its distance past the
             threshold, which for labels 0 and 1 is :meth:`decision_function`.
         """
-        shares = once_for_copies(self._contributions, self._values(X))
+        rows = check_predict_input(self, X, may_be_empty=True)
+        shares = np.empty((0, self.n_features_in_))
+        if len(rows):
+            shares = once_for_copies(self._contributions, self._values(X))
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(shares, index=index, columns=column_names(X))
 

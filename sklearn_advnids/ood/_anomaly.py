@@ -156,8 +156,9 @@ class FlowAnomalyDetector(OutlierMixin, BaseDetector):
         if encoder.unfilled:
             warn(
                 "The training traffic looks too short to fill the windows of "
-                f"{encoder.unfilled}, so these columns are ignored. Fit on a longer "
-                "period, or give HostContext shorter windows."
+                f"HostContext, so {len(encoder.unfilled)} of its columns are ignored "
+                "(see ignored_columns_). Fit on a longer period, or give it shorter "
+                "windows."
             )
         scores = np.array([held_out, self._scores(sample)])
         if given is not None:
@@ -190,9 +191,10 @@ class FlowAnomalyDetector(OutlierMixin, BaseDetector):
             From 0 up, with the columns of ``X``, and its index if it has one. A row
             sums to minus its :meth:`score_samples`.
         """
-        rows = check_predict_input(self, X)
+        rows = check_predict_input(self, X, may_be_empty=True)
+        parts = map(self.profile_.explain, self._batches(rows))
         return pd.DataFrame(
-            np.vstack([*map(self.profile_.explain, self._batches(rows))]),
+            np.vstack([np.empty((0, self.n_features_in_)), *parts]),
             index=X.index if isinstance(X, pd.DataFrame) else None,
             columns=column_names(X),
         )
@@ -211,7 +213,7 @@ class FlowAnomalyDetector(OutlierMixin, BaseDetector):
             Up to three cells of each row. "Usually" gives the middle 90% of a column's
             numbers or its commonest levels, or else those of the most similar flows.
         """
-        batches = self._batches(check_predict_input(self, X))
+        batches = self._batches(check_predict_input(self, X, may_be_empty=True))
         is_sample = self.n_samples_seen_ > _MAX_ROWS
         unseen = f"not seen in {_MAX_ROWS:,} flows" if is_sample else "never seen"
         parts = [self.profile_.describe(batch, unseen) for batch in batches]

@@ -11,7 +11,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from sklearn_advnids._estimator._fitting import fit_method
-from sklearn_advnids._table._validation import check_predict_input, check_table
+from sklearn_advnids._table._validation import (
+    check_predict_input,
+    check_table,
+    is_empty,
+)
 from sklearn_advnids.stream._edges import Columns, Edges, read_column
 from sklearn_advnids.stream._keys import address_keys
 from sklearn_advnids.stream._roles import EDGE_ROLES, find_roles
@@ -174,11 +178,6 @@ class BaseStream(TransformerMixin, BaseEstimator, metaclass=ABCMeta):
 def as_table(X: Any) -> Any:
     """Return a frame or a 2-D array, in which no address has been rounded."""
     return check_table(np.array(X, dtype=object) if isinstance(X, list | tuple) else X)
-
-
-def is_empty(X: Any) -> bool:
-    """Tell whether a batch has no rows."""
-    return X == [] if isinstance(X, list) else getattr(X, "shape", ())[:1] == (0,)
 
 
 def _lie_behind(times: Times, end: float, long_silence: float) -> bool:

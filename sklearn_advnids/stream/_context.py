@@ -17,13 +17,13 @@ from sklearn_advnids._estimator._sklearn import (
     _wrap_data_with_container,
 )
 from sklearn_advnids._table._columns import is_frame
+from sklearn_advnids._table._validation import is_empty
 from sklearn_advnids.stream._base import (
     COLUMN,
     BaseStream,
     Floats,
     State,
     as_table,
-    is_empty,
 )
 from sklearn_advnids.stream._context_names import REGULARITY, context_name
 from sklearn_advnids.stream._edges import Columns, Edges, read_column

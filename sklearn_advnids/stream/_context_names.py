@@ -33,3 +33,9 @@ def context_phrase(name: Any) -> str | None:
         return "repeats between the two hosts with regularity {}"
     match = _NAME.fullmatch(str(name))
     return f"{_PHRASES[match[1]]} in {match[2]} s" if match else None
+
+
+def context_window(name: Any) -> float | None:
+    """Return the seconds that a context column counts over, if it has a window."""
+    match = _NAME.fullmatch(str(name))
+    return float(match[2]) if match else None

@@ -9,7 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from sklearn_advnids._table._columns import column_names
-from sklearn_advnids.stream._base import as_table, is_empty
+from sklearn_advnids._table._validation import is_empty
+from sklearn_advnids.stream._base import as_table
 from sklearn_advnids.stream._edges import read_column
 from sklearn_advnids.stream._keys import address_keys
 from sklearn_advnids.stream._roles import EDGE_ROLES, find_roles

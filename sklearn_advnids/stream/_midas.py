@@ -21,13 +21,13 @@ from sklearn_advnids._estimator._sklearn import (
 )
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._table._columns import column_index
+from sklearn_advnids._table._validation import is_empty
 from sklearn_advnids.stream._base import (
     COLUMN,
     MANY_LATE,
     BaseStream,
     Floats,
     State,
-    is_empty,
 )
 from sklearn_advnids.stream._edges import Columns, Edges, read_column
 from sklearn_advnids.stream._keys import combined_keys

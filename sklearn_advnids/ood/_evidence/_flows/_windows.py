@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_advnids.ood._evidence._base import Array
-from sklearn_advnids.stream._context_names import context_phrase
+from sklearn_advnids.stream._context_names import context_phrase, context_window
 
 _LEAST_ROWS = 50
 _LEAST_COUNT = 10  # lower counts can look like a tally by chance
@@ -21,9 +21,8 @@ def unfilled_columns(names: list[Any], values: Array) -> list[int]:
         return []
     windows: dict[float, list[int]] = defaultdict(list)
     for at, name in enumerate(names):
-        if phrase := context_phrase(name):
-            seconds = phrase.partition(" in ")[2].removesuffix(" s")
-            windows[float(seconds or "inf")].append(at)
+        if context_phrase(name):
+            windows[context_window(name) or np.inf].append(at)
     regularity = windows.pop(np.inf, [])  # it looks back an hour
     longest_first = [windows[seconds] for seconds in sorted(windows, reverse=True)]
     counts = [
