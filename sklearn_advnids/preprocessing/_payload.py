@@ -22,17 +22,27 @@ def check_bytes(estimator: Any, table: Any) -> NDArray[np.uint8]:
     """Return a checked table as contiguous rows of bytes, or say why it is none."""
     values = check_numbers(estimator, table)
     if values.dtype == np.uint8:
-        return np.ascontiguousarray(values)
+        return _by_rows(values)
     check_non_negative(values, "payloads")
     largest = values.max()
     if largest > 255:
         raise ValueError(f"X must hold bytes, from 0 to 255, but has {largest}.")
-    payloads = values.astype(np.uint8, order="C")
+    payloads = _by_rows(values.astype(np.uint8))
     if values.dtype.kind == "f" and (payloads != values).any():
         raise ValueError(
             "X must hold bytes, but has fractions. Pass payloads unscaled."
         )
     return payloads
+
+
+def _by_rows(values: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Return contiguous rows. A frame's columns are copied a cache line at a time."""
+    if values.flags.c_contiguous:
+        return values
+    rows = np.empty(values.shape, np.uint8)
+    for start in range(0, values.shape[1], 64):
+        rows[:, start : start + 64] = values[:, start : start + 64]
+    return rows
 
 
 class PayloadVectorizer(TransformerMixin, BaseEstimator):

@@ -1,10 +1,13 @@
 """The nearest known rows of a point."""
 
+from functools import cache
+from threading import Lock
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import gen_batches
+from threadpoolctl import ThreadpoolController
 
 from sklearn_advnids.ood._evidence._base import Array, Indices, Points
 
@@ -13,8 +16,8 @@ from sklearn_advnids.ood._evidence._base import Array, Indices, Points
 UNIT = 512
 _MAX_NORM = 4
 _BLOCK_CELLS = 2**23  # of the products between points that are held at a time
-# So few are multiplied on one thread: BLAS's would wait for torch's to leave the cores.
-_FEW_POINTS = 16
+_FEW_POINTS = 16  # for so few, limiting BLAS's threads takes longer than doing without
+_LIMITING = Lock()
 
 
 def to_points(views: list[NDArray[Any]]) -> Points:
@@ -22,7 +25,7 @@ def to_points(views: list[NDArray[Any]]) -> Points:
     points = np.hstack(views, dtype=np.float64)
     norms = np.sqrt(np.einsum("ij,ij->i", points, points))[:, None]
     points *= UNIT * _MAX_NORM / np.maximum(norms, _MAX_NORM)
-    return points.round().astype(np.float32)
+    return np.rint(points, out=points).astype(np.float32)
 
 
 def half_squares(points: Points) -> Points:
@@ -48,12 +51,27 @@ def find_neighbors(
     shape = len(points), min(n_neighbors, len(reference))
     found, gaps = np.zeros(shape, dtype=np.intp), np.empty(shape, dtype=np.float32)
     for rows in gen_batches(len(points), max(_BLOCK_CELLS // len(reference), 1)):
-        some = points[rows]
-        is_few = len(some) <= _FEW_POINTS
-        products = np.vecdot(some[:, None], reference) if is_few else some @ reference.T
-        nearest(products, halves, found[rows], gaps[rows])
+        nearest(_products(points[rows], reference), halves, found[rows], gaps[rows])
     squares = 2 * (gaps.astype(np.float64) + (half_squares(points) + spreads)[:, None])
     return found, np.sqrt(squares) / UNIT
+
+
+def _products(points: Points, reference: Points) -> Points:
+    """Multiply on one thread, since BLAS's and torch's would fight over the cores."""
+    if len(points) <= _FEW_POINTS:
+        return np.vecdot(points[:, None], reference)
+    if not _LIMITING.acquire(blocking=False):  # two at once would never lift the limit
+        return points @ reference.T
+    try:
+        with _blas().limit(limits=1):
+            return points @ reference.T
+    finally:
+        _LIMITING.release()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def isolation(neighbors: Indices, distances: Array, spacings: Array) -> Array:

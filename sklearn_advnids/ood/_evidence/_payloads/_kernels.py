@@ -88,8 +88,8 @@ def mark_common(payloads: Any, ends: Any, table: Any, is_common: Any) -> None:
     """Mark the bytes that end a string which is in ``table``."""
     for row, payload in enumerate(payloads):
         recent, marks = _START, is_common[row]
-        for place in range(ends[row]):
-            recent = recent << 8 | payload[place]
+        for place, byte in enumerate(payload[: ends[row]]):
+            recent = recent << 8 | byte
             marks[place] = table[_slot(table, _hash(recent, STRING_BYTES))] != 0
 
 
@@ -101,25 +101,33 @@ def redact(payloads: Any, lengths: Any, is_common: Any, redacted: Any) -> Any:
     ciphertext is not.
     """
     counts = np.zeros((2, len(payloads)), np.intp)
-    runs = np.empty(payloads.shape[1], np.int32)
+    # No step of these loops waits for the one before, so they vectorize.
+    plain, ends_text, ends_common = np.zeros((3, payloads.shape[1] + _RUN), np.uint8)
     for row, payload in enumerate(payloads):
-        run, out, marks = 0, redacted[row], is_common[row]
-        for place in range(lengths[row]):
+        length, out, marks = lengths[row], redacted[row], is_common[row]
+        for place in range(length):
             byte = payload[place]
             is_plain = ((byte >= 32) & (byte < 127)) | (byte <= 16) | (byte == 255)
-            runs[place] = run = (run + 1) * is_plain
-        # Going backwards, these are where the latest common string and text begin.
-        common_from = text_from = lengths[row]
-        n_text = n_rare = 0
-        for place in range(lengths[row] - 1, -1, -1):
-            is_whole = marks[place] & (place >= STRING_BYTES - 1)
-            common_from = place - STRING_BYTES + 1 if is_whole else common_from
-            text_from = place - _RUN + 1 if runs[place] >= _RUN else text_from
-            is_text, is_rare = place >= text_from, place < common_from
+            plain[place + _RUN - 1] = is_plain
+            ends_common[place] = marks[place] & (place >= STRING_BYTES - 1)
+        for place in range(length):
+            is_run = plain[place]
+            for ahead in range(1, _RUN):
+                is_run &= plain[place + ahead]
+            ends_text[place] = is_run
+        ends_text[length : length + _RUN] = 0
+        ends_common[length : length + _RUN] = 0
+        n_text = n_rare = np.int32(0)
+        for place in range(length):
+            is_text, is_kept = ends_text[place], ends_common[place]
+            for ahead in range(1, _RUN):
+                is_text |= ends_text[place + ahead]
+            for ahead in range(1, STRING_BYTES):
+                is_kept |= ends_common[place + ahead]
             filler = RARE_TEXT if is_text else RARE_BINARY
-            out[place] = filler if is_rare else payload[place]
-            n_text += is_text
-            n_rare += is_text & is_rare
+            out[place] = payload[place] if is_kept else filler
+            n_text = np.int32(n_text + is_text)
+            n_rare = np.int32(n_rare + (is_text & (is_kept ^ 1)))
         counts[0, row], counts[1, row] = n_text, n_rare
     return counts
 
