@@ -36,6 +36,7 @@ FLOWS = {
 }
 SAMPLE = {"iscx": 16_000, "unsw": 12_000, "netflow": 8_000}
 SEEDS = 3, 4  # the method was chosen with others
+MORE_SEEDS = {"unsw": range(3, 9)}  # its small families make two seeds too noisy
 OURS = "NovelAttackDetector"
 
 
@@ -124,7 +125,8 @@ def trial(name, family, seed):
 
 def compare(name, run):
     families = traffic(name)[2]
-    trials = [run(name, family, seed) for family in families for seed in SEEDS]
+    seeds = MORE_SEEDS.get(name, SEEDS)
+    trials = [run(name, family, seed) for family in families for seed in seeds]
     own = pd.DataFrame([own for _, own in trials]).groupby("family", sort=False).mean()
     own.loc["mean"] = own.mean()
     show(f"{name}: {OURS} at its own thresholds", own.round(4))

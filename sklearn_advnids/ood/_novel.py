@@ -60,8 +60,8 @@ class NovelAttackDetector(LabelledDetector):
 
         For flows, ``"auto"`` takes the first four of these.
 
-        - ``"conflict"``: the probability that the flow is not of the class of the most
-          similar known flow.
+        - ``"conflict"``: the probability that the flow is not of a similar known flow's
+          class, as a mean over the four most similar.
         - ``"ambiguity"``: that of all classes but the commonest and the best other.
         - ``"mahalanobis"``: that distance in the first of any ``hidden_activations``.
         - ``"isolation"``, ``"distance"`` and ``"rarity"``: the evidence of
@@ -278,7 +278,8 @@ class NovelAttackDetector(LabelledDetector):
         self.known_evidence_ = np.sort(measured, axis=0)
         # The ranks are among these same rows. Ranking each among the others keeps the
         # p-values valid without a second set of held-out rows.
-        surprises = surprise(measured, self.known_evidence_, leave_one_out=True)
+        known, tail = self.known_evidence_, self.profile_.tail_power
+        surprises = surprise(measured, known, tail, leave_one_out=True)
         surprises *= np.vstack([none[:, :1], *map(self._relevance, batches)])
         self._set_calibration(self._join(surprises))
 
@@ -289,9 +290,8 @@ class NovelAttackDetector(LabelledDetector):
         return 1 - rows.proba[:, self.absent_classes_].sum(axis=1, keepdims=True)
 
     def _surprises(self, rows: Rows) -> Array:
-        return surprise(self._measure(rows), self.known_evidence_) * self._relevance(
-            rows
-        )
+        known, tail = self.known_evidence_, self.profile_.tail_power
+        return surprise(self._measure(rows), known, tail) * self._relevance(rows)
 
     def _join(self, surprises: Array) -> Array:
         weights = [self.profile_.weights.get(name, 1) for name in self.evidence_]

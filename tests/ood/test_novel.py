@@ -60,10 +60,10 @@ def test_neighbors_equal_a_sort_of_all_distances(scale, n_neighbors):
 
 @given(arrays(float, (12, 2), elements=st.sampled_from([0, 0.5, 1, 2, 3, 50])))
 def test_held_out_rows_are_ranked_as_if_each_were_new(values):
-    found = surprise(values, np.sort(values, axis=0), leave_one_out=True)
+    found = surprise(values, np.sort(values, axis=0), 4, leave_one_out=True)
     for row in range(12):
         others = np.sort(np.delete(values, row, axis=0), axis=0)
-        as_new = surprise(values[[row]], others)[0]
+        as_new = surprise(values[[row]], others, 4)[0]
         np.testing.assert_allclose(found[row], as_new + np.log(13 / 12))
 
 
@@ -181,9 +181,10 @@ def test_conflict_and_ambiguity_equal_plain_versions():
     ).fit(X, y)
     held = detector.calibration_indices_
     known = detector.profile_.flows.known_values[:, 0]
-    nearest = known[np.abs(X[held] - known).argmin(axis=1)]
+    nearest = known[np.abs(X[held] - known).argsort(axis=1)[:, :4]]
     proba = detector.estimator_.predict_proba(X[held])
-    conflict = 1 - proba[np.arange(len(held)), y[(nearest[:, None] == X.T).argmax(1)]]
+    classes = y[(nearest[..., None] == X[:, 0]).argmax(axis=2)]
+    conflict = 1 - proba[np.arange(len(held))[:, None], classes].mean(axis=1)
     ambiguity = 1 - proba[:, 2] - proba[:, [0, 1, 3]].max(axis=1)
     expected = np.column_stack(
         [conflict * (conflict > 0.5), ambiguity * (ambiguity > 0.15)]

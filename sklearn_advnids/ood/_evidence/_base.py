@@ -63,6 +63,7 @@ class Profile(ABC):
     # A row's surprises are joined in a weighted mean of this power. Above 1, the
     # strongest kind of evidence counts for more.
     power: ClassVar[int] = 1
+    tail_power: ClassVar[int] = 4  # how fast a chance falls beyond the largest known
     weights: dict[str, float]  # those not listed are 1
 
     @abstractmethod

@@ -4,15 +4,16 @@ import numpy as np
 
 from sklearn_advnids.ood._evidence._base import Array
 
-_TAIL_POWER = 4  # how quickly the chance of a value falls beyond the largest known
 _NEGLIGIBLE = 1e-4
 
 
-def surprise(values: Array, known: Array, leave_one_out: bool = False) -> Array:
+def surprise(
+    values: Array, known: Array, tail_power: float, leave_one_out: bool = False
+) -> Array:
     """Return minus the log of the chance that a known row's evidence is as large.
 
     Both have a column for each kind of evidence, and ``known`` is sorted. The chance is
-    a rank, which goes on falling as a power beyond the largest known value.
+    a rank, which goes on falling at ``tail_power`` beyond the largest known value.
     ``leave_one_out`` says that ``values`` are the known rows, each of which is then
     compared with the others.
     """
@@ -27,4 +28,4 @@ def surprise(values: Array, known: Array, leave_one_out: bool = False) -> Array:
     # Left out, the largest is measured against the runner-up, which no other exceeds.
     largest = known[: n_known - leave_one_out].max(axis=0, initial=0)
     excess = np.log((values + _NEGLIGIBLE) / (largest + _NEGLIGIBLE)).clip(min=0)
-    return np.log((n_known + 1) / rank) + _TAIL_POWER * excess
+    return np.log((n_known + 1) / rank) + tail_power * excess

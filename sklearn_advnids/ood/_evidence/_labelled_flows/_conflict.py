@@ -1,4 +1,4 @@
-"""Flows on whose class the classifier and the most similar known flow differ."""
+"""Flows on whose class the classifier and the most similar known flows differ."""
 
 from typing import Self
 
@@ -6,11 +6,11 @@ import numpy as np
 
 from sklearn_advnids.ood._evidence._base import Array, Indices
 
-_LEAST = 0.5  # up to here the classifier agrees with the neighbour
+_LEAST = 0.5  # up to here the classifier agrees with the neighbours
 
 
 class Conflict:
-    """The probability that a flow is not of its nearest known flow's class.
+    """The probability that a flow is not of a near known flow's class, on average.
 
     A novel attack often lies among known flows, where no distance finds it. But two
     models that never saw it have no reason to agree on it.
@@ -21,16 +21,23 @@ class Conflict:
         self.classes = classes
         return self
 
-    def measure(self, proba: Array, nearest: Indices) -> Array:
-        """Return that probability."""
-        classes = self.classes[nearest]
-        doubt = 1 - proba[np.arange(len(proba)), classes]
-        return doubt * (doubt > _LEAST) * (classes >= 0)
+    def _doubts(self, proba: Array, neighbors: Indices) -> Array:
+        classes = self.classes[neighbors]
+        return (1 - np.take_along_axis(proba, classes, axis=1)) * (classes >= 0)
 
-    def describe(self, proba: Array, nearest: Indices, names: np.ndarray) -> list[str]:
-        """Name the neighbour's class, and give its probability."""
+    def measure(self, proba: Array, neighbors: Indices) -> Array:
+        """Return the mean of that probability over each row's neighbours."""
+        doubt = self._doubts(proba, neighbors).mean(axis=1)
+        return doubt * (doubt > _LEAST)
+
+    def describe(
+        self, proba: Array, neighbors: Indices, names: np.ndarray
+    ) -> list[str]:
+        """Name the least likely of the neighbours' classes, and its probability."""
+        worst = self._doubts(proba, neighbors).argmax(axis=1)
+        codes = self.classes[neighbors[np.arange(len(proba)), worst]]
         return [
-            f"the most similar known flow is {names[code]}, to which the classifier "
+            f"a similar known flow is {names[code]}, to which the classifier "
             f"gives {row[code]:.0%}"
-            for row, code in zip(proba, self.classes[nearest], strict=True)
+            for row, code in zip(proba, codes, strict=True)
         ]

@@ -29,7 +29,8 @@ class LabelledFlowProfile(Profile):
 
     usual = ("isolation", "conflict", "ambiguity", "mahalanobis")
     offered = (*usual, "distance", "rarity")
-    power = 2
+    power = 3
+    tail_power = 12  # so that a distant flow is flagged, despite isolation's low weight
 
     def fit(
         self,
@@ -40,8 +41,8 @@ class LabelledFlowProfile(Profile):
         rng: Any,
     ) -> Self:
         """Learn some shuffled rows. ``every_class`` is that of each training row."""
-        self.weights = dict.fromkeys(_NAMES.values(), 0.36)
-        self.weights |= {"conflict": 0.25, "mahalanobis": 0.5}
+        self.weights = dict.fromkeys(_NAMES.values(), 0.16)
+        self.weights |= {"conflict": 1.3, "mahalanobis": 0.12}
         # UNSW-NB15's counts of recent flows differ between one period and the next.
         leaks, names = leaking_columns(known.X), column_names(known.X) or []
         self.dropped = [names[at] for at in leaks if leaks[at] == "engineered"]
@@ -69,7 +70,7 @@ class LabelledFlowProfile(Profile):
         values = self._read(rows)
         flows = self.flows.locate(values)
         found = {
-            "conflict": self.conflict.measure(rows.proba, flows.neighbors[:, 0]),
+            "conflict": self.conflict.measure(rows.proba, flows.neighbors),
             "ambiguity": self.ambiguity.measure(rows.proba),
         } | {
             _NAMES[type(kind)]: kind.measure(flows).astype(np.float64)
@@ -86,10 +87,10 @@ class LabelledFlowProfile(Profile):
     def describe(self, rows: Rows) -> dict[str, list[str]]:
         """Name the classes in doubt, and the strangest cells."""
         names = rows.model.classes_
-        nearest = self.flows.locate(self._read(rows)).neighbors[:, 0]
+        neighbors = self.flows.locate(self._read(rows)).neighbors
         cells = self.flows.describe(self._table(rows), unseen=SELDOM_SEEN)
         return {
-            "conflict": self.conflict.describe(rows.proba, nearest, names),
+            "conflict": self.conflict.describe(rows.proba, neighbors, names),
             "ambiguity": self.ambiguity.describe(rows.proba, names),
-            "mahalanobis": Mahalanobis().describe(len(nearest)),
+            "mahalanobis": Mahalanobis().describe(len(neighbors)),
         } | dict.fromkeys(_NAMES.values(), cells)
