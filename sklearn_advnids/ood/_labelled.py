@@ -93,7 +93,7 @@ class LabelledDetector(BaseDetector):
         given = _default_classifier(table) if self.estimator is None else self.estimator
         self.estimator_ = configured_clone(given, rng, None)
         rows = take_rows(table, train)
-        if self.estimator is None and isinstance(given, Pipeline):
+        if isinstance(given, Pipeline) and isinstance(given[0], FlowPreprocessor):
             rows = rename_rare_levels(rows, getattr(self, "min_flows", MIN_FLOWS))
         self.estimator_.fit(rows, labels[train])
         self.classes_ = self.estimator_.classes_

@@ -23,6 +23,7 @@ from sklearn_advnids.ood._evidence._payloads._profile import PayloadProfile
 from sklearn_advnids.ood._evidence._surprise import surprise
 from sklearn_advnids.ood._labelled import LabelledDetector
 from sklearn_advnids.ood._packets import holds_payloads, may_encode_payloads
+from sklearn_advnids.ood._pseudonyms import MIN_FLOWS
 from sklearn_advnids.ood._split import Split, in_turn
 
 _NOTABLE = 0.05  # evidence that is as strong against more known rows goes unmentioned
@@ -137,9 +138,10 @@ class NovelAttackDetector(LabelledDetector):
     their addresses, times and ids, and without any text that fewer than ``min_flows``
     rows hold. There each row is one flow, whatever the ``groups``.
 
-    None of this covers an ``estimator`` of your own, which is fitted on the rows as
-    they are: an encoder keeps levels, and nearest neighbours or an SVM keep rows. The
-    default one keeps only weights and common levels.
+    Rare text is also withheld from a Pipeline that starts with
+    :class:`FlowPreprocessor`, as the default for flows does. Otherwise ``estimator_``
+    is fitted on the rows as they are. The default network keeps only weights, but
+    nearest neighbours or an SVM keep rows, and other encoders keep every level.
 
     Examples
     --------
@@ -153,7 +155,7 @@ class NovelAttackDetector(LabelledDetector):
     ['unknown']
     """
 
-    _batch_rows = 8192  # each batch hands the cores from torch's threads to BLAS's
+    _batch_rows = 8192  # smaller batches are slower
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **LabelledDetector._parameter_constraints,
         "evidence": [StrOptions({"auto"}), list, tuple],
@@ -170,7 +172,7 @@ class NovelAttackDetector(LabelledDetector):
         *,
         evidence: str | list[str] = "auto",
         payloads: str | bool = "auto",
-        min_flows: int = 5,
+        min_flows: int = MIN_FLOWS,
         max_reference: int = 20_000,
         calibration_size: float | str = "auto",
     ) -> None:
@@ -317,9 +319,10 @@ class NovelAttackDetector(LabelledDetector):
             extrapolated beyond the strongest. :meth:`score_samples` is a weighted
             mean of a row, which for payloads is geometric.
         """
-        table = check_predict_input(self, X)
+        table = check_predict_input(self, X, may_be_empty=True)
         batches = (Rows(batch, self.estimator_) for batch in self._batches(table))
-        shares = np.exp(-np.vstack([*map(self._surprises, batches)]))
+        none = np.empty((0, len(self.evidence_)))
+        shares = np.exp(-np.vstack([none, *map(self._surprises, batches)]))
         index = table.index if isinstance(table, pd.DataFrame) else None
         return pd.DataFrame(shares, index=index, columns=self.evidence_)
 
@@ -339,7 +342,7 @@ class NovelAttackDetector(LabelledDetector):
             rows is mentioned only if the row is flagged and has no other.
         """
         sentences = []
-        for batch in self._batches(check_predict_input(self, X)):
+        for batch in self._batches(check_predict_input(self, X, may_be_empty=True)):
             rows = Rows(batch, self.estimator_)
             phrases = ChainMap(*(source.describe(rows) for source in self._sources))
             surprises = self._surprises(rows)

@@ -313,3 +313,10 @@ def test_beats_the_top_probability_on_a_hidden_family_of_cicids2017(data_dir):
         )
     )
     assert ours > 1.25 * top
+
+
+def test_an_empty_selection_of_alerts_can_be_described():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), columns=["a", "b"])
+    detector = NovelAttackDetector(GaussianNB(), random_state=0).fit(X, X["a"] > 0)
+    assert detector.describe(X[:0]).shape == (0,)
+    assert detector.explain(X[:0]).shape == (0, len(detector.evidence_))

@@ -8,8 +8,10 @@ import polars as pl
 import pytest
 from sklearn.frozen import FrozenEstimator
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
 
 from sklearn_advnids import (
+    FlowPreprocessor,
     MannWhitneyOODDetector,
     NeuralClassifier,
     NovelAttackDetector,
@@ -139,6 +141,8 @@ def test_a_saved_flow_model_does_not_depend_on_rare_text(container):
 def test_text_of_many_flows_is_kept_and_rare_text_is_still_described():
     X, y = logins("hunter2", 4)
     assert b"hunter2" not in pickle.dumps(MannWhitneyOODDetector().fit(X, y))
-    detector = NovelAttackDetector(evidence=["rarity"], random_state=0).fit(X, y)
+    own = make_pipeline(FlowPreprocessor(), GaussianNB())
+    detector = NovelAttackDetector(own, evidence=["rarity"], random_state=0).fit(X, y)
+    assert b"hunter2" not in pickle.dumps(detector)
     assert b"alice" in pickle.dumps(detector)
     assert "user hunter2, seldom if ever seen" in detector.describe(X[:1])[0]
