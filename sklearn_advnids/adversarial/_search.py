@@ -42,7 +42,8 @@ class EvasionSearch:
 
     Use it to measure, and then harden, a detector of your own. Every row that it
     returns is valid under the threat model. A search that fails proves nothing, so the
-    recall that it leaves is an upper bound.
+    recall that it leaves is an upper bound. Values that worked for one row are tried on
+    the others, so a row's result depends on its batch.
 
     Parameters
     ----------

@@ -91,7 +91,8 @@ class MIDASScorer(BaseStream):
 
     random_state : int, RandomState instance or None, default=None
         Chooses the hash functions. None is the same as 0, so that addresses hash alike
-        in every process.
+        in every process. In deployment, pass a secret, so that an attacker cannot look
+        up addresses that collide. The hashes are not cryptographic.
 
     extra_keys : list of int or str, default=None
         Further columns that tell edges apart, such as protocol and port. Sources and
