@@ -124,17 +124,25 @@ def test_subtree_finds_the_u_turns_that_recursion_does(seed, depth):
         momenta.append(twin.momentum.clone())
 
     def straight(stretch):
-        half, total = len(stretch) // 2, sum(stretch)
+        half = len(stretch) // 2
+        spans = stretch, stretch[: half + 1], stretch[half - 1 :]
         return not half or bool(
             straight(stretch[:half])
             and straight(stretch[half:])
-            and min(stretch[0] @ total, stretch[-1] @ total) > 0
+            and all(min(s[0] @ sum(s), s[-1] @ sum(s)) > 0 for s in spans)
         )
 
-    subtree = _Subtree(particle.momentum, particle.energy(), max_depth=6)
-    assert subtree.grow(target, particle, 0.15, depth, torch.Generator()) == straight(
-        momenta
-    )
+    subtree = _Subtree(particle.momentum, particle.energy())
+    grown = subtree.grow(target, particle, 0.15, depth, torch.Generator())
+    assert (grown is not None) == straight(momenta)
+
+
+def test_nuts_stops_when_a_doubling_comes_full_circle():
+    target, generator = Gaussian(np.zeros(400), np.eye(400)), torch.Generator()
+    state = State.at(target, torch.tensor(np.random.default_rng(0).normal(size=400)))
+    for step_size in (0.42, 0.88, 0.9):  # 15 or 7 such steps are about one orbit
+        _, info = nuts_step(target, state, unit_mass(400), step_size, 255, generator)
+        assert info.n_steps <= 15
 
 
 @pytest.mark.parametrize("step_size", [0.02, 0.3])
