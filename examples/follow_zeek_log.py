@@ -75,7 +75,7 @@ def report(state, text):
     if flows.skipped:
         print(f"  unreadable: {flows.skipped}", flush=True)
     for it in incidents.itertuples():
-        size = f"{it.n_flows} flows, {it.n_peers} peers"
+        size = f"flows: {it.n_flows}, peers: {it.n_peers}"
         print(
             f"  {it.first_time} {it.role} {it.host} ({size}): {it.reason}", flush=True
         )

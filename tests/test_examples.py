@@ -32,7 +32,7 @@ PRINTS = {
     "flow_paper.py": {
         r"(?s)Table 2.*?Naive Bayes +T1######": lambda *row: detects(*row[-2:]),
     },
-    "follow_zeek_log.py": {r"source 203.0.113.9 .* flows,# peers": lambda n: n > 190},
+    "follow_zeek_log.py": {r"source 203.0.113.9 .*peers:#": lambda n: n > 190},
     "harden_detector.py": {
         "The paper's stack########": lambda *row: row[1] > 0.8 and row[-2] < 0.1,
         "RobustFlowClassifier########": lambda *row: (

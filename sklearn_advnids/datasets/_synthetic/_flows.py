@@ -261,7 +261,7 @@ def make_flows(
         data=pd.DataFrame({name: columns[name] for name in LAYOUT.features}),
         target=malicious.astype(np.int64),
         attack=_field("attack").astype(object)[kind],
-        edges=connections[["source", "destination", "time"]],
+        edges=connections[["source", "destination", "time"]].copy(),
         connections=connections,
         skipped={},
         ignored_columns=[],
