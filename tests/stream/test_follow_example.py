@@ -104,7 +104,7 @@ def test_the_state_of_release_0_1_goes_on(log, run):
 def test_the_demonstration_finds_its_scan(tmp_path, capsys):
     EXAMPLE["demonstrate"](tmp_path)
     n_peers = re.findall(
-        r"source 203.0.113.9 .* (\d+) peers\)", capsys.readouterr().out
+        r"source 203.0.113.9 .* peers: (\d+)\)", capsys.readouterr().out
     )
     assert len(n_peers) == 1
     assert int(n_peers[0]) > 150
