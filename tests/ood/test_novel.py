@@ -320,3 +320,14 @@ def test_an_empty_selection_of_alerts_can_be_described():
     detector = NovelAttackDetector(GaussianNB(), random_state=0).fit(X, X["a"] > 0)
     assert detector.describe(X[:0]).shape == (0,)
     assert detector.explain(X[:0]).shape == (0, len(detector.evidence_))
+
+
+def test_a_copy_of_a_training_flow_with_a_rare_level_is_known():
+    flows = make_flows(1500, random_state=0)
+    proto = flows.data["proto"].astype(str).to_numpy(copy=True)
+    proto[:60] = [f"protocol {n}" for n in range(60)]
+    X = flows.data.assign(proto=proto)
+    model = make_pipeline(FlowPreprocessor(), GaussianNB())
+    detector = NovelAttackDetector(model, random_state=0).fit(X, flows.target)
+    trained = np.setdiff1d(range(60), detector.calibration_indices_)
+    np.testing.assert_array_equal(detector.score_samples(X.iloc[trained]), 1)

@@ -50,7 +50,7 @@ class LabelledFlowProfile(Profile):
         self.flows = FlowProfile()
         self.flows.fit_score(table, runs_of_rows(len(classes), _N_RUNS), rng)
         # A hash of the row as given would confirm a guess at its address or rare text.
-        self.hashes = np.sort(hash_rows(self.flows.encoder.read(table)))
+        self.hashes = np.sort(hash_rows(self._read(known)))
         self.conflict = Conflict().fit(classes[self.flows.index.rows])
         self.ambiguity = Ambiguity().fit(every_class, len(known.model.classes_))
         hidden = known.hidden
