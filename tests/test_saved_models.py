@@ -40,6 +40,9 @@ MODELS = {
         nids.AdversarialTrainingClassifier(nids.NeuralClassifier(**NET)),
     ),
     "MIDASScorer": ("edges", nids.MIDASScorer("filtering", n_buckets=32)),
+    "MIDASScorer-calibrated": ("edges", nids.MIDASScorer(n_buckets=32, tick=0.1)),
+    "HostContext": ("edges", nids.HostContext()),
+    "FlowAnomalyDetector": ("flows", nids.FlowAnomalyDetector(0.05)),
     "PayloadVectorizer": ("bytes", nids.PayloadVectorizer(n_buckets=8)),
     "NeuralClassifier": ("bytes", nids.NeuralClassifier(**NET)),
     "NeuralClassifier-cnn": ("bytes", nids.NeuralClassifier("cnn1d", max_epochs=1)),
@@ -92,6 +95,8 @@ def fit_all():
     for name, (kind, _) in MODELS.items():
         X, y = inputs[kind]
         model = seeded(name).fit(X[:300], y[:300])
+        if name.endswith("calibrated"):
+            model.calibrate(X[:300], false_alarm_rate=0.05)
         cases[name] = model, X[300:], outputs(model, X[300:])
     return cases
 
