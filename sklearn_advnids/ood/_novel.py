@@ -242,9 +242,10 @@ class NovelAttackDetector(LabelledDetector):
         else:
             rows = in_turn(split.distinct(), classes, self.max_reference)
             known = Rows(take_rows(X, rows), self.estimator_)
-        profile = LabelledFlowProfile()
-        every_class = classes[split.train]
-        return profile.fit(known, classes[rows], every_class, self.min_flows, rng)
+        n_copies = np.bincount(split.copies[split.train])[split.copies[rows]]
+        return LabelledFlowProfile().fit(
+            known, classes[rows], n_copies, classes[split.train], self.min_flows, rng
+        )
 
     def _rows_of_many_flows(
         self, classes: Indices, split: Split, rng: np.random.Generator

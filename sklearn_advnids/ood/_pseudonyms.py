@@ -13,11 +13,12 @@ from sklearn_advnids.preprocessing._flow_leaks import leaking_columns
 MIN_FLOWS = 5
 
 
-def rename_rare_levels(X: Any, min_flows: int) -> Any:
+def rename_rare_levels(X: Any, min_flows: int, n_copies: Any = None) -> Any:
     """Return the table with a pseudonym for each level that fewer rows hold.
 
     A model learns from it how common rare levels are, and later takes the real ones
     for unseen. Addresses and ids stay, so that the model still knows to drop them.
+    ``n_copies`` says how many training rows each row of ``X`` stands for.
     """
     table = Table.read(X)
     renamed = {}
@@ -25,7 +26,7 @@ def rename_rare_levels(X: Any, min_flows: int) -> Any:
         codes = np.nan_to_num(table.values[:, at], nan=-1).astype(np.intp)
         levels = np.array([*table.levels[at], None], dtype=object)
         seen = pd.unique(codes[codes >= 0])  # in the rows' order, not the alphabet's
-        rare = seen[np.bincount(codes[codes >= 0])[seen] < min_flows]
+        rare = seen[np.bincount(codes + 1, n_copies)[seen + 1] < min_flows]
         if len(rare):
             levels[rare] = list(map(_pseudonym, levels[rare], range(len(rare))))
             renamed[at] = levels[codes]

@@ -322,12 +322,12 @@ def test_an_empty_selection_of_alerts_can_be_described():
     assert detector.explain(X[:0]).shape == (0, len(detector.evidence_))
 
 
-def test_a_copy_of_a_training_flow_with_a_rare_level_is_known():
+def test_a_flow_that_recurs_is_known_even_if_no_other_has_its_level():
     flows = make_flows(1500, random_state=0)
-    proto = flows.data["proto"].astype(str).to_numpy(copy=True)
-    proto[:60] = [f"protocol {n}" for n in range(60)]
-    X = flows.data.assign(proto=proto)
+    rows = np.append(np.arange(12).repeat(8), np.arange(12, 1500))
+    proto = [f"protocol {n}" for n in range(12)] + flows.data["proto"].tolist()[12:]
+    X, y = flows.data.assign(proto=proto).iloc[rows], flows.target[rows]
     model = make_pipeline(FlowPreprocessor(), GaussianNB())
-    detector = NovelAttackDetector(model, random_state=0).fit(X, flows.target)
-    trained = np.setdiff1d(range(60), detector.calibration_indices_)
+    detector = NovelAttackDetector(model, random_state=0).fit(X, y)
+    trained = np.setdiff1d(range(0, 96, 8), detector.calibration_indices_ // 8 * 8)
     np.testing.assert_array_equal(detector.score_samples(X.iloc[trained]), 1)

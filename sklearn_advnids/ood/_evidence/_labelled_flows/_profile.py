@@ -36,21 +36,25 @@ class LabelledFlowProfile(Profile):
         self,
         known: Rows,
         classes: Indices,
+        n_copies: Indices,
         every_class: Indices,
         min_flows: int,
         rng: Any,
     ) -> Self:
-        """Learn some shuffled rows. ``every_class`` is that of each training row."""
+        """Learn some shuffled rows, each of which stands for ``n_copies``.
+
+        ``every_class`` is the class of each training row.
+        """
         self.weights = dict.fromkeys(_NAMES.values(), 0.16)
         self.weights |= {"conflict": 1.3, "mahalanobis": 0.12}
         # UNSW-NB15's counts of recent flows differ between one period and the next.
         leaks, names = leaking_columns(known.X), column_names(known.X) or []
         self.dropped = [names[at] for at in leaks if leaks[at] == "engineered"]
-        table = rename_rare_levels(self._table(known), min_flows)
+        table = rename_rare_levels(self._table(known), min_flows, n_copies)
         self.flows = FlowProfile()
         self.flows.fit_score(table, runs_of_rows(len(classes), _N_RUNS), rng)
         # A hash of the row as given would confirm a guess at its address or rare text.
-        self.hashes = np.sort(hash_rows(self._read(known)))
+        self.hashes = np.sort(hash_rows(self.flows.encoder.read(table)))
         self.conflict = Conflict().fit(classes[self.flows.index.rows])
         self.ambiguity = Ambiguity().fit(every_class, len(known.model.classes_))
         hidden = known.hidden
