@@ -11,6 +11,9 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import column_or_1d
 
+from sklearn_advnids._estimator._fitting import draw_seed
+from sklearn_advnids._table._rows import take_rows
+
 Indices = NDArray[np.intp]
 
 _SHARE = 0.25  # of the distinct rows, or of the groups
@@ -103,6 +106,14 @@ def even_out(rows: Indices, groups: Indices, rng: np.random.Generator) -> Indice
     by_group = pd.Series(shuffled).groupby(groups[shuffled])
     most = max(_GROUP_ROWS, by_group.size().median())
     return np.sort(shuffled[by_group.cumcount().to_numpy() < most])
+
+
+def calibration_rows(X: Any, groups: ArrayLike | None, random_state: Any) -> Any:
+    """Return the rows of ``X`` that ``calibrate`` uses, with any groups evened out."""
+    if (numbers := number_groups(groups, len(X))) is None:
+        return X
+    rng = np.random.default_rng(draw_seed(random_state))
+    return take_rows(X, even_out(np.arange(len(X)), numbers, rng))
 
 
 def threshold(scores: NDArray[Any], rate: float, clearance: float = 0.0) -> float:

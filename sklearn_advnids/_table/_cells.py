@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from scipy.sparse import issparse
 
 from sklearn_advnids._table._columns import column_names, is_frame
-from sklearn_advnids._table._levels import UNSEEN as UNSEEN
 from sklearn_advnids._table._levels import level_codes, spell_level, spelled_numbers
 from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import check_table

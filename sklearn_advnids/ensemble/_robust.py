@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 
 from sklearn_advnids._calibration import (
-    even_out,
+    calibration_rows,
     hold_out,
     number_groups,
     rows_needed,
@@ -30,6 +30,7 @@ from sklearn_advnids._table._validation import (
     accept_flow_tables,
     check_fit_input,
     check_predict_input,
+    is_empty,
 )
 from sklearn_advnids.adversarial._rules import Mask
 from sklearn_advnids.adversarial._threat_model import ThreatModel
@@ -222,10 +223,7 @@ class RobustFlowClassifier(TwoMembers, ClassifierMixin, BaseEstimator):
         self : object
             The calibrated detector.
         """
-        values = self._values(X)
-        if (units := number_groups(groups, len(values))) is not None:
-            rng = np.random.default_rng(draw_seed(self.random_state))
-            values = values[even_out(np.arange(len(values)), units, rng)]
+        values = calibration_rows(self._values(X), groups, self.random_state)
         if shortage := self._shortage(len(values)):
             raise ValueError(f"{shortage}.")
         self._set_thresholds(values)
@@ -342,9 +340,9 @@ class RobustFlowClassifier(TwoMembers, ClassifierMixin, BaseEstimator):
             Log-odds, positive towards an alert. A row sums to its distance past the
             threshold, which for labels 0 and 1 is :meth:`decision_function`.
         """
-        rows = check_predict_input(self, X, may_be_empty=True)
-        shares = np.empty((0, self.n_features_in_))
-        if len(rows):
+        if is_empty(X):
+            shares = check_predict_input(self, X, may_be_empty=True)
+        else:
             shares = once_for_copies(self._contributions, self._values(X))
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(shares, index=index, columns=column_names(X))

@@ -11,16 +11,14 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 
 from sklearn_advnids._calibration import (
+    calibration_rows,
     conformal_p_values,
-    even_out,
-    number_groups,
     rows_needed,
     threshold,
 )
-from sklearn_advnids._estimator._fitting import draw_seed, fit_method
+from sklearn_advnids._estimator._fitting import fit_method
 from sklearn_advnids._estimator._sklearn import Interval
 from sklearn_advnids._estimator._warnings import warn
-from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import check_predict_input
 
 Array = NDArray[np.float64]
@@ -107,10 +105,7 @@ class BaseDetector(BaseEstimator, ABC):
         self : object
             The calibrated detector.
         """
-        rows = check_predict_input(self, X)
-        if (units := number_groups(groups, rows.shape[0])) is not None:
-            rng = np.random.default_rng(draw_seed(self.random_state))
-            rows = take_rows(rows, even_out(np.arange(len(units)), units, rng))
+        rows = calibration_rows(check_predict_input(self, X), groups, self.random_state)
         if shortage := self._shortage(rows.shape[0]):
             raise ValueError(shortage)
         self._set_calibration(self._scores(rows))
