@@ -11,6 +11,10 @@ from sklearn_advnids._estimator._labels import benign_index, encode_labels
         ([False, True], None, 0),
         (["Analysis", "Normal", "Worms"], None, 1),
         (["Attack", "BENIGN"], None, 1),
+        (["attack", "legitimate"], None, 1),
+        (["DoS", "No attack"], None, 1),
+        (["yes", "no"], None, 1),
+        (["1", "0"], None, 1),
         (["bad", "ok"], "ok", 1),
         ([0, 1], 1, 1),
     ],
@@ -23,6 +27,22 @@ def test_benign_index(classes, benign_label, expected):
 def test_unclear_benign_label_warns(classes):
     with pytest.warns(UserWarning, match="benign_label"):
         assert benign_index(classes) == 0
+
+
+@pytest.mark.parametrize(
+    ("y", "expected"),
+    [
+        (["dos", "ok", "ok"], "ok"),
+        ([1, 2, 2], 2),
+        (["attack", "attack", "ok"], "ok"),
+        (["benign", "dos", "dos", "dos", "normal", "normal"], "normal"),
+        (["a", "a", "f"], "a"),
+    ],
+)
+def test_the_commonest_label_is_taken_where_none_is_clearly_benign(y, expected):
+    classes = np.unique(y)
+    with pytest.warns(UserWarning, match=f"so {expected!r} is taken"):
+        assert classes[benign_index(classes, y=y)] == expected
 
 
 def test_absent_benign_label_raises():

@@ -1,5 +1,6 @@
 """Class labels: checking them, and telling which one is benign."""
 
+from collections import Counter
 from numbers import Real
 from typing import Any
 
@@ -10,6 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, column_or_1d
 
 from sklearn_advnids._estimator._warnings import warn
+from sklearn_advnids._vocabulary import NO, YES, reads_benign, reads_malicious
 
 BENIGN_LABEL_CONSTRAINT = [str, Real, "boolean", None]
 _MANY_CLASSES = 4
@@ -53,18 +55,24 @@ def encode_labels(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
 def find_benign(classes: ArrayLike, benign_label: Any = None) -> int | None:
     """Return the position of the benign label among ``classes``, if one is there.
 
-    ``benign_label=None`` means ``0``, ``False``, or the one text label that reads
-    normal or benign in any letter case.
+    ``benign_label=None`` means the one label that reads as benign.
     """
     labels = np.asarray(classes).tolist()
     if benign_label is not None:
         return labels.index(benign_label) if benign_label in labels else None
-    matches = [
-        position
-        for position, label in enumerate(labels)
-        if label == 0 or str(label).strip().lower() in ("normal", "benign")
-    ]
+    matches = _reading_benign(labels)
     return matches[0] if len(matches) == 1 else None
+
+
+def _reading_benign(labels: list[Any]) -> list[int]:
+    """Return the positions of 0, of words such as normal, and of a flag's no."""
+    texts = [str(label).strip().lower() for label in labels]
+    noes = NO if set(texts) <= {*NO, *YES} else ("0",)
+    return [
+        at
+        for at, text in enumerate(texts)
+        if labels[at] == 0 or text in noes or reads_benign(text)
+    ]
 
 
 def benign_index(
@@ -72,29 +80,36 @@ def benign_index(
 ) -> int:
     """Return the position of the benign label, for a model that must have one.
 
-    Where :func:`find_benign` finds none, a given ``benign_label`` is an error, and
-    otherwise the first class is taken, with a warning. Given the rows' labels ``y``,
-    a 0 that is more likely the code of an attack is an error too.
+    Where :func:`find_benign` finds none, a given ``benign_label`` is an error.
+    Otherwise a warning says that the commonest of the rows' labels ``y`` is taken, or
+    the first if ``y`` lacks a class. A word such as attack is passed over. A 0 that is
+    more likely the code of an attack is an error.
     """
     position, labels = find_benign(classes, benign_label), np.asarray(classes).tolist()
     if position is not None:
-        if y is not None and benign_label is None and labels[position] == 0:
+        if y is not None and benign_label is None and labels[position] in (0, "0"):
             _check_zero_is_common(y)
         return position
     if benign_label is not None:
         raise ValueError(
             f"benign_label={benign_label!r} is not among the labels {labels}."
         )
-    warn(
-        f"Cannot tell which of the labels {labels} is benign, so {labels[0]!r} is "
-        "taken. Set benign_label to choose.",
+    counts = {} if y is None else Counter(np.ravel(y).tolist())
+    counts = counts if counts.keys() >= set(labels) else dict.fromkeys(labels, 0)
+    position = max(
+        _reading_benign(labels) or range(len(labels)),
+        key=lambda at: (not reads_malicious(labels[at]), counts[labels[at]]),
     )
-    return 0
+    warn(
+        f"Cannot tell which of the labels {labels} is benign, so {labels[position]!r} "
+        "is taken. Set benign_label to choose.",
+    )
+    return position
 
 
 def _check_zero_is_common(y: ArrayLike) -> None:
     counts = pd.Series(np.ravel(y)).value_counts()
-    n_zeros = counts[counts.index == 0].sum()
+    n_zeros = counts[counts.index.isin([0, "0"])].sum()
     if len(counts) >= _MANY_CLASSES and 0 < n_zeros < _RARE * counts.max():
         raise ValueError(
             f"Label 0 has only {n_zeros / counts.sum():.1%} of the rows among "

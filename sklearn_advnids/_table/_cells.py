@@ -80,6 +80,12 @@ def _factorize(column: Any) -> tuple[NDArray[Any], list[Any]]:
     return codes, uniques.tolist()
 
 
+def distinct_text(X: Any, position: int) -> list[Any]:
+    """Return the distinct cells of a column, or none if it holds numbers."""
+    column = _columns(X)[position]
+    return _factorize(column)[1] if _as_numbers(column) is None else []
+
+
 def _read_few_rows(X: Any, levels: Levels, positions: Sequence[int]) -> Matrix:
     if isinstance(X, pd.DataFrame):
         cells = X.to_numpy(dtype=object, copy=True)

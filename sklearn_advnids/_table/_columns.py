@@ -1,14 +1,14 @@
 """The columns of a table, which users give by name or by number."""
 
-import re
 from collections.abc import Sequence
-from functools import lru_cache
 from numbers import Integral
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+
+from sklearn_advnids._vocabulary import plain_name
 
 
 def is_frame(X: Any) -> bool:
@@ -23,12 +23,6 @@ def column_names(X: Any) -> list[Any] | None:
     if isinstance(X, pd.DataFrame):
         return X.columns.tolist()
     return nw.from_native(X).columns if is_frame(X) else None
-
-
-@lru_cache(maxsize=4096)
-def plain_name(name: Any) -> str:
-    """Reduce a name to its letters and digits, so that its spelling doesn't count."""
-    return re.sub(r"[\W_]+", "", str(name).lower())
 
 
 def find_columns(names: Sequence[Any], column: Any) -> list[int]:

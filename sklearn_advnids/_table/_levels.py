@@ -5,9 +5,10 @@ import re
 from numbers import Real
 from typing import Any
 
+from sklearn_advnids._vocabulary import MISSING
+
 UNSEEN = -1
 _NUMBER = re.compile(r"-?[\d.]+")
-_BLANKS = {"", "-", "(empty)", "?", "na", "n/a", "none", "null"}
 
 
 def spell_level(level: Any) -> str:
@@ -57,7 +58,7 @@ def level_codes(cells: list[Any], codes: dict[str, Any], column: Any) -> list[An
 
 
 def _number(text: str) -> float:
-    if text in _BLANKS:
+    if text in MISSING:
         return math.nan
     return float(int(text, 16) if text.startswith("0x") else text)
 

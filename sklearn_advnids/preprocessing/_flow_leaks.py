@@ -2,24 +2,29 @@
 
 import re
 from datetime import date
+from itertools import islice
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from sklearn_advnids._estimator._labels import find_benign
-from sklearn_advnids._table._cells import Indices, Matrix
-from sklearn_advnids._table._columns import column_names, is_frame, plain_name
+from sklearn_advnids._table._cells import Indices, Matrix, distinct_text
+from sklearn_advnids._table._columns import column_names, is_frame
+from sklearn_advnids._vocabulary import (
+    MISSING,
+    is_address,
+    plain_name,
+    reads_benign,
+    role_of,
+)
 
-_END = "(source|destination|src|dst|dest|orig|resp|client|server)"
+_IDENTIFYING_ROLES = ("source", "destination", "time", "end")
 # Each pattern is for a name without its punctuation, in lower case.
 _BY_NAME = {
-    "identifier": rf"""
+    "identifier": r"""
         id | uid | unnamed\d+ | (flow|pkseq|community)id | dataset
-        | source | destination | (ipv[46])?{_END}(ip|addr|mac|ipaddr)(ess)?(zeek)?
-        | [sd](addr|mac) | id(orig|resp)h
-        | ts | [sl]?time | timestamp | datetime | (start|end|last)time
+        | (s|d|source|destination|src|dst|dest|orig|resp|client|server)mac(addr(ess)?)?
         | flow(start|end)(milli)?seconds | .*(first|last)seenms
     """,
     "label": """
@@ -33,7 +38,6 @@ _BY_NAME = {
     """,
 }
 _PATTERNS = {why: re.compile(text, re.VERBOSE) for why, text in _BY_NAME.items()}
-_ADDRESS = re.compile(r"\d+(\.\d+){3}|[\da-fA-F]{0,4}(:[\da-fA-F.]*){5,7}|.*::[\da-f]*")
 _SAMPLE_ROWS = 20
 
 
@@ -46,10 +50,14 @@ def leaking_columns(X: Any) -> dict[int, str]:
         cells = np.array(
             nw.from_native(X)[rows].rows() if is_frame(X) else X[rows], object
         )
-    found = {
-        at: "identifier" for at, column in enumerate(cells.T) if _identifies(column)
-    }
+    found = {}
+    for at, sample in enumerate(cells.T):
+        # In a table with columns for both IPv4 and IPv6, one may be nearly empty.
+        if _identifies(_present(sample) or _present(distinct_text(X, at))):
+            found[at] = "identifier"
     for at, name in enumerate(column_names(X) or ()):
+        if role_of(name) in _IDENTIFYING_ROLES:
+            found[at] = "identifier"
         for why, pattern in _PATTERNS.items():
             if pattern.fullmatch(plain_name(name)):
                 found[at] = why
@@ -58,19 +66,17 @@ def leaking_columns(X: Any) -> dict[int, str]:
 
 def names_the_benign_rows(codes: Matrix, levels: dict[str, int], y: Indices) -> bool:
     """Tell whether a nominal column reads normal or benign in exactly one class."""
-    benign = find_benign(list(levels))
-    if benign is None:
-        return False
-    marked = codes == benign
+    marked = np.isin(codes, [levels[text] for text in levels if reads_benign(text)])
     return np.array_equal(marked, y == y[marked.argmax()])
 
 
-def _identifies(cells: Any) -> bool:
+def _present(cells: Any) -> list[Any]:
+    """Return the first few cells that aren't missing."""
+    kept = (cell for cell in cells if str(cell).strip().lower() not in MISSING)
+    return list(islice(kept, _SAMPLE_ROWS))
+
+
+def _identifies(cells: list[Any]) -> bool:
     """Tell whether most of the cells are addresses or dates."""
-    n_found = sum(
-        bool(_ADDRESS.fullmatch(cell))
-        if isinstance(cell, str)
-        else isinstance(cell, date)
-        for cell in cells
-    )
+    n_found = sum(is_address(cell) or isinstance(cell, date) for cell in cells)
     return 2 * n_found > len(cells)

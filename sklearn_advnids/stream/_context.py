@@ -18,6 +18,7 @@ from sklearn_advnids._estimator._sklearn import (
 )
 from sklearn_advnids._table._columns import is_frame
 from sklearn_advnids._table._validation import is_empty
+from sklearn_advnids._vocabulary import to_seconds
 from sklearn_advnids.stream._base import (
     COLUMN,
     BaseStream,
@@ -29,7 +30,7 @@ from sklearn_advnids.stream._context_names import REGULARITY, context_name
 from sklearn_advnids.stream._edges import Columns, Edges, read_column
 from sklearn_advnids.stream._keys import combined_keys, value_keys
 from sklearn_advnids.stream._roles import EDGE_ROLES
-from sklearn_advnids.stream._times import check_seconds, to_seconds
+from sklearn_advnids.stream._times import check_seconds
 
 _ENDS = ("source", "destination")
 # Each measure, and the role of the column without which it is left out.

@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._validation import is_empty
+from sklearn_advnids._vocabulary import to_seconds
 from sklearn_advnids.stream._base import as_table
 from sklearn_advnids.stream._edges import read_column
 from sklearn_advnids.stream._keys import address_keys
 from sklearn_advnids.stream._roles import EDGE_ROLES, find_roles
-from sklearn_advnids.stream._times import check_seconds, read_times, to_seconds
+from sklearn_advnids.stream._times import check_seconds, read_times
 
 
 def group_alerts(

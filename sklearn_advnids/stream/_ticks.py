@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sklearn_advnids._estimator._warnings import warn
-from sklearn_advnids.stream._times import Times, epoch_unit, is_number, to_seconds
+from sklearn_advnids._vocabulary import is_number, to_seconds
+from sklearn_advnids.stream._times import Times, epoch_unit
 
 Ticks = NDArray[np.int64]
 

@@ -1,7 +1,5 @@
 """Read times and lengths of time."""
 
-import contextlib
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -76,29 +74,6 @@ def time_order(times: Times) -> NDArray[np.intp] | None:
     words = (times - times.min()) << shift | np.arange(len(times))
     words.sort()
     return words & (2**shift - 1)
-
-
-def is_number(length: Any) -> bool:
-    """Tell a plain number from a duration, which numpy may hold as an integer."""
-    return isinstance(length, Real) and not isinstance(length, np.timedelta64)
-
-
-def to_seconds(length: Any, parameter: str) -> float:
-    """Return a duration in seconds, and a number as it is. Either must be positive."""
-    is_text = isinstance(length, str)
-    seconds = 0.0
-    if is_number(length):
-        seconds = float(length)
-    # pandas would read "60" as nanoseconds.
-    elif not is_text or length.strip()[-1:].isalpha() or ":" in length:
-        with contextlib.suppress(ValueError):
-            seconds = pd.Timedelta(length).value / 10**9
-    if not 0 < seconds < np.inf:
-        raise ValueError(
-            f"{parameter}={length!r} is not a positive number, or a duration such as "
-            "'500ms', '10s' or '1min'."
-        )
-    return seconds
 
 
 def epoch_unit(time: float) -> tuple[str, int] | None:

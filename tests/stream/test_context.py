@@ -195,7 +195,7 @@ def test_windows_as_durations():
     assert "source_peers_0.5s" in HostContext("500ms").fit_transform(FLOWS)
 
 
-@pytest.mark.parametrize("windows", [[], [10, "10s"], [0], "60", [None], [np.inf]])
+@pytest.mark.parametrize("windows", [[], [10, "10s"], [0], "soon", [None], [np.inf]])
 def test_bad_windows(windows):
     with pytest.raises(ValueError, match="windows="):
         HostContext(windows).fit(FLOWS)

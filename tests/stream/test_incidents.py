@@ -99,7 +99,7 @@ def test_no_alerts_give_an_empty_table_with_the_same_columns():
         ((EDGES, np.where(ALERTS, -1, 1)), "== -1"),
         ((EDGES, ALERTS[1:]), "alerts has shape"),
         ((EDGES, ALERTS, [1.0]), "scores has shape"),
-        ((EDGES, ALERTS, None, "10"), "gap="),
+        ((EDGES, ALERTS, None, "soon"), "gap="),
         ((EDGES.assign(time=EDGES.time + 1.7e12), ALERTS), "epoch milliseconds"),
     ],
 )

@@ -174,7 +174,7 @@ def test_ticks(times, tick, seconds):
     )
 
 
-@pytest.mark.parametrize("tick", ["60", "soon", "0s", "-1min", "NaT", timedelta(0)])
+@pytest.mark.parametrize("tick", ["soon", "0s", "-1min", "NaT", timedelta(0)])
 def test_bad_ticks(tick):
     with pytest.raises(ValueError, match="tick="):
         scores(EDGES, tick=tick)
