@@ -8,6 +8,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
+from functools import cache
 from pathlib import Path
 from zipfile import ZIP_DEFLATED
 
@@ -23,6 +24,7 @@ from sklearn.utils.fixes import parse_version
 from sklearn.utils.validation import check_is_fitted
 
 import sklearn_advnids as nids
+from sklearn_advnids._saving import SavedState
 from sklearn_advnids.datasets import make_flows, make_payloads
 
 THREAT = nids.ThreatModel.unsw_nb15()
@@ -62,6 +64,7 @@ METHODS = ("transform", "predict_proba", "score_samples", "certified", "score_st
 SAVED = sorted((Path(__file__).parent / "saved").glob("*/*.skops"))
 
 
+@cache
 def synthetic_inputs():
     flows = make_flows(320, random_state=0)
     packets = make_payloads(320, n_bytes=32, random_state=0)
@@ -89,16 +92,18 @@ def seeded(name):
     )
 
 
+@cache
+def fitted(name):
+    """Return a fitted model, 20 later rows, and its outputs for them."""
+    X, y = synthetic_inputs()[MODELS[name][0]]
+    model = seeded(name).fit(X[:300], y[:300])
+    if name.endswith("calibrated"):
+        model.calibrate(X[:300], false_alarm_rate=0.05)
+    return model, X[300:], outputs(model, X[300:])
+
+
 def fit_all():
-    """Return each fitted model, 20 later rows, and its outputs for them."""
-    inputs, cases = synthetic_inputs(), {}
-    for name, (kind, _) in MODELS.items():
-        X, y = inputs[kind]
-        model = seeded(name).fit(X[:300], y[:300])
-        if name.endswith("calibrated"):
-            model.calibrate(X[:300], false_alarm_rate=0.05)
-        cases[name] = model, X[300:], outputs(model, X[300:])
-    return cases
+    return {name: fitted(name) for name in MODELS}
 
 
 def load_without_running_code(path):
@@ -106,11 +111,6 @@ def load_without_running_code(path):
     allowed = ("sklearn_advnids.", "sklearn.", "numpy.")
     assert [name for name in unknown if not name.startswith(allowed)] == []
     return skops.io.load(path, trusted=unknown)
-
-
-@pytest.fixture(scope="module")
-def fitted():
-    return fit_all()
 
 
 def test_every_estimator_is_covered():
@@ -124,8 +124,8 @@ def test_every_estimator_is_covered():
     assert {path.stem for path in SAVED} == set(MODELS)
 
 
-def test_joblib_into_a_new_process(fitted, tmp_path):
-    joblib.dump(fitted, tmp_path / "models.joblib")
+def test_joblib_into_a_new_process(tmp_path):
+    joblib.dump(fit_all(), tmp_path / "models.joblib")
     program = f"""
 import runpy, joblib, numpy
 outputs = runpy.run_path({__file__!r})["outputs"]
@@ -136,11 +136,22 @@ for name, (model, X, expected) in joblib.load("models.joblib", mmap_mode="r").it
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_skops(fitted, name, tmp_path):
-    model, X, expected = fitted[name]
+def test_skops(name, tmp_path):
+    model, X, expected = fitted(name)
     skops.io.dump(model, tmp_path / "model.skops")
     loaded = load_without_running_code(tmp_path / "model.skops")
     np.testing.assert_allclose(outputs(loaded, X), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_saved_state_is_plain(name):
+    model = fitted(name)[0]
+    if not isinstance(model, SavedState):
+        pytest.xfail("not converted yet")
+    named = skops.io.get_untrusted_types(data=skops.io.dumps(model))
+    ours = {path.rpartition(".")[2] for path in named if "sklearn_advnids" in path}
+    assert type(model).__name__ in ours
+    assert ours <= set(nids.__all__)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
@@ -158,8 +169,8 @@ def test_saved_by_an_earlier_release(path):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_predicting_from_several_threads(fitted, name):
-    model, X, _ = fitted[name]
+def test_predicting_from_several_threads(name):
+    model, X, _ = fitted(name)
     batches = [X[start : start + 5] for start in range(12)]
     expected = [outputs(model, batch) for batch in batches]
     with ThreadPoolExecutor(4) as pool:

@@ -1,0 +1,94 @@
+"""The steps that bring saved state from each format to the next.
+
+A step changes a dict in place, fitted or not, in which each part is a dict too. It
+describes past releases, so it calls nothing else in the package.
+
+Formats 1 and 2 have no number. The steps to format 2 therefore see both, and tell them
+apart by an attribute.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+FORMAT = 3
+KIND = "__kind__"  # the key under which a part's dict says what it is
+
+State = dict[str, Any]
+Step = Callable[[State], None]
+
+_STEPS: list[tuple[int, tuple[str, ...], Step]] = []
+
+
+def upgrade(cls: type, state: State, number: int) -> None:
+    """Bring the state of an instance of ``cls`` from format ``number`` to today's."""
+    package = "sklearn_advnids."  # a user's subclass may have any name
+    ours = {c.__name__ for c in cls.__mro__ if c.__module__.startswith(package)}
+    for to, names, step in sorted(_STEPS, key=lambda entry: entry[0]):
+        if to > number and ours.intersection(names):
+            step(state)
+
+
+def _to(number: int, *classes: str) -> Callable[[Step], None]:
+    """Register the step that brings these classes' state to format ``number``."""
+    return lambda step: _STEPS.append((number, classes, step))
+
+
+# adversarial
+
+
+@_to(2, "ThreatModel")
+def _add_limits_and_reasons(state: State) -> None:
+    state |= {"fixed": None, "at_least": {}, "reasons": {}} | state
+
+
+# ensemble
+
+
+@_to(2, "SoftStackingClassifier")
+def _add_input_type(state: State) -> None:
+    if "estimators_" in state:
+        state.setdefault("_as_array", False)
+
+
+@_to(2, "RobustFlowClassifier")
+def _add_tie_breakers(state: State) -> None:
+    if "limits_" in state and "typical_" not in state:
+        state["threat_model_"] = state["threat_model"]
+        state["learned_missing_"] = np.ones(state["n_features_in_"], dtype=bool)
+        state["typical_"], state["_least_threshold"] = None, -np.inf
+        state["certified_tie_breaker_"] = state["full_tie_breaker_"] = None
+
+
+# preprocessing
+
+
+@_to(2, "FlowPreprocessor")
+def _add_typical_rows(state: State) -> None:
+    if "columns_" in state and "largest_" not in state:
+        n_out = len(state["columns_"])
+        state["from_similar_"] = np.zeros(n_out, dtype=bool)
+        state["typical_rows_"], state["largest_"] = np.empty((0, n_out)), np.inf
+
+
+# stream
+
+
+@_to(2, "MIDASScorer")
+def _add_columns_and_clock(state: State) -> None:
+    if "sketches_" in state and "columns_" not in state:
+        names, width = list(state.get("feature_names_in_", ())), state["n_features_in_"]
+        chosen = {role: state[role] for role in ("source", "destination", "time")}
+        state["columns_"] = {
+            role: names.index(at) if isinstance(at, str) else at % width
+            for role, at in chosen.items()
+        }
+        state["max_silence_"], state["_trusted_end"] = state["horizon_"], state["end_"]
+        state["n_set_back_"] = state["_n_skipped"] = state["_late_streak"] = 0
+
+
+# neural
+
+
+# ood
