@@ -9,10 +9,11 @@ from sklearn.utils import estimator_checks
 import sklearn_advnids
 from sklearn_advnids.datasets import make_flows
 
+# IncidentDetector alone needs named columns, which the checks don't give.
 NAMES = [
     name
     for name, public in inspect.getmembers(sklearn_advnids, inspect.isclass)
-    if issubclass(public, BaseEstimator)
+    if issubclass(public, BaseEstimator) and name != "IncidentDetector"
 ]
 
 # The checks fit a few random rows with arbitrary labels, which earns these warnings.

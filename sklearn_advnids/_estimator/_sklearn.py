@@ -1,6 +1,7 @@
 """The private parts of scikit-learn that the package uses, imported in one place."""
 
 from sklearn.base import _fit_context
+from sklearn.metrics._scorer import _Scorer
 from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
 from sklearn.utils._param_validation import (
     HasMethods,
@@ -15,6 +16,7 @@ __all__ = [
     "HasMethods",
     "Interval",
     "StrOptions",
+    "_Scorer",
     "_check_feature_names_in",
     "_check_sample_weight",
     "_fit_context",

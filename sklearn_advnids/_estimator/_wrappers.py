@@ -1,7 +1,11 @@
-"""Reach the estimator inside Pipelines, searches and other wrappers."""
+"""Reach and fit the estimator inside Pipelines, searches and other wrappers."""
 
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn import config_context
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
@@ -43,3 +47,105 @@ def fit_parameter(model: Any, name: str) -> str | None:
         inner = fit_parameter(last, name)
         return inner and f"{step}__{inner}"
     return name if has_fit_parameter(model, name) else None
+
+
+def fit_classifier(model: Any, X: Any, y: NDArray[Any], **params: Any) -> Any:
+    """Return a fitted classifier that answers in the labels ``y``.
+
+    No tag says that a classifier takes only the labels 0 to k - 1, so one that refuses
+    ``y`` is tried on those. ``params`` are spelled as by :func:`fit_parameter`.
+    """
+    with config_context(enable_metadata_routing=False):
+        try:
+            return model.fit(X, y, **params)
+        except ValueError:
+            classes = np.unique(y).tolist()
+            if classes == list(range(len(classes))):
+                raise
+            if (encoded := _with_encoded_labels(model)) is None:
+                raise
+            return encoded.fit(X, y, **params)
+
+
+def _with_encoded_labels(model: Any) -> Any:
+    """Wrap the last step, or return None if a parameter of it refers to the labels."""
+    if isinstance(model, Pipeline):
+        last = _with_encoded_labels(model[-1])
+        return last and clone(model).set_params(**{model.steps[-1][0]: last})
+    for key, value in model.get_params().items():
+        if key.endswith("benign_label") or ("class_weight" in key and value):
+            return None
+    return EncodedLabelClassifier(model)
+
+
+class EncodedLabelClassifier(ClassifierMixin, BaseEstimator):
+    """Give any labels to a classifier that takes only 0 to k - 1, as XGBoost does.
+
+    This package's estimators wrap such a classifier themselves. Every method and
+    attribute not listed here, such as ``predict_proba``, is the classifier's own.
+
+    Parameters
+    ----------
+    estimator : classifier
+        It is cloned, and fitted on each label's position in ``classes_``.
+
+    Attributes
+    ----------
+    estimator_ : classifier
+        The fitted clone.
+    classes_ : ndarray of shape (n_classes,)
+        The class labels.
+
+    Examples
+    --------
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn_advnids.ensemble import EncodedLabelClassifier
+    >>> model = EncodedLabelClassifier(GaussianNB()).fit([[0], [5]], ["dos", "scan"])
+    >>> model.predict([[4]]).tolist(), model.estimator_.predict([[4]]).tolist()
+    (['scan'], [1])
+    """
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+
+    def fit(self, X: ArrayLike, y: ArrayLike, **fit_params: Any) -> Self:
+        """Fit a clone of the classifier on the numbered labels.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows, as the classifier takes them.
+        y : array-like of shape (n_samples,)
+            Class labels.
+        **fit_params : dict
+            Passed to the classifier's ``fit``.
+
+        Returns
+        -------
+        self : object
+            The fitted wrapper.
+        """
+        classes, codes = np.unique(y, return_inverse=True)
+        self.estimator_ = clone(self.estimator).fit(X, codes, **fit_params)
+        self.classes_ = classes
+        return self
+
+    def predict(self, X: ArrayLike) -> NDArray[Any]:
+        """Predict the class of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows, as the classifier takes them.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,)
+            Class labels.
+        """
+        return self.classes_[self.estimator_.predict(X)]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(vars(self).get("estimator_", vars(self).get("estimator")), name)

@@ -23,7 +23,6 @@ from sklearn_advnids._estimator._sklearn import (
 from sklearn_advnids._table._cells import Indices, Matrix, Table
 from sklearn_advnids._table._rows import duplicate_groups
 from sklearn_advnids._table._validation import check_table
-from sklearn_advnids.adversarial._detector import Detector, split_context
 from sklearn_advnids.adversarial._gradient_attacks import (
     change_size,
     projected_gradient,
@@ -33,6 +32,7 @@ from sklearn_advnids.adversarial._query_attack import invent_values, query_attac
 from sklearn_advnids.adversarial._rules import Rules, has_level
 from sklearn_advnids.adversarial._target import Target
 from sklearn_advnids.adversarial._threat_model import ThreatModel
+from sklearn_advnids.metrics._detector import Detector, split_context
 
 _MAX_DONORS = 5000
 

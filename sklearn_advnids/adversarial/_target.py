@@ -8,9 +8,9 @@ from sklearn.utils import _safe_indexing
 
 from sklearn_advnids._estimator._wrappers import last_step, unwrap
 from sklearn_advnids._table._cells import Indices, Matrix, Table, dense
-from sklearn_advnids.adversarial._detector import Detector
 from sklearn_advnids.adversarial._gradient import gradient_of
 from sklearn_advnids.adversarial._rules import Mask, Rules
+from sklearn_advnids.metrics._detector import Detector
 
 LOOK_QUERIES = 2
 _BATCH_CELLS = 1 << 20

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
 from sklearn_advnids._estimator._sklearn import _check_sample_weight
+from sklearn_advnids._estimator._wrappers import last_step
 
 
 def _check_proba(proba: ArrayLike, allow_nd: bool) -> NDArray[np.float64]:
@@ -52,6 +53,42 @@ def certainty_score(proba: ArrayLike) -> NDArray[np.float64]:
     array([0.5, 0. ])
     """
     return _margin(_check_proba(proba, allow_nd=True))
+
+
+def certainty(
+    estimator: Any, X: ArrayLike, *, per_draw: bool = False
+) -> NDArray[np.float64]:
+    """Return how sure a fitted model is of each row, through any steps around it.
+
+    Parameters
+    ----------
+    estimator : fitted classifier, novelty detector, Pipeline or search
+        A classifier needs ``predict_proba``. A novelty detector answers for the
+        classifier in it.
+    X : array-like of shape (n_samples, n_features)
+        Rows, as ``estimator`` takes them.
+    per_draw : bool, default=False
+        Whether to give a Bayesian classifier's certainty under each posterior draw.
+
+    Returns
+    -------
+    certainty : ndarray of shape (n_samples,) or (n_draws, n_samples)
+        The top probability less the runner-up, from 0, a tie, to 1.
+
+    Examples
+    --------
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from sklearn_advnids.metrics import certainty
+    >>> model = make_pipeline(GaussianNB()).fit([[0], [1], [4], [5]], [0, 0, 1, 1])
+    >>> certainty(model, [[0], [2.5]]).round(2)
+    array([1., 0.])
+    """
+    last, rows = last_step(estimator, X)
+    if hasattr(last, "classify"):
+        return certainty(last.estimator_, rows, per_draw=per_draw)
+    predict = last.predict_proba_samples if per_draw else last.predict_proba
+    return certainty_score(predict(rows))
 
 
 def _column_labels(y_true: NDArray[Any], n_columns: int, labels: Any) -> NDArray[Any]:

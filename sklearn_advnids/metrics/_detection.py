@@ -68,16 +68,19 @@ def _benign_position(
     labels: NDArray[Any], benign_label: Any, y_true: NDArray[Any]
 ) -> int | None:
     """Find the benign label. Unlike a training set, scored rows may all be attacks."""
-    if benign_label is None:
-        is_alone = len(labels) == 1
-        return find_benign(labels) if is_alone else benign_index(labels, y=y_true)
-    position = find_benign(labels, benign_label)
-    if position is None:
+    if find_benign(labels, benign_label) is not None:
+        return benign_index(labels, benign_label, y_true)
+    if benign_label is not None:
         warn(
             f"benign_label={benign_label!r} is not among the labels {labels.tolist()}, "
             "so every row counts as an attack.",
         )
-    return position
+    elif len(labels) > 1:
+        raise ValueError(
+            f"Cannot tell which of the labels {labels.tolist()} is benign. Set "
+            "benign_label to choose."
+        )
+    return None
 
 
 def count_outcomes(
@@ -94,6 +97,13 @@ def count_outcomes(
     if any(codes.min(initial=0) < 0 for codes, _ in factorized):
         check_labelled(columns[0], "y_true")
         check_labelled(columns[1], "y_pred")
+    truths, answers = (set(seen.tolist()) for _, seen in factorized)
+    if answers - {1} == {-1} and benign_label not in truths & {1, -1}:
+        raise ValueError(
+            "y_pred holds only +1 and -1, like a detector's answers, which are no "
+            "labels. Compare y_true != benign with y_pred == -1, or use nids_scorers. "
+            "If they are labels, set benign_label to one of them."
+        )
     # Each label twice: scikit-learn warns of a target whose values are mostly unique.
     labels = unique_labels(*(seen.repeat(2) for _, seen in factorized))
     true, predicted = (labels.searchsorted(seen)[codes] for codes, seen in factorized)

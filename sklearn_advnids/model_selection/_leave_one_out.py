@@ -28,6 +28,7 @@ from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._estimator._wrappers import fit_parameter
 from sklearn_advnids._table._rows import duplicate_groups, take_rows
 from sklearn_advnids._table._validation import check_table
+from sklearn_advnids.metrics._scorers import detection_at
 
 Indices = NDArray[np.intp]
 Families = Mapping[Any, Sequence[Any]] | Sequence[Any] | None
@@ -205,16 +206,16 @@ def _evaluate(
             f"scikit-learn's detectors do; it gave {np.unique(predicted)[:5].tolist()}."
         )
     scores = detector.decision_function(rows)
-    known, novel = np.sort(scores[~is_novel]), scores[is_novel]
+    n_novel = is_novel.sum()
     result = {
-        "n_novel": len(novel),
-        "n_copies": is_hidden.sum() - len(novel),
-        "n_known": len(known),
+        "n_novel": n_novel,
+        "n_copies": is_hidden.sum() - n_novel,
+        "n_known": len(test) - n_novel,
         "false_alarm_rate": np.mean(predicted[~is_novel] == -1),
     }
-    if len(novel):
+    if n_novel:
         result["detection_rate"] = np.mean(predicted[is_novel] == -1)
-        result["detection_at_alpha"] = np.mean(novel < known[int(alpha * len(known))])
+        result["detection_at_alpha"] = detection_at(is_novel, -scores, alpha)
         result["auroc"] = roc_auc_score(~is_novel, scores)
     return result
 

@@ -16,11 +16,11 @@ from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._estimator._wrappers import split_steps
 from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import check_table
-from sklearn_advnids.adversarial._detector import Detector, split_context
 from sklearn_advnids.adversarial._gradient import gradient_of
 from sklearn_advnids.adversarial._rules import Mask
 from sklearn_advnids.adversarial._search import EvasionSearch
 from sklearn_advnids.adversarial._threat_model import ThreatModel
+from sklearn_advnids.metrics._detector import Detector, split_context
 
 
 @validate_params(

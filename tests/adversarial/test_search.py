@@ -29,9 +29,9 @@ from sklearn_advnids import (
     ThreatModel,
 )
 from sklearn_advnids._table._cells import Table
-from sklearn_advnids.adversarial._detector import Detector
 from sklearn_advnids.adversarial._target import Target
 from sklearn_advnids.datasets import make_flows, read_flows
+from sklearn_advnids.metrics._detector import Detector
 
 UNSW = ThreatModel.unsw_nb15()
 METHODS = ["query", "pgd", "cw"]

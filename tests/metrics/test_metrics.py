@@ -67,11 +67,12 @@ def test_rates_equal_scikit_learns(seed, container):
 def test_benign_label():
     true, pred = ["ok", "bad", "bad"], ["ok", "ok", "bad"]
     assert metrics.false_omission_rate(true, pred, benign_label="ok") == 0.5
-    with pytest.warns(UserWarning, match="Set benign_label"):
+    with pytest.raises(ValueError, match="Set benign_label"):
         metrics.false_omission_rate(true, pred)
     with pytest.warns(UserWarning, match="every row counts as an attack"):
         assert metrics.detection_rate(true, pred, benign_label="OK") == 1
     assert metrics.detection_rate([1, 1], [1, 1]) == 1
+    assert metrics.detection_rate([1, -1, -1], [1, 1, -1], benign_label=1) == 0.5
 
 
 def test_undefined_rate_warns():
@@ -86,6 +87,10 @@ def test_undefined_rate_warns():
         (metrics.binary_accuracy, ([0, 1], [0.2, 0.9]), "Mix type|continuous"),
         (metrics.binary_accuracy, ([0, np.nan], [0, 1]), "missing label"),
         (metrics.binary_accuracy, ([0, 1], [0]), "inconsistent numbers"),
+        (metrics.detection_rate, ([0, 1], [1, -1]), "detector's answers"),
+        (metrics.detection_rate, (["benign", "dos"], [1, -1]), "detector's answers"),
+        (metrics.nids_report, ([1, -1], [1, -1]), "detector's answers"),
+        (metrics.nids_report, ([1, -1], [1, 1]), "Set benign_label"),
         (metrics.certainty_score, ([[2.0, -1.0]],), "not logits"),
         (metrics.certainty_score, ([[np.nan, 1.0]],), "NaN"),
         (metrics.certainty_score, ([[1.0]],), "two classes"),

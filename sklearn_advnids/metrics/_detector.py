@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_outlier_detector
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import (
     check_consistent_length,
@@ -16,8 +17,18 @@ from sklearn.utils.validation import (
 from sklearn_advnids._estimator._labels import benign_index, malicious_rows
 from sklearn_advnids._estimator._wrappers import split_steps, unwrap
 from sklearn_advnids._table._cells import Matrix, dense
-from sklearn_advnids.adversarial._rules import Mask
-from sklearn_advnids.adversarial._threat_model import ThreatModel
+
+Mask = NDArray[np.bool_]
+
+
+def answers_in_signs(model: Any) -> bool:
+    """Tell a detector, which predicts +1 and -1, from a classifier.
+
+    A novelty detector has ``classes_`` too, and is known by ``score_samples``.
+    """
+    if isinstance(split_steps(model)[1], ClassifierMixin):
+        return False
+    return hasattr(model, "score_samples") or not hasattr(model, "classes_")
 
 
 class Detector:
@@ -32,21 +43,20 @@ class Detector:
             raise TypeError(
                 "estimator must be a fitted classifier or outlier detector."
             )
-        has_tags = hasattr(model, "__sklearn_tags__")
-        if has_tags and not hasattr(model, "classes_"):
+        if hasattr(model, "__sklearn_tags__") and not hasattr(model, "classes_"):
             check_is_fitted(model)
+        if benign_label is None:
+            benign_label = _own_benign_label(model)
         self.model, self.label = model, benign_label
         self._steps, self._last = _stages(model)
         self.benign: int | None = None
-        if hasattr(model, "classes_") and not (has_tags and is_outlier_detector(model)):
-            if benign_label is None:
-                benign_label = getattr(split_steps(model)[1], "benign_label", None)
+        if not answers_in_signs(model):
             self.benign = benign_index(model.classes_, benign_label, y)
             self.label = np.asarray(model.classes_).tolist()[self.benign]
 
-    def threat_model(self, given: ThreatModel | None) -> ThreatModel:
+    def threat_model(self, given: Any) -> Any:
         """Return the given threat model, or else the model's own."""
-        for owner in (self.model, unwrap(self.model), split_steps(self.model)[1]):
+        for owner in _owners(self.model):
             own = getattr(owner, "threat_model_", getattr(owner, "threat_model", None))
             if found := given or own:
                 return found
@@ -77,7 +87,10 @@ class Detector:
 
     def alerts(self, features: Any) -> Mask:
         """Return whether each row raises an alert."""
-        answers = np.asarray(self._last.predict(features))
+        return self.read_answers(np.asarray(self._last.predict(features)))
+
+    def read_answers(self, answers: NDArray[Any]) -> Mask:
+        """Mark the alerts among the model's predictions."""
         if self.benign is not None:
             return answers != self.label
         if not np.isin(answers, (1, -1)).all():
@@ -91,7 +104,7 @@ class Detector:
         """Return a score for each row that falls as the row comes to look benign."""
         model = self._last
         if self.benign is None:
-            for method in ("decision_function", "score_samples"):
+            for method in ("score_samples", "decision_function"):
                 if hasattr(model, method):
                     return -dense(getattr(model, method)(features))
             return dense(self.alerts(features))
@@ -105,6 +118,21 @@ class Detector:
             return dense(self.alerts(features))
         others = np.delete(scores, self.benign, axis=1)
         return others.max(axis=1) - scores[:, self.benign]
+
+
+def _own_benign_label(model: Any) -> Any:
+    """Return the label that a model took for benign, or was told to, if any."""
+    for owner in _owners(model):
+        if hasattr(owner, "benign_index_"):
+            return owner.classes_.tolist()[owner.benign_index_]
+        if (label := getattr(owner, "benign_label", None)) is not None:
+            return label
+    return None
+
+
+def _owners(model: Any) -> list[Any]:
+    """Return the estimators whose settings speak for a model, the outermost first."""
+    return [model, unwrap(model), split_steps(model)[1]]
 
 
 def _stages(model: Any) -> tuple[list[Callable[[Any], Any]], Any]:

@@ -1,0 +1,72 @@
+"""Defaults that can be tuned, and classifiers that take only the labels 0 to k - 1."""
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from sklearn_advnids import LDAFGSMPerturber
+from sklearn_advnids._estimator._defaults import TunableDefaults
+from sklearn_advnids._estimator._wrappers import fit_classifier
+
+CODES = np.arange(300) % 3
+X = np.random.default_rng(0).normal(size=(300, 3)) + 4 * np.eye(3)[CODES]
+LABELS = [np.array(["Normal", "DoS", "Worm"])[CODES], np.array([0, 2, 5])[CODES]]
+
+
+class Strict(GaussianNB):
+    """Refuses labels as XGBoost does."""
+
+    def fit(self, X, y, sample_weight=None):
+        if np.unique(y).tolist() != list(range(len(set(y)))):
+            raise ValueError("Invalid classes inferred from unique values of `y`.")
+        return super().fit(X, y, sample_weight)
+
+
+class Holder(TunableDefaults):
+    def __init__(self, estimator=None):
+        self.estimator = estimator
+
+    def _defaults(self):
+        return {"estimator": LogisticRegression()}
+
+
+def test_a_tuned_default_survives_clone_and_stays_its_own():
+    first = Holder().set_params(estimator__C=3).set_params(estimator__tol=0.5)
+    second = clone(first).set_params(estimator__C=4)
+    assert first.estimator is None
+    for holder, C in [(first, 3), (second, 4), (Holder(), 1)]:
+        assert holder.get_params()["estimator__C"] == C
+        assert holder._given_or_default("estimator").C == C
+    assert second.get_params()["estimator__tol"] == 0.5
+
+
+def test_replacing_a_default_forgets_its_tuning():
+    holder = Holder().set_params(estimator__C=3)
+    holder.set_params(estimator=GaussianNB(), estimator__var_smoothing=0.1)
+    assert holder.estimator.var_smoothing == 0.1
+    assert holder.set_params(estimator=None).get_params()["estimator__C"] == 1
+
+
+def test_a_misspelt_parameter_of_a_default_raises_at_once():
+    with pytest.raises(ValueError, match="Invalid parameter 'c'"):
+        Holder().set_params(estimator__c=3)
+
+
+@pytest.mark.parametrize("y", LABELS, ids=["text", "a gap"])
+def test_only_the_last_step_gets_numbered_labels(y):
+    steps = LDAFGSMPerturber(random_state=0), StandardScaler()
+    model = fit_classifier(make_pipeline(*steps, Strict()), X, y)
+    expected = make_pipeline(*steps, GaussianNB()).fit(X, y)
+    np.testing.assert_array_equal(model.predict(X), expected.predict(X))
+    np.testing.assert_allclose(model.predict_proba(X), expected.predict_proba(X))
+    assert not hasattr(model, "decision_function")
+
+
+def test_weights_for_other_labels_are_not_read_as_positions():
+    model = LogisticRegression(class_weight={0: 1, 1: 2, 2: 3})
+    with pytest.raises(ValueError, match=r"not in class_weight|invalid literal"):
+        fit_classifier(model, X, LABELS[0])
