@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sklearn_advnids.neural._globals import seeded_global_generator
-from sklearn_advnids.neural._padding import Block, length_blocks, row_widths
+from sklearn_advnids.neural._inputs import Block, length_blocks, row_widths
 
 Architecture = str | Callable[[int, int], nn.Module]
 

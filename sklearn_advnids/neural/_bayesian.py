@@ -18,7 +18,6 @@ from sklearn_advnids.neural._base import (
     Array,
     BaseNetworkClassifier,
 )
-from sklearn_advnids.neural._convergence import diagnose, warn_of_failure
 from sklearn_advnids.neural._inputs import Inputs
 
 if TYPE_CHECKING:
@@ -275,14 +274,14 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
         self : object
             The fitted classifier.
         """
+        from sklearn_advnids.neural import _sampling
         from sklearn_advnids.neural._mcmc._chain import Schedule
         from sklearn_advnids.neural._network import last_layer, sampled_parameters
         from sklearn_advnids.neural._posterior import make_model
-        from sklearn_advnids.neural._sampling import make_step, sample
 
         data = self._validate_training(X, y, sample_weight)
         sampler = self._setting("sampler")
-        step = make_step(sampler)
+        step = _sampling.make_step(sampler)
         module = self._outline()
         layer = (
             None if self.weights == "all" else last_layer(module, self.n_features_in_)
@@ -303,7 +302,7 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
             center = 1 - _SHRINKAGE[self.weights] * self.weight_share_
         scale = self._setting("prior_scale")
         n_steps = 2**self.max_tree_depth - 1 if sampler == "nuts" else self.n_steps
-        self.draws_, self.diagnostics_ = sample(
+        self.draws_, self.diagnostics_ = _sampling.sample(
             make_model(module, inputs, counts, center, scale),
             step,
             Schedule(
@@ -325,8 +324,8 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
         )
         self.sampled_layer_ = layer
         proba = self._summarize(monitored, lambda proba: proba, axis=1)
-        self.diagnostics_.update(diagnose(proba, self.n_chains))
-        warn_of_failure(self.diagnostics_, len(self.draws_), self.thin)
+        self.diagnostics_.update(_sampling.diagnose(proba, self.n_chains))
+        _sampling.warn_of_failure(self.diagnostics_, len(self.draws_), self.thin)
         return self
 
     def _count_samples(self, n_weights: int) -> int:

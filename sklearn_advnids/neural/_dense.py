@@ -1,169 +1,113 @@
 """Dense layers with their backward pass written out, for training and sampling.
 
-One kernel takes a block of rows forward and back while it is in the processor's cache.
+autograd would take longer than the arithmetic, and numpy's matrix products are up to
+twice as fast as torch's on AMD processors.
 """
 
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from sklearn_advnids._estimator._jit import inline, kernel
 from sklearn_advnids.neural._architectures import Dense, FcNN
-from sklearn_advnids.neural._inputs import Inputs
-from sklearn_advnids.neural._padding import length_blocks
-from sklearn_advnids.neural._product import Matrix, add_product, zeros
+from sklearn_advnids.neural._inputs import Inputs, length_blocks
+
+Matrix = NDArray[np.float32]
 
 _LOG_FLOOR = -50.0  # smaller probabilities become subnormal, which processors do slowly
 
 
-def has_kernel(module: nn.Module, device: str) -> bool:
+def is_written_out(module: nn.Module, device: str) -> bool:
     """Tell whether :class:`DenseLayers` can stand in for autograd."""
     none_frozen = all(parameter.requires_grad for parameter in module.parameters())
     return device == "cpu" and none_frozen and type(module) in (FcNN, Dense, nn.Linear)
 
 
 class Chunk(NamedTuple):
-    """Labelled rows, in blocks that leave out their padding."""
+    """Labelled rows that go through the network together."""
 
-    cells: NDArray[np.float32]  # the blocks, flattened, one after another
-    shapes: NDArray[np.intp]  # the rows and the width of each block
-    counts: Matrix  # (rows, classes)
+    blocks: list[tuple[slice, Matrix]]  # rows of like length, without their padding
+    counts: Matrix  # (classes, rows)
+    totals: Matrix  # each row's counts, summed
 
     @classmethod
-    def of(cls, inputs: Inputs, counts: NDArray[Any]) -> "Chunk":
-        blocks = length_blocks(inputs.widths, max_rows=126, min_saving=4000)
-        return cls(
-            np.concatenate([inputs.block(*block).ravel() for block in blocks]),
-            np.array([(len(rows), width) for rows, width in blocks], np.intp),
-            counts[np.concatenate([rows for rows, _ in blocks])].astype(np.float32),
-        )
+    def of(cls, inputs: Inputs, counts: NDArray[Any]) -> Self:
+        blocks = length_blocks(inputs.widths, max_rows=len(inputs), min_saving=4000)
+        ends = np.cumsum([0, *(len(rows) for rows, _ in blocks)]).tolist()
+        spans = [slice(*pair) for pair in pairwise(ends)]
+        cells = [inputs.block(rows, width) for rows, width in blocks]
+        order = np.concatenate([rows for rows, _ in blocks])
+        counts = np.ascontiguousarray(counts[order].T, np.float32)
+        return cls([*zip(spans, cells, strict=True)], counts, counts.sum(axis=0))
 
 
 class DenseLayers:
     """The FcNN or one linear layer, on flat weights laid out as in ``_flat``."""
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, weights: Tensor, gradient: Tensor) -> None:
         layers = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
-        slopes = module.negative_slopes if isinstance(module, FcNN) else ()
-        self.sizes = np.array(
-            [layers[0].in_features, *(x.out_features for x in layers)]
-        )
-        self.slopes = np.array(slopes, np.float32)
+        self.slopes = module.negative_slopes if isinstance(module, FcNN) else ()
         self.has_bias = layers[0].bias is not None
+        # Each layer is (inputs, units), with its bias as one more row.
+        shapes = [(x.in_features + self.has_bias, x.out_features) for x in layers]
+        ends = np.cumsum(np.prod(shapes, axis=1))[:-1]
+        self.gradient = gradient.numpy()
+        self.layers, self.by_layers = (
+            [*map(np.reshape, np.split(flat.numpy(), ends), shapes)]
+            for flat in (weights, gradient)
+        )
 
-    def differentiate(self, chunk: Chunk, weights: Tensor, gradient: Tensor) -> float:
-        """Return the log-likelihood of a chunk, and write its gradient."""
-        network = self.sizes, self.slopes, self.has_bias
-        return _backpropagate(*chunk, *network, weights.numpy(), gradient.numpy())
+    def differentiate(self, chunks: list[Chunk]) -> float:
+        """Return the log-likelihood of the chunks, and write its gradient."""
+        self.gradient.fill(0)
+        with np.errstate(all="ignore"):  # callers check that the value is finite
+            return sum(map(self._backpropagate, chunks))
 
+    def _backpropagate(self, chunk: Chunk) -> float:
+        first, *later = self.layers
+        by_first, *by_later = self.by_layers
+        x = self._output(first, chunk)
+        for rows, cells in chunk.blocks:
+            np.matmul(cells, first[: cells.shape[1]], out=x[rows])
+        if self.has_bias:
+            x += first[-1]
+        steps = []
+        for layer, by_layer, slope in zip(later, by_later, self.slopes, strict=True):
+            gate = (x > 0).astype(np.float32)  # the activation's derivative
+            if slope:
+                np.maximum(gate, slope, out=gate)
+            x *= gate
+            steps.append((layer, by_layer, x, gate))
+            x = np.matmul(x, layer[:-1], out=self._output(layer, chunk))
+            x += layer[-1]
 
-@kernel
-def _backpropagate(
-    cells: NDArray[np.float32],
-    shapes: NDArray[np.intp],
-    counts: Matrix,
-    sizes: NDArray[np.intp],
-    slopes: NDArray[np.float32],
-    has_bias: bool,
-    weights: NDArray[np.float32],
-    gradient: NDArray[np.float32],
-) -> float:
-    gradient.fill(0)
-    layers = _matrices(weights, sizes, has_bias)
-    by_layers = _matrices(gradient, sizes, has_bias)
-    hidden = range(len(slopes))
-    backward = [_transposed(layers[i + 1][: sizes[i + 1]]) for i in hidden]
-    value = 0.0
-    for block in range(len(shapes)):
-        n_rows, width = shapes[block, 0], shapes[block, 1]
-        received = [cells[: n_rows * width].reshape(n_rows, width)]
-        for i in hidden:
-            output = _forward(received[i], layers[i], has_bias)
-            _apply_slope(output, output, slopes[i])
-            received.append(output)
-        delta = _forward(received[-1], layers[-1], has_bias)
-        value += _differentiate_softmax(delta, counts)
+        value, delta = _differentiate_softmax(x.T, chunk), x
+        ones = np.ones_like(chunk.totals)  # a product sums faster than sum does
+        for layer, by_layer, x, gate in reversed(steps):
+            by_layer[:-1] += x.T @ delta
+            by_layer[-1] += ones @ delta
+            delta = np.matmul(delta, layer[:-1].T, out=x)
+            delta *= gate
+        for rows, cells in chunk.blocks:
+            by_first[: cells.shape[1]] += cells.T @ delta[rows]
+        if self.has_bias:
+            by_first[-1] += ones @ delta
+        return value
 
-        for i in range(len(slopes), -1, -1):
-            x, by_layer = received[i], by_layers[i]
-            add_product(by_layer[: x.shape[1]], x.T, delta)
-            if has_bias:
-                _add_rows(by_layer[-1], delta)
-            if i:
-                earlier = zeros(n_rows, sizes[i])
-                add_product(earlier, delta, backward[i - 1])
-                _apply_slope(earlier, x, slopes[i - 1])
-                delta = earlier
-        cells, counts = cells[n_rows * width :], counts[n_rows:]
-    return value
-
-
-@kernel
-def _matrices(
-    flat: NDArray[np.float32], sizes: NDArray[np.intp], has_bias: bool
-) -> list[Matrix]:
-    """View each layer as (inputs, units), with its bias as one more row."""
-    matrices = []
-    for i in range(len(sizes) - 1):
-        n_rows, n_units = sizes[i] + has_bias, sizes[i + 1]
-        matrices.append(flat[: n_rows * n_units].reshape(n_rows, n_units))
-        flat = flat[n_rows * n_units :]
-    return matrices
+    def _output(self, layer: Matrix, chunk: Chunk) -> Matrix:
+        """Make room for (rows, units). Logits lie class by class, for the softmax."""
+        shape = len(chunk.totals), layer.shape[1]
+        return np.empty(shape, np.float32, "F" if layer is self.layers[-1] else "C")
 
 
-@kernel
-def _transposed(matrix: Matrix) -> Matrix:
-    out = zeros(matrix.shape[1], len(matrix))
-    for i in range(len(out)):
-        for j in range(len(matrix)):
-            out[i, j] = matrix[j, i]
-    return out
-
-
-@kernel
-def _forward(x: Matrix, layer: Matrix, has_bias: bool) -> Matrix:
-    output, bias = zeros(len(x), layer.shape[1]), layer[-1]
-    for i in range(len(x) if has_bias else 0):
-        for j in range(len(bias)):
-            output[i, j] = bias[j]
-    add_product(output, x, layer[: x.shape[1]])
-    return output
-
-
-@inline
-def _apply_slope(values: Matrix, signs: Matrix, slope: float) -> None:
-    """Multiply by ``slope`` wherever ``signs`` is not positive."""
-    for i in range(len(values)):
-        for j in range(values.shape[1]):
-            values[i, j] *= np.float32(1) if signs[i, j] > 0 else slope
-
-
-@kernel
-def _add_rows(total: NDArray[np.float32], rows: Matrix) -> None:
-    for i in range(len(rows)):
-        for j in range(len(total)):
-            total[j] += rows[i, j]
-
-
-@kernel
-def _differentiate_softmax(logits: Matrix, counts: Matrix) -> float:
+def _differentiate_softmax(logits: Matrix, chunk: Chunk) -> float:
     """Return the log-likelihood, and replace the logits by its gradient."""
-    value, classes = 0.0, range(logits.shape[1])
-    for i in range(len(logits)):
-        largest = logits[i, 0]
-        for j in classes:
-            largest = max(largest, logits[i, j])
-        n_copies = mass = fit = np.float32(0)
-        for j in classes:
-            shifted = logits[i, j] - largest
-            logits[i, j] = np.exp(max(shifted, np.float32(_LOG_FLOOR)))
-            n_copies += counts[i, j]
-            mass += logits[i, j]
-            fit += counts[i, j] * shifted
-        value += fit - n_copies * np.log(mass)
-        share = n_copies / mass
-        for j in classes:
-            logits[i, j] = counts[i, j] - share * logits[i, j]
-    return value
+    logits -= logits.max(axis=0)
+    fit = float(np.vdot(chunk.counts, logits))
+    odds = np.exp(np.maximum(logits, _LOG_FLOOR, out=logits), out=logits)
+    mass = odds.sum(axis=0)
+    odds *= chunk.totals / mass
+    np.subtract(chunk.counts, odds, out=logits)
+    return fit - float(chunk.totals @ np.log(mass))

@@ -10,11 +10,18 @@ from torch.nn import functional as F
 
 from sklearn_advnids.neural._architectures import initialize, outline
 from sklearn_advnids.neural._flat import flatten, stored_shapes, views
-from sklearn_advnids.neural._inputs import Inputs, merge_duplicates
-from sklearn_advnids.neural._likelihood import Workers
-from sklearn_advnids.neural._padding import length_blocks, row_widths
-from sklearn_advnids.neural._posterior import Posterior, _softmax_hessian, make_model
-from sklearn_advnids.neural._product import add_product
+from sklearn_advnids.neural._inputs import (
+    Inputs,
+    length_blocks,
+    merge_duplicates,
+    row_widths,
+)
+from sklearn_advnids.neural._posterior import (
+    Posterior,
+    Workers,
+    _softmax_hessian,
+    make_model,
+)
 
 
 def padded_rows(rng, n_rows, n_features):
@@ -119,19 +126,6 @@ def test_trimmed_rows_give_the_logits_of_padded_ones(architecture, n_features, s
     padded = F.pad(x, (0, n_features - width))
     expected = plain_forward(architecture, list(module.parameters()), padded)
     torch.testing.assert_close(module(x), expected)
-
-
-@given(st.integers(1, 20), st.integers(1, 300), st.integers(1, 100), st.booleans())
-def test_product_equals_numpys(n_rows, depth, n_columns, transposed):
-    rng = np.random.default_rng(0)
-    a, b, memory = (
-        rng.integers(-9, 9, size=shape).astype(np.float32)  # so that sums are exact
-        for shape in ((n_rows, depth), (depth, n_columns), (n_rows + 2, n_columns))
-    )
-    expected = memory.copy()  # with a row on each side, which must not be touched
-    expected[1:-1] += a @ b
-    add_product(memory[1:-1], np.asfortranarray(a) if transposed else a, b)
-    np.testing.assert_array_equal(memory, expected)
 
 
 def test_the_papers_sizes():
