@@ -1,16 +1,16 @@
 """Dense layers with their backward pass written out, for training and sampling.
 
-autograd would take longer than the arithmetic, and numpy's matrix products are up to
-twice as fast as torch's on AMD processors.
+One kernel takes a block of rows forward and back while it is in the processor's cache.
+It leaves the products to BLAS, and holds no lock, so threads can share out the rows.
 """
 
-from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from sklearn_advnids._estimator._jit import kernel
 from sklearn_advnids.neural._architectures import Dense, FcNN
 from sklearn_advnids.neural._inputs import Inputs, length_blocks
 
@@ -19,95 +19,140 @@ Matrix = NDArray[np.float32]
 _LOG_FLOOR = -50.0  # smaller probabilities become subnormal, which processors do slowly
 
 
-def is_written_out(module: nn.Module, device: str) -> bool:
+def has_kernel(module: nn.Module, device: str) -> bool:
     """Tell whether :class:`DenseLayers` can stand in for autograd."""
     none_frozen = all(parameter.requires_grad for parameter in module.parameters())
     return device == "cpu" and none_frozen and type(module) in (FcNN, Dense, nn.Linear)
 
 
 class Chunk(NamedTuple):
-    """Labelled rows that go through the network together."""
+    """Labelled rows, in blocks that leave out their padding."""
 
-    blocks: list[tuple[slice, Matrix]]  # rows of like length, without their padding
-    counts: Matrix  # (classes, rows)
-    totals: Matrix  # each row's counts, summed
+    cells: NDArray[np.float32]  # the blocks, flattened, one after another
+    shapes: NDArray[np.intp]  # the rows and the width of each block
+    counts: Matrix  # (rows, classes)
 
     @classmethod
-    def of(cls, inputs: Inputs, counts: NDArray[Any]) -> Self:
-        blocks = length_blocks(inputs.widths, max_rows=len(inputs), min_saving=4000)
-        ends = np.cumsum([0, *(len(rows) for rows, _ in blocks)]).tolist()
-        spans = [slice(*pair) for pair in pairwise(ends)]
-        cells = [inputs.block(rows, width) for rows, width in blocks]
-        order = np.concatenate([rows for rows, _ in blocks])
-        counts = np.ascontiguousarray(counts[order].T, np.float32)
-        return cls([*zip(spans, cells, strict=True)], counts, counts.sum(axis=0))
+    def of(cls, inputs: Inputs, counts: NDArray[Any]) -> "Chunk":
+        blocks = length_blocks(inputs.widths, max_rows=384, min_saving=4000)
+        return cls(
+            np.concatenate([inputs.block(*block).ravel() for block in blocks]),
+            np.array([(len(rows), width) for rows, width in blocks], np.intp),
+            counts[np.concatenate([rows for rows, _ in blocks])].astype(np.float32),
+        )
 
 
 class DenseLayers:
     """The FcNN or one linear layer, on flat weights laid out as in ``_flat``."""
 
-    def __init__(self, module: nn.Module, weights: Tensor, gradient: Tensor) -> None:
+    def __init__(self, module: nn.Module) -> None:
         layers = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
-        self.slopes = module.negative_slopes if isinstance(module, FcNN) else ()
-        self.has_bias = layers[0].bias is not None
-        # Each layer is (inputs, units), with its bias as one more row.
-        shapes = [(x.in_features + self.has_bias, x.out_features) for x in layers]
-        ends = np.cumsum(np.prod(shapes, axis=1))[:-1]
-        self.gradient = gradient.numpy()
-        self.layers, self.by_layers = (
-            [*map(np.reshape, np.split(flat.numpy(), ends), shapes)]
-            for flat in (weights, gradient)
+        slopes = module.negative_slopes if isinstance(module, FcNN) else ()
+        self.sizes = np.array(
+            [layers[0].in_features, *(x.out_features for x in layers)]
         )
+        self.slopes = np.array([*slopes, 1], np.float32)  # logits pass as they are
+        self.has_bias = layers[0].bias is not None
 
-    def differentiate(self, chunks: list[Chunk]) -> float:
-        """Return the log-likelihood of the chunks, and write its gradient."""
-        self.gradient.fill(0)
-        with np.errstate(all="ignore"):  # callers check that the value is finite
-            return sum(map(self._backpropagate, chunks))
-
-    def _backpropagate(self, chunk: Chunk) -> float:
-        first, *later = self.layers
-        by_first, *by_later = self.by_layers
-        x = self._output(first, chunk)
-        for rows, cells in chunk.blocks:
-            np.matmul(cells, first[: cells.shape[1]], out=x[rows])
-        if self.has_bias:
-            x += first[-1]
-        steps = []
-        for layer, by_layer, slope in zip(later, by_later, self.slopes, strict=True):
-            gate = (x > 0).astype(np.float32)  # the activation's derivative
-            if slope:
-                np.maximum(gate, slope, out=gate)
-            x *= gate
-            steps.append((layer, by_layer, x, gate))
-            x = np.matmul(x, layer[:-1], out=self._output(layer, chunk))
-            x += layer[-1]
-
-        value, delta = _differentiate_softmax(x.T, chunk), x
-        ones = np.ones_like(chunk.totals)  # a product sums faster than sum does
-        for layer, by_layer, x, gate in reversed(steps):
-            by_layer[:-1] += x.T @ delta
-            by_layer[-1] += ones @ delta
-            delta = np.matmul(delta, layer[:-1].T, out=x)
-            delta *= gate
-        for rows, cells in chunk.blocks:
-            by_first[: cells.shape[1]] += cells.T @ delta[rows]
-        if self.has_bias:
-            by_first[-1] += ones @ delta
-        return value
-
-    def _output(self, layer: Matrix, chunk: Chunk) -> Matrix:
-        """Make room for (rows, units). Logits lie class by class, for the softmax."""
-        shape = len(chunk.totals), layer.shape[1]
-        return np.empty(shape, np.float32, "F" if layer is self.layers[-1] else "C")
+    def differentiate(self, chunk: Chunk, weights: Tensor, gradient: Tensor) -> float:
+        """Return the log-likelihood of a chunk, and write its gradient."""
+        network = self.sizes, self.slopes, self.has_bias
+        return _backpropagate(*chunk, *network, weights.numpy(), gradient.numpy())
 
 
-def _differentiate_softmax(logits: Matrix, chunk: Chunk) -> float:
+@kernel
+def _backpropagate(
+    cells: NDArray[np.float32],
+    shapes: NDArray[np.intp],
+    counts: Matrix,
+    sizes: NDArray[np.intp],
+    slopes: NDArray[np.float32],
+    has_bias: bool,
+    weights: NDArray[np.float32],
+    gradient: NDArray[np.float32],
+) -> float:
+    gradient.fill(0)
+    layers = _matrices(weights, sizes, has_bias)
+    by_layers = _matrices(gradient, sizes, has_bias)
+    value = 0.0
+    for block in range(len(shapes)):
+        n_rows, width = shapes[block, 0], shapes[block, 1]
+        values = [cells[: n_rows * width].reshape(n_rows, width)]
+        for i, layer in enumerate(layers):
+            output = np.dot(values[i], layer[: values[i].shape[1]])
+            _activate(output, layer[-1], has_bias, slopes[i])
+            values.append(output)
+        delta = values[-1]
+        value += _differentiate_softmax(delta, counts)
+
+        for i in range(len(layers) - 1, -1, -1):
+            _add(by_layers[i], np.dot(values[i].T, delta), delta, has_bias)
+            if i:
+                delta = np.dot(delta, layers[i][: sizes[i]].T)
+                _apply_slope(delta, values[i], slopes[i - 1])
+        cells, counts = cells[n_rows * width :], counts[n_rows:]
+    return value
+
+
+@kernel
+def _matrices(
+    flat: NDArray[np.float32], sizes: NDArray[np.intp], has_bias: bool
+) -> list[Matrix]:
+    """View each layer as (inputs, units), with its bias as one more row."""
+    matrices = []
+    for i in range(len(sizes) - 1):
+        n_rows, n_units = sizes[i] + has_bias, sizes[i + 1]
+        matrices.append(flat[: n_rows * n_units].reshape(n_rows, n_units))
+        flat = flat[n_rows * n_units :]
+    return matrices
+
+
+@kernel
+def _activate(x: Matrix, bias: Matrix, has_bias: bool, slope: float) -> None:
+    """Add the bias, then multiply what is not positive by ``slope``."""
+    for i in range(len(x)):
+        for j in range(len(bias)):
+            total = x[i, j] + bias[j] if has_bias else x[i, j]
+            x[i, j] = total if total > 0 else slope * total
+
+
+@kernel
+def _apply_slope(values: Matrix, signs: Matrix, slope: float) -> None:
+    """Multiply by ``slope`` wherever ``signs`` is not positive."""
+    for i in range(len(values)):
+        for j in range(values.shape[1]):
+            values[i, j] *= np.float32(1) if signs[i, j] > 0 else slope
+
+
+@kernel
+def _add(by_layer: Matrix, by_weights: Matrix, delta: Matrix, has_bias: bool) -> None:
+    """Add one block's part to the gradient of a layer."""
+    for i in range(len(by_weights)):
+        for j in range(by_weights.shape[1]):
+            by_layer[i, j] += by_weights[i, j]
+    by_bias = by_layer[-1]
+    for i in range(len(delta) if has_bias else 0):
+        for j in range(len(by_bias)):
+            by_bias[j] += delta[i, j]
+
+
+@kernel
+def _differentiate_softmax(logits: Matrix, counts: Matrix) -> float:
     """Return the log-likelihood, and replace the logits by its gradient."""
-    logits -= logits.max(axis=0)
-    fit = float(np.vdot(chunk.counts, logits))
-    odds = np.exp(np.maximum(logits, _LOG_FLOOR, out=logits), out=logits)
-    mass = odds.sum(axis=0)
-    odds *= chunk.totals / mass
-    np.subtract(chunk.counts, odds, out=logits)
-    return fit - float(chunk.totals @ np.log(mass))
+    value, classes = 0.0, range(logits.shape[1])
+    for i in range(len(logits)):
+        largest = logits[i, 0]
+        for j in classes:
+            largest = max(largest, logits[i, j])
+        n_copies = mass = fit = np.float32(0)
+        for j in classes:
+            shifted = logits[i, j] - largest
+            logits[i, j] = np.exp(max(shifted, np.float32(_LOG_FLOOR)))
+            n_copies += counts[i, j]
+            mass += logits[i, j]
+            fit += counts[i, j] * shifted
+        value += fit - n_copies * np.log(mass)
+        share = n_copies / mass
+        for j in classes:
+            logits[i, j] = counts[i, j] - share * logits[i, j]
+    return value

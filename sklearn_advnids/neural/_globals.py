@@ -41,5 +41,5 @@ def using_threads(n_threads: int) -> Iterator[None]:
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
-    """Keep numpy's products on the calling thread, lest its threads fight torch's."""
+    """Keep BLAS on the calling thread, lest its threads compete with ours."""
     return _thread_pools().limit(limits=1, user_api="blas")

@@ -13,7 +13,7 @@ from sklearn.utils import gen_batches
 from torch import Tensor, nn
 
 from sklearn_advnids.neural._architectures import blocks_for
-from sklearn_advnids.neural._dense import Chunk, DenseLayers, is_written_out
+from sklearn_advnids.neural._dense import Chunk, DenseLayers, has_kernel
 from sklearn_advnids.neural._flat import flatten, share_memory, stored_shapes, views
 from sklearn_advnids.neural._globals import using_threads
 from sklearn_advnids.neural._inputs import Inputs
@@ -24,7 +24,6 @@ _MAX_WHITENED = 2500  # weights; a dense matrix over more would outweigh the gra
 _HESSIAN_WORK = 2**37  # multiplications; beyond it the Hessian uses some of the rows
 _MIN_SHARE = 2**23  # multiplications of a forward pass that are worth another thread
 _MAX_SHARES = 16  # each has a gradient of its own, and one thread adds them up
-_CHUNK_CELLS = 2**17  # outputs of the first layer that stay in the cache together
 
 
 @dataclass(frozen=True)
@@ -123,26 +122,22 @@ class _DenseLikelihood:
         gradient: Tensor,
         workers: Workers,
     ) -> None:
-        self.shares = [DenseLayers(module, weights, gradient)]
-        n_units = self.shares[0].layers[0].shape[1]
-        work = int(inputs.widths.sum() * n_units)
+        self.dense, self.weights = DenseLayers(module), weights
+        work = int(inputs.widths.sum() * self.dense.sizes[1])
         n_shares = min(workers.n_shares, _MAX_SHARES, work // _MIN_SHARE, len(inputs))
         self.map = workers.map if n_shares > 1 else map
-        for _ in range(n_shares - 1):
-            self.shares.append(DenseLayers(module, weights, gradient.clone()))
-        order, step = np.argsort(-inputs.widths, kind="stable"), len(self.shares)
-        n_chunks = 1 + len(order) // step // max(_CHUNK_CELLS // n_units, 256)
-        self.chunks = [
-            [Chunk.of(inputs.subset(rows), counts[rows]) for rows in chunks]
-            for chunks in (
-                np.array_split(order[i::step], n_chunks) for i in range(step)
-            )
-        ]
+        self.gradients = [gradient, *(gradient.clone() for _ in range(n_shares - 1))]
+        order, step = np.argsort(-inputs.widths, kind="stable"), len(self.gradients)
+        shares = [order[first::step] for first in range(step)]
+        self.chunks = [Chunk.of(inputs.subset(rows), counts[rows]) for rows in shares]
+
+    def _compute(self, chunk: Chunk, gradient: Tensor) -> float:
+        return self.dense.differentiate(chunk, self.weights, gradient)
 
     def __call__(self) -> float:
-        value = sum(self.map(DenseLayers.differentiate, self.shares, self.chunks))
-        for other in self.shares[1:]:
-            self.shares[0].gradient += other.gradient
+        value = sum(self.map(self._compute, self.chunks, self.gradients))
+        for other in self.gradients[1:]:
+            self.gradients[0].add_(other)
         return value
 
 
@@ -193,7 +188,7 @@ class Posterior:
             torch.empty_like(self.mean) for _ in range(3)
         )
         likelihood: Callable[..., Callable[[], float]] = _AutogradLikelihood
-        if is_written_out(model.module, device):
+        if has_kernel(model.module, device):
             likelihood = partial(_DenseLikelihood, workers=workers)
         parts = [slice(part, None, self.n_parts) for part in range(self.n_parts)]
         flat = self._weights, self._gradient

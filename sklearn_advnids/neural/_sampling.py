@@ -13,7 +13,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
 from sklearn_advnids._estimator._warnings import warn
-from sklearn_advnids.neural._dense import is_written_out
+from sklearn_advnids.neural._dense import has_kernel
 from sklearn_advnids.neural._globals import one_blas_thread, using_threads
 from sklearn_advnids.neural._mcmc._chain import Schedule, Step, run_chain
 from sklearn_advnids.neural._mcmc._diagnostics import effective_sample_size, split_r_hat
@@ -111,9 +111,9 @@ def sample(
 ) -> tuple[NDArray[np.float32], Bunch]:
     """Run a chain for each seed. Return their draws, chain by chain, and a summary."""
     # A chain magnifies rounding, so how its sums are split must not depend on n_jobs.
-    # DenseLayers get threads of their own, which torch's would compete with.
+    # The dense kernel brings its own threads, which torch's would compete with.
     options["n_shares"] = n_threads = torch.get_num_threads()
-    is_dense = is_written_out(model.module, options["device"])
+    is_dense = has_kernel(model.module, options["device"])
     options["n_threads"] = 1 if is_dense else max(1, n_threads // len(seeds))
     start = time.perf_counter()
     chains = Parallel(n_jobs if len(seeds) > 1 else 1)(

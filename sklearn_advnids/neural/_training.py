@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from sklearn_advnids.neural._architectures import FcNN
-from sklearn_advnids.neural._dense import Chunk, DenseLayers, is_written_out
+from sklearn_advnids.neural._dense import Chunk, DenseLayers, has_kernel
 from sklearn_advnids.neural._flat import flatten, share_memory
 from sklearn_advnids.neural._globals import one_blas_thread
 from sklearn_advnids.neural._inputs import Inputs
@@ -73,11 +73,11 @@ class _FlatNet(_Net):
 
     def initialize_optimizer(self) -> Self:
         parameters = list(self.module_.parameters())
-        flat = flatten(parameters)
-        flat.grad = gradient = torch.zeros_like(flat)
-        share_memory(parameters, flat, gradient)
-        self.dense_ = DenseLayers(self.module_, flat, gradient)
-        self.one_hot_ = np.eye(len(parameters[-1]))
+        self.weights_ = flat = flatten(parameters)
+        flat.grad = self.gradient_ = torch.zeros_like(flat)
+        share_memory(parameters, flat, self.gradient_)
+        self.dense_ = DenseLayers(self.module_)
+        self.one_hot_ = np.eye(self.dense_.sizes[-1])
         options = self.get_params_for("optimizer")
         self.optimizer_ = self.optimizer([flat], lr=self.lr, **options)
         return self
@@ -87,7 +87,7 @@ class _FlatNet(_Net):
         # With these counts, the log-likelihood is the mean cross-entropy.
         counts = self.one_hot_[labels] / -len(labels)
         chunk = Chunk.of(self.inputs_.subset(rows), counts)
-        loss = self.dense_.differentiate([chunk])
+        loss = self.dense_.differentiate(chunk, self.weights_, self.gradient_)
         self.optimizer_.step()
         return {"loss": torch.tensor(loss)}
 
@@ -135,7 +135,7 @@ def train(
     n_steps = n_epochs * batches.n_batches
     with tqdm(total=n_steps, desc="Training", unit="batch", disable=not verbose) as bar:
         course = _Course(bar, n_steps)
-        is_flat = isinstance(module, FcNN) and is_written_out(module, device)
+        is_flat = isinstance(module, FcNN) and has_kernel(module, device)
         net = (_FlatNet if is_flat else _Net)(
             module,
             criterion=nn.CrossEntropyLoss,
