@@ -87,8 +87,11 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
         *Sampling.* ``"nuts"`` takes fewer than ``2 ** max_tree_depth`` steps at a time.
     n_splits : int, default=4
         *Sampling.* The number of batches into which ``"split"`` divides the rows.
-    hidden_size : int, default=128
-        *Training.* The FcNN's first width.
+    hidden_size : int or "auto", default="auto"
+        *Training.* The width of the first dense layer.
+    class_weight : dict, "balanced" or None, default=None
+        *Training.* A weight for each label, which multiplies ``sample_weight``.
+        ``"balanced"`` gives every class the same total weight.
     scaling : {"auto", "standard", "none"}, default="auto"
         *Training.* How inputs are scaled, as in :class:`NeuralClassifier`.
     max_epochs : int or "auto", default="auto"
@@ -200,7 +203,8 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
         self,
         architecture: str | Callable[[int, int], Any] = "fcnn",
         *,
-        hidden_size: int = 128,
+        hidden_size: int | str = "auto",
+        class_weight: dict[Any, float] | str | None = None,
         weights: str = "last_layer",
         sampler: str = "auto",
         n_samples: int | str = "auto",
@@ -226,6 +230,7 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
     ) -> None:
         self.architecture = architecture
         self.hidden_size = hidden_size
+        self.class_weight = class_weight
         self.weights = weights
         self.sampler = sampler
         self.n_samples = n_samples
@@ -281,6 +286,14 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
 
         data = self._validate_training(X, y, sample_weight)
         sampler = self._setting("sampler")
+        if sampler == "nuts":
+            self._warn_if_set("n_steps", "on sampler='nuts'; set max_tree_depth")
+        else:
+            self._warn_if_set("max_tree_depth", "unless sampler='nuts'; set n_steps")
+        if sampler != "split":
+            self._warn_if_set("n_splits", "unless sampler='split'")
+        if self.step_size != "auto" or not self.n_warmup:
+            self._warn_if_set("target_acceptance", "unless a warm-up adapts step_size")
         step = _sampling.make_step(sampler)
         module = self._outline()
         layer = (

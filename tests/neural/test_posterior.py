@@ -59,7 +59,8 @@ def random_module(architecture, n_features, n_classes):
         if architecture == "tanh":
             layers = nn.Linear(n_features, 7), nn.Tanh(), nn.Linear(7, n_classes)
             return nn.Sequential(*layers)
-        module = initialize(outline(architecture, n_features, n_classes, 256), 0)
+        width = 256 if architecture == "fcnn" else "auto"
+        module = initialize(outline(architecture, n_features, n_classes, width), 0)
         for bias in module.parameters():
             if bias.ndim == 1:
                 nn.init.normal_(bias, std=0.1)
@@ -131,7 +132,7 @@ def test_trimmed_rows_give_the_logits_of_padded_ones(architecture, n_features, s
 def test_the_papers_sizes():
     fcnn = outline("fcnn", 1500, 10, 512)
     assert [layer.out_features for layer in fcnn.layers] == [512, 256, 51, 10]
-    cnn = outline("cnn1d-paper", 1500, 15, 128)
+    cnn = outline("cnn1d-paper", 1500, 15, "auto")
     assert cnn.hidden.weight.shape == (75, 128 * 1500)
 
 
