@@ -19,6 +19,7 @@ from sklearn_advnids._estimator._sklearn import (
     StrOptions,
     _check_feature_names_in,
 )
+from sklearn_advnids._saving import SavedState
 from sklearn_advnids._table._cells import Indices, Matrix, Table
 from sklearn_advnids._table._columns import column_index, column_names, is_frame
 from sklearn_advnids._table._missing import (
@@ -49,7 +50,7 @@ _USUALLY_MISSING = 0.01  # from this share of rows, a model can learn what it me
 _BLOCK_COLUMNS, _BLOCK_CELLS = 128, 1 << 24
 
 
-class FlowPreprocessor(TransformerMixin, BaseEstimator):
+class FlowPreprocessor(SavedState, TransformerMixin, BaseEstimator):
     """Turn a flow table into finite numbers, as in Bierbrauer et al., section 3.2.
 
     It drops identifiers and engineered columns, turns the most telling levels of the
@@ -346,16 +347,6 @@ class FlowPreprocessor(TransformerMixin, BaseEstimator):
                 kept[out] = True
         return kept
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "columns_" in state and "largest_" not in state:  # format 1
-            n_out = len(state["columns_"])
-            state = state | {
-                "from_similar_": np.zeros(n_out, dtype=bool),
-                "typical_rows_": np.empty((0, n_out)),
-                "largest_": np.inf,
-            }
-        super().__setstate__(state)
-
     def __sklearn_tags__(self) -> Tags:
         tags = accept_flow_tables(super().__sklearn_tags__())
         tags.target_tags.required = False
@@ -375,8 +366,4 @@ def _fill_values(column: Matrix) -> tuple[float, float, float]:
     finite = column[np.abs(column) < _LARGEST]
     if not len(finite):
         return 0.0, 0.0, 0.0
-    return (
-        finite.min(),
-        float(np.median(finite[sample_rows(len(finite))])),
-        finite.max(),
-    )
+    return finite.min(), np.median(finite[sample_rows(len(finite))]), finite.max()

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted, check_non_negative
 
 from sklearn_advnids._estimator._fitting import fit_method
 from sklearn_advnids._estimator._sklearn import Interval, _check_feature_names_in
+from sklearn_advnids._saving import SavedState
 from sklearn_advnids._table._validation import (
     check_fit_input,
     check_numbers,
@@ -45,7 +46,7 @@ def _by_rows(values: NDArray[np.uint8]) -> NDArray[np.uint8]:
     return rows
 
 
-class PayloadVectorizer(TransformerMixin, BaseEstimator):
+class PayloadVectorizer(SavedState, TransformerMixin, BaseEstimator):
     """Describe payloads by their length, header bytes, n-grams and raw bytes.
 
     A network that reads bytes as numbers takes 0x47 for nearly 0x48, and must learn
