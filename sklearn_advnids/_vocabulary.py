@@ -70,7 +70,7 @@ ROLE_NAMES = {
     + _names("id.resp_p resp_p port"),
     "protocol": _names("protocol proto ip_proto ip_protocol"),
     "time": _names("time timestamp ts stime start_time datetime"),
-    "end": _names("end_time ltime last_time"),
+    "end": _names("end end_time ltime last_time"),
     "duration": _names("duration dur"),
     "destination_packets": _names("""
         destination_packets resp_pkts pkts_toclient dpkts out_pkts dst2src_packets

@@ -88,14 +88,14 @@ def _add_columns_and_clock(state: State) -> None:
         state["n_set_back_"] = state["_n_skipped"] = state["_late_streak"] = 0
 
 
+@_to(3, "MIDASScorer")
+def _add_rate_and_burst_horizon(state: State) -> None:
+    state["false_alarm_rate"] = None
+    if "sketches_" in state:
+        state["burst_horizon_"] = np.inf
+
+
 # neural
-
-
-@_to(3, "BaseNetworkClassifier")
-def _add_class_weight(state: State) -> None:
-    state["class_weight"] = None
-    if state["architecture"] != "fcnn":  # the others took no notice of it
-        state["hidden_size"] = "auto"
 
 
 # ood

@@ -10,11 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import is_outlier_detector
 
 from sklearn_advnids.plotting._axes import axes_or_new
-from sklearn_advnids.stream._incidents import (
-    group_alerts,
-    is_lower_worse,
-    read_edge_frame,
-)
+from sklearn_advnids.stream._incidents import group_alerts, read_edge_frame
 
 _COLORS = ("C3", "C0", "C1", "C2", "C4", "C5", "C6", "C8", "C9")  # C7 is grey
 _WIDE_RANGE = 1000  # scores that reach further from zero get a logarithmic axis
@@ -28,7 +24,7 @@ class TimelineDisplay:
     times : array-like of shape (n_samples,)
         The time of each flow, as datetimes or seconds.
     scores : array-like of shape (n_samples,)
-        Their scores. The worse ones are drawn higher, whichever way the scores run.
+        Their scores, lower for worse. The worse ones are drawn higher.
     incidents : DataFrame
         What :func:`~sklearn_advnids.stream.group_alerts` returned for these flows.
 
@@ -46,7 +42,7 @@ class TimelineDisplay:
     >>> from sklearn_advnids.plotting import TimelineDisplay
     >>> edges = make_flows(2000, random_state=0).edges
     >>> scores = MIDASScorer("relational").score_stream(edges)
-    >>> display = TimelineDisplay.from_predictions(edges, scores > 1000, scores)
+    >>> display = TimelineDisplay.from_predictions(edges, scores > 1000, -scores)
     >>> int(display.incidents["n_flows"].sum()) == int((scores > 1000).sum())
     True
     """
@@ -64,7 +60,7 @@ class TimelineDisplay:
         detector: Any,
         X: Any,
         *,
-        gap: float | str | timedelta = "10min",
+        gap: float | str | timedelta | None = None,
         n_incidents: int = 5,
         ax: Any = None,
     ) -> Self:
@@ -77,8 +73,8 @@ class TimelineDisplay:
             alerts.
         X : DataFrame of shape (n_samples, n_features)
             Its input, which includes the source, destination and time.
-        gap : float, str or timedelta, default="10min"
-            The silence that ends an incident.
+        gap : float, str or timedelta, default=None
+            The silence that ends an incident, as for ``group_alerts``.
         n_incidents : int, default=5
             How many of the worst incidents get a colour and a name.
         ax : matplotlib Axes, default=None
@@ -96,7 +92,7 @@ class TimelineDisplay:
             )
         scores = detector.decision_function(X)
         return cls.from_predictions(
-            X, scores < 0, -scores, gap=gap, n_incidents=n_incidents, ax=ax
+            X, scores < 0, scores, gap=gap, n_incidents=n_incidents, ax=ax
         )
 
     @classmethod
@@ -106,7 +102,7 @@ class TimelineDisplay:
         alerts: ArrayLike,
         scores: ArrayLike,
         *,
-        gap: float | str | timedelta = "10min",
+        gap: float | str | timedelta | None = None,
         n_incidents: int = 5,
         ax: Any = None,
     ) -> Self:
@@ -119,9 +115,9 @@ class TimelineDisplay:
         alerts : array-like of bool of shape (n_samples,)
             Which flows raised an alert.
         scores : array-like of shape (n_samples,)
-            Their scores, as for :func:`~sklearn_advnids.stream.group_alerts`.
-        gap : float, str or timedelta, default="10min"
-            The silence that ends an incident.
+            Their scores, lower for worse.
+        gap : float, str or timedelta, default=None
+            The silence that ends an incident, as for ``group_alerts``.
         n_incidents : int, default=5
             How many of the worst incidents get a colour and a name.
         ax : matplotlib Axes, default=None
@@ -197,7 +193,7 @@ class TimelineDisplay:
             )
         if (np.abs(scores) > _WIDE_RANGE).any():
             ax.set_yscale("symlog")
-        ax.yaxis.set_inverted(is_lower_worse(scores, alerts))
+        ax.yaxis.set_inverted(True)
         self.ax_, self.figure_ = ax, ax.figure
         return self
 

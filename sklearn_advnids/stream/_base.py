@@ -11,14 +11,17 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from sklearn_advnids._estimator._fitting import fit_method
-from sklearn_advnids._table._validation import (
-    check_predict_input,
-    check_table,
-    is_empty,
+from sklearn_advnids._saving import SavedState
+from sklearn_advnids._table._validation import check_predict_input, is_empty
+from sklearn_advnids.stream._edges import (
+    EDGE_ROLES,
+    Columns,
+    Edges,
+    as_table,
+    find_roles,
+    read_column,
 )
-from sklearn_advnids.stream._edges import Columns, Edges, read_column
 from sklearn_advnids.stream._keys import address_keys
-from sklearn_advnids.stream._roles import EDGE_ROLES, find_roles
 from sklearn_advnids.stream._times import Times, read_times
 
 Floats = NDArray[np.float64]
@@ -28,7 +31,7 @@ COLUMN = [Integral, str, None]  # the constraint on a parameter that chooses a c
 MANY_LATE = 10  # rows; fewer are ordinary in any log
 
 
-class BaseStream(TransformerMixin, BaseEstimator, metaclass=ABCMeta):
+class BaseStream(SavedState, TransformerMixin, BaseEstimator, metaclass=ABCMeta):
     """A transformer whose answer for a row depends on the rows before it.
 
     Fitted arrays are never changed in place. A batch yields a new state, which replaces
@@ -99,7 +102,10 @@ class BaseStream(TransformerMixin, BaseEstimator, metaclass=ABCMeta):
 
     @fit_method
     def _fit(self, X: Any) -> Floats:
-        return self._learn(self._start(X))
+        return self._learn_first(self._start(X))
+
+    def _learn_first(self, edges: Edges) -> Floats:
+        return self._learn(edges)
 
     def _stream(self, X: Any) -> Floats:
         """Learn the next rows, which may be the first, and return their output."""
@@ -173,11 +179,6 @@ class BaseStream(TransformerMixin, BaseEstimator, metaclass=ABCMeta):
             "n_set_back_": self.n_set_back_ + set_back,
             "_late_streak": 0 if set_back else streak,
         }
-
-
-def as_table(X: Any) -> Any:
-    """Return a frame or a 2-D array, in which no address has been rounded."""
-    return check_table(np.array(X, dtype=object) if isinstance(X, list | tuple) else X)
 
 
 def _lie_behind(times: Times, end: float, long_silence: float) -> bool:

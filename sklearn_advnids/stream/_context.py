@@ -2,34 +2,36 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, ClassVar
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_advnids._estimator._sklearn import (
     Interval,
     _check_feature_names_in,
     _wrap_data_with_container,
 )
+from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._table._columns import is_frame
 from sklearn_advnids._table._validation import is_empty
-from sklearn_advnids._vocabulary import to_seconds
-from sklearn_advnids.stream._base import (
-    COLUMN,
-    BaseStream,
-    Floats,
-    State,
-    as_table,
-)
+from sklearn_advnids._vocabulary import DURATION, to_seconds
+from sklearn_advnids.stream._base import COLUMN, BaseStream, Floats, State
 from sklearn_advnids.stream._context_names import REGULARITY, context_name
-from sklearn_advnids.stream._edges import Columns, Edges, read_column
+from sklearn_advnids.stream._edges import (
+    EDGE_ROLES,
+    Columns,
+    Edges,
+    as_table,
+    find_roles,
+    read_column,
+)
 from sklearn_advnids.stream._keys import combined_keys, value_keys
-from sklearn_advnids.stream._roles import EDGE_ROLES
 from sklearn_advnids.stream._times import check_seconds
 
 _ENDS = ("source", "destination")
@@ -68,8 +70,8 @@ class HostContext(BaseStream):
 
     max_flows : int, default=250_000
         How many of the latest flows are remembered, at 33 bytes each. No window holds
-        more. With more traffic than that in a window, the window is cut short, so its
-        counts are too low and never too high.
+        more, nor does the hour behind ``pair_regularity``. With more traffic than that,
+        a warning says that they are cut short: values are then too low, never too high.
 
     source, destination : int or str, default=None
         The columns of addresses: text, integers of any size or categories. None finds
@@ -113,7 +115,7 @@ class HostContext(BaseStream):
         How many of those were older than a row of an earlier batch.
 
     n_cut_short_ : int
-        How many had a window cut short by ``max_flows``.
+        How many had a window, or their pair's history, cut short by ``max_flows``.
 
     n_set_back_ : int
         How often the clock was set back, because rows kept coming from long before it.
@@ -141,13 +143,7 @@ class HostContext(BaseStream):
 
     _roles = (*EDGE_ROLES, "port", "reply")
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "windows": [
-            "array-like",
-            np.timedelta64,
-            timedelta,
-            str,
-            Interval(Real, 0, None, closed="neither"),
-        ],
+        "windows": ["array-like", *DURATION],
         "max_flows": [Interval(Integral, 1, 2**30, closed="both")],
         **dict.fromkeys(_roles, COLUMN),
     }
@@ -193,9 +189,8 @@ class HostContext(BaseStream):
         """Add context to flows without learning them.
 
         The context comes from ``X`` and from the flows learned before, so
-        ``fit(past).transform(future)`` is the tail of one pass. Flows that have been
-        learned already are not counted twice, and a batch that is mostly such flows is
-        taken by itself.
+        ``fit(past).transform(future)`` is the tail of one pass. A flow of ``X`` with
+        the time, ends and port of a learned one is that flow, and is counted once.
 
         Parameters
         ----------
@@ -208,6 +203,8 @@ class HostContext(BaseStream):
             The flows with their context, in the order of ``X``.
         """
         check_is_fitted(self)
+        if is_empty(X):
+            return self._no_flows(X)
         edges = self._read(X)
         return self._join(X, self._count(edges, self._past_of(edges))[0])
 
@@ -217,18 +214,16 @@ class HostContext(BaseStream):
         Parameters
         ----------
         X : array-like or DataFrame of shape (n_samples, n_features)
-            The flows. Once the stream has begun, there may be none.
+            The flows; there may be none.
 
         Returns
         -------
         flows : ndarray or DataFrame of shape (n_samples, n_features_out)
             The flows with their context, in the order of ``X``.
         """
-        if is_empty(X) and hasattr(self, "recent_"):
-            X = np.empty((0, self.n_features_in_)) if isinstance(X, list) else X
-            flows = self._join(X, np.empty((0, len(self._context_names()))))
-        else:
-            flows = self._join(X, self._stream(X))
+        if is_empty(X):
+            return self._no_flows(X)
+        flows = self._join(X, self._stream(X))
         return _wrap_data_with_container("transform", flows, X, self)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
@@ -249,8 +244,6 @@ class HostContext(BaseStream):
         return np.array([*passed, *self._context_names()], dtype=object)
 
     def _set_up(self) -> None:
-        if not self.dated_:
-            check_seconds(self.origin_)
         given: Any = self.windows
         seconds = [
             to_seconds(w, "windows") for w in (given if np.ndim(given) else [given])
@@ -277,6 +270,8 @@ class HostContext(BaseStream):
         return {"port": ports, "unanswered": unanswered}
 
     def _advance(self, edges: Edges) -> tuple[Floats, State]:
+        if not self.dated_:
+            check_seconds(self.origin_)
         context, n_cut_short = self._count(edges, self.recent_)
         set_back, state = self._move_clock(edges.times, self._span(self.windows_.max()))
         n_late = 0 if set_back else int(np.searchsorted(edges.times, self.end_))
@@ -303,31 +298,37 @@ class HostContext(BaseStream):
         return round(seconds * 10**9) if self.dated_ else float(seconds)
 
     def _past_of(self, edges: Edges) -> Columns:
-        """Return the remembered flows that give a batch context without recurring."""
+        """Return the remembered flows, less those that the batch holds again."""
         times, known_times = edges.times, self.recent_["time"]
         if times[0] >= self.end_ < times[-1]:
             return self.recent_
-        overlap = (known_times >= times[0]) & (known_times <= times[-1])
-        known = _fingerprints(self.recent_, overlap)
-        first = np.searchsorted(times, known_times.min())
-        last = np.searchsorted(times, known_times.max(), "right")
-        batch = _fingerprints(self._flows(edges), slice(first, last))
-        n_shared = min(batch.isin(known).sum(), known.isin(batch).sum())
-        if 2 * n_shared > min(len(times) - first, len(known_times)):
-            return {}  # most of the batch, or of what is remembered, is in the other
-        if n_shared == len(known) == len(batch):  # it begins by repeating a few
-            return {name: values[~overlap] for name, values in self.recent_.items()}
-        return self.recent_
+        known = _fingerprints(self.recent_)
+        n_copies = known.map(_fingerprints(self._flows(edges)).value_counts())
+        repeated = (known.groupby(known).cumcount() < n_copies).to_numpy()
+        # A batch may end among flows of one time, and the rest of those come after it.
+        tied = known_times == times[-1]
+        repeated = repeated | (tied & np.logical_or.accumulate(repeated & tied))
+        return {name: values[~repeated] for name, values in self.recent_.items()}
 
     def _count(self, edges: Edges, past: Columns) -> tuple[Floats, int]:
         """Return the context of a batch, and how many of its rows were cut short."""
         from sklearn_advnids.stream._windows import measure_context
 
         lengths = [self._span(seconds) for seconds in self.windows_]
-        hour = self._span(_REGULARITY_SECONDS)
+        hour, flows = self._span(_REGULARITY_SECONDS), self._flows(edges)
+        # Up to this time, flows that the batch doesn't bring again are forgotten.
+        forgotten = -np.inf
+        if self.n_samples_seen_ > self.max_flows and edges.times[0] > self.origin_:
+            forgotten = min(self.recent_["time"][0], edges.times[0])
         context, n_cut_short = measure_context(
-            past, self._flows(edges), edges.order, lengths, hour, self.max_flows
+            past, flows, edges.order, lengths, hour, self.max_flows, forgotten
         )
+        if n_cut_short:
+            warn(
+                f"Some rows have more than max_flows={self.max_flows:,} flows between "
+                "them and the start of a window, or of the hour behind "
+                "pair_regularity, so their context is too low. Raise max_flows."
+            )
         wanted = [role in self.columns_ for role in _MEASURES.values()]
         if not all(wanted):
             context = context[[*wanted * 2 * len(lengths), True]]
@@ -347,6 +348,18 @@ class HostContext(BaseStream):
         """Return the positions of the columns that pass through."""
         replaced = [self.columns_[role] for role in EDGE_ROLES]
         return [at for at in range(self.n_features_in_) if at not in replaced]
+
+    def _no_flows(self, X: Any) -> Any:
+        """Return the output for a batch without rows, which may be a stream's first."""
+        stream = self
+        if not hasattr(self, "recent_"):
+            stream = clone(self)
+            validate_data(stream, X, skip_check_array=True)
+            stream.columns_ = find_roles(stream, self._roles)
+            stream._set_up()
+        X = np.empty((0, stream.n_features_in_)) if isinstance(X, list) else X
+        flows = stream._join(X, np.empty((0, len(stream._context_names()))))
+        return _wrap_data_with_container("transform", flows, X, stream)
 
     def _join(self, X: Any, context: Floats) -> Any:
         """Return the columns that pass through and the context, in the type of X."""
@@ -375,7 +388,7 @@ def _is_zero(replies: Any) -> NDArray[np.bool_]:
     return counts.to_numpy(np.float64, na_value=np.nan) == 0
 
 
-def _fingerprints(flows: Columns, rows: Any) -> pd.Index:
-    """Return a number for each of some rows, which is the same for equal flows."""
-    columns = [flows[name][rows].view(np.int64) for name in ("time", *_ENDS, "port")]
-    return pd.Index(combined_keys(columns))
+def _fingerprints(flows: Columns) -> pd.Series:
+    """Return a number for each flow, which is the same for equal flows."""
+    columns = [flows[name].view(np.int64) for name in ("time", *_ENDS, "port")]
+    return pd.Series(combined_keys(columns))

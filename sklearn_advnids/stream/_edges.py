@@ -1,5 +1,6 @@
-"""Read a batch of edges out of an array or a DataFrame."""
+"""Find the columns of an array or a DataFrame of edges, and read them."""
 
+import re
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -7,9 +8,25 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from sklearn_advnids._table._columns import column_index, find_columns
+from sklearn_advnids._table._validation import check_table
+from sklearn_advnids._vocabulary import ROLE_NAMES, is_address, plain_name
 from sklearn_advnids.stream._times import Times, time_order
 
 Columns = dict[str, NDArray[Any]]
+
+
+EDGE_ROLES = ("source", "destination", "time")
+
+_NAMES = ROLE_NAMES | {
+    "port": ROLE_NAMES["destination_port"],
+    "reply": ROLE_NAMES["destination_packets"] + ROLE_NAMES["destination_bytes"],
+}
+_EDGE_POSITIONS = {"source": 0, "destination": 1, "time": -1}
+_MEASUREMENT = re.compile(
+    "port|origp|respp|proto|service|state|bytes|pkts|packets|^dur|duration"
+)
+_WIDEST_EDGE_LIST = 16  # columns
 
 
 class Edges(NamedTuple):
@@ -27,6 +44,50 @@ class Edges(NamedTuple):
             return cls(times, columns, None)
         columns = {name: values[order] for name, values in columns.items()}
         return cls(times[order], columns, order)
+
+
+def as_table(X: Any) -> Any:
+    """Return a frame or a 2-D array, in which no address has been rounded."""
+    return check_table(np.array(X, dtype=object) if isinstance(X, list | tuple) else X)
+
+
+def find_roles(
+    estimator: Any, roles: tuple[str, ...], table: Any = None
+) -> dict[str, int]:
+    """Return the position of each role's column in the table being fitted.
+
+    The estimator's parameter of the same name chooses it. With None it is found by
+    its name. Failing that the ends and the time go by position, and others are left
+    out. A position is refused if the names, or an array's IP addresses, belie it.
+    """
+    names = list(getattr(estimator, "feature_names_in_", ()))
+    plain, found = set(map(plain_name, names)), {}
+    for role in roles:
+        if (chosen := getattr(estimator, role, None)) is not None:
+            found[role] = column_index(estimator, chosen, role)
+        elif named := [name for name in _NAMES[role] if name in plain]:
+            found[role] = find_columns(names, named[0])[0]
+    guessed = {
+        role: column_index(estimator, position, role)
+        for role, position in _EDGE_POSITIONS.items()
+        if role not in found
+    }
+    first_row = table[0] if isinstance(table, np.ndarray) else ()
+    addresses = [at for at, cell in enumerate(first_row) if is_address(cell)]
+    for role, at in guessed.items():
+        if (
+            estimator.n_features_in_ > _WIDEST_EDGE_LIST
+            or at in found.values()
+            or (names and _MEASUREMENT.search(plain_name(names[at])))
+            or (role != "time" and len(addresses) > 1 and at not in addresses)
+        ):
+            raise ValueError(
+                f"X is not a table of edges: it has no column named {role!r}. Pass "
+                "flows.edges or flows.data.join(flows.edges), name the columns source, "
+                "destination and time, or choose them with the transformer's source=, "
+                "destination= and time=."
+            )
+    return found | guessed
 
 
 def read_column(table: Any, position: int) -> Any:

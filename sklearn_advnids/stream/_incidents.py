@@ -11,18 +11,19 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._validation import is_empty
 from sklearn_advnids._vocabulary import to_seconds
-from sklearn_advnids.stream._base import as_table
-from sklearn_advnids.stream._edges import read_column
+from sklearn_advnids.stream._edges import EDGE_ROLES, as_table, find_roles, read_column
 from sklearn_advnids.stream._keys import address_keys
-from sklearn_advnids.stream._roles import EDGE_ROLES, find_roles
 from sklearn_advnids.stream._times import check_seconds, read_times
+
+_GAP = 600  # seconds
+_ACTIVE_TIMEOUT = 1800  # after so many, meters cut a connection and begin a new flow
 
 
 def group_alerts(
     edges: Any,
     alerts: ArrayLike,
     scores: ArrayLike | None = None,
-    gap: float | str | timedelta = "10min",
+    gap: float | str | timedelta | None = None,
 ) -> pd.DataFrame:
     """Group alerts into incidents, each centred on one host.
 
@@ -34,20 +35,23 @@ def group_alerts(
     Parameters
     ----------
     edges : array-like or DataFrame of shape (n_samples, n_features)
-        The source, destination and time of every flow, such as ``flows.edges``. Other
-        columns are not read. Numeric times are seconds.
+        The source, destination and time of every flow, such as ``flows.edges``.
+        Numeric times are seconds. A flow lasts until its ``end``, or for its
+        ``duration`` in seconds, if there is such a column.
 
     alerts : array-like of bool of shape (n_samples,)
         Which flows raised an alert.
 
     scores : array-like of shape (n_samples,), default=None
-        Scores by which to rank the incidents. Higher is worse, unless every alert
-        scores below the median of the other flows (or below zero, if there are none),
-        as with ``decision_function``. Without scores, the incident with the most flows
-        comes first.
+        Scores by which to rank the incidents. Lower is worse, as with
+        ``score_samples`` and ``decision_function``; negate scores that run the other
+        way. Without scores, the incident with the most flows comes first.
 
-    gap : float, str or timedelta, default="10min"
-        The silence that ends an incident, in seconds or as a duration.
+    gap : float, str or timedelta, default=None
+        The silence that ends an incident, in seconds or as a duration. None is ten
+        minutes. If ``edges`` doesn't say when flows end, None also joins alerts between
+        the same two hosts that are up to 40 minutes apart, since meters cut a long
+        connection into a flow every half hour.
 
     Returns
     -------
@@ -55,7 +59,7 @@ def group_alerts(
         One row for each incident, worst first, with these columns:
 
         - ``host``, and its ``role``, which is ``"source"`` or ``"destination"``;
-        - ``first_time`` and ``last_time``;
+        - ``first_time`` and ``last_time``, at which its first and last flows began;
         - ``n_flows`` and ``n_peers``;
         - ``rows``, an array of the positions of its flows in ``edges``;
         - with ``scores``, its worst ``score`` and the position ``worst_row`` of that.
@@ -72,20 +76,12 @@ def group_alerts(
     """
     flows = read_edge_frame(edges)
     alerts = _check_alerts(alerts, len(flows))
-    flows = flows.assign(row=np.arange(len(flows)), badness=0.0)
+    flows = flows.assign(row=np.arange(len(flows)), score=0.0)
     if scores is not None:
-        scores = _one_each(scores, len(flows), "scores").astype(np.float64)
-        flows["badness"] = -scores if is_lower_worse(scores, alerts) else scores
-    flows = flows[alerts]
+        flows["score"] = _check_scores(scores, alerts)
+    flows = _assign_incidents(flows[alerts].sort_values("start", kind="stable"), gap)
 
-    limit: Any = to_seconds(gap, "gap")
-    if flows["time"].dtype.kind in "Mm":
-        limit = pd.Timedelta(seconds=limit)
-    elif len(flows):
-        check_seconds(flows["time"].median())
-    flows = _assign_incidents(flows, limit)
-
-    worst_first = flows.sort_values("badness", ascending=False, kind="stable")
+    worst_first = flows.sort_values("score", kind="stable")
     incidents = worst_first.groupby("incident").agg(
         host=("host", "first"),
         role=("role", "first"),
@@ -93,39 +89,50 @@ def group_alerts(
         last_time=("time", "max"),
         n_flows=("row", "size"),
         n_peers=("peer", "nunique"),
-        badness=("badness", "first"),
+        score=("score", "first"),
         worst_row=("row", "first"),
     )
     rows = flows.sort_values(["incident", "row"])["row"].to_numpy()
     parts = np.split(rows, incidents["n_flows"].cumsum().to_numpy())[:-1]
     incidents.insert(6, "rows", pd.Series(parts, incidents.index, dtype=object))
     incidents = incidents.sort_values(
-        ["badness", "n_flows", "first_time"], ascending=[False, False, True]
+        ["score", "n_flows", "first_time"], ascending=[True, False, True]
     ).reset_index(drop=True)
-    if scores is None:
-        return incidents.drop(columns=["badness", "worst_row"])
-    incidents["badness"] = np.take(scores, incidents["worst_row"])
-    return incidents.rename(columns={"badness": "score"})
+    return incidents.drop(columns=["score", "worst_row"] if scores is None else [])
 
 
 def read_edge_frame(edges: Any) -> pd.DataFrame:
-    """Return the ends of each edge, their keys, and its time as a number or a date."""
+    """Return each edge's ends and their keys, its time, and its span in seconds."""
     if is_empty(edges):
         return read_edge_frame([[0, 0, 0]])[:0]
     table = as_table(edges)
     described = SimpleNamespace(
-        n_features_in_=table.shape[1],
-        feature_names_in_=column_names(table) or (),
-        **dict.fromkeys(EDGE_ROLES),
+        n_features_in_=table.shape[1], feature_names_in_=column_names(table) or ()
     )
-    positions = find_roles(described, EDGE_ROLES, table)
-    columns = {role: read_column(table, positions[role]) for role in EDGE_ROLES}
+    positions = find_roles(described, (*EDGE_ROLES, "end", "duration"), table)
+    columns = {role: read_column(table, at) for role, at in positions.items()}
     for end in ("source", "destination"):
         columns[f"{end}_key"] = address_keys(columns[end], end)
     times, dated = read_times(columns["time"])
     if columns["time"].dtype.kind not in "Mm":
         columns["time"] = times.view("datetime64[ns]") if dated else times
-    return pd.DataFrame(columns, copy=False)
+    if not dated:
+        check_seconds(np.median(times))
+    # Counted from a time among them, seconds keep their fractions as floats.
+    origin, unit = times[len(times) // 2], 10**9 if dated else 1
+    flows = pd.DataFrame(columns, copy=False).assign(start=(times - origin) / unit)
+    if "end" in flows and len(ends := flows.pop("end").dropna()):
+        seconds = (read_times(ends.array)[0] - origin) / unit
+        flows["end"] = pd.Series(seconds, ends.index)
+    elif "duration" in flows:
+        flows["end"] = flows["start"] + _seconds(flows["duration"])
+    return flows
+
+
+def _seconds(durations: pd.Series) -> pd.Series:
+    if durations.dtype.kind == "m":
+        return durations.dt.total_seconds()
+    return pd.to_numeric(durations, errors="coerce").astype(float)  # Zeek's "-"
 
 
 def _check_alerts(alerts: ArrayLike, n_rows: int) -> NDArray[np.bool_]:
@@ -138,13 +145,15 @@ def _check_alerts(alerts: ArrayLike, n_rows: int) -> NDArray[np.bool_]:
     return alerts.astype(bool)
 
 
-def is_lower_worse(scores: NDArray[Any], alerts: NDArray[np.bool_]) -> bool:
-    """Tell whether the alerts are the lowest scores, not the highest."""
-    is_scored = ~np.isnan(scores)
-    raised, others = scores[alerts & is_scored], scores[~alerts & is_scored]
-    # The median, since some of the worst flows may have been excused from alerting.
-    usual = np.median(others) if len(others) else 0
-    return bool(len(raised) and raised.max() < usual)
+def _check_scores(scores: ArrayLike, alerts: NDArray[np.bool_]) -> NDArray[Any]:
+    """Return one float a row, and refuse scores that are plainly higher for worse."""
+    values = pd.Series(_one_each(scores, len(alerts), "scores"), dtype=np.float64)
+    if values[alerts].min() > values[~alerts].max():
+        raise ValueError(
+            "Every alert scores above all the other flows, but scores must be lower "
+            "for worse flows. Negate them: pass -scores."
+        )
+    return values.to_numpy()
 
 
 def _one_each(values: ArrayLike, n_rows: int, name: str) -> NDArray[Any]:
@@ -157,11 +166,16 @@ def _one_each(values: ArrayLike, n_rows: int, name: str) -> NDArray[Any]:
 
 
 def _assign_incidents(flows: pd.DataFrame, gap: Any) -> pd.DataFrame:
-    """Add each alert's incident, the host at its centre, and the peer of that host."""
-    flows = flows.sort_values("time", kind="stable")
+    """Add each sorted alert's incident, the host at its centre, and its peer."""
+    limit = _GAP if gap is None else to_seconds(gap, "gap")
     sources, destinations = flows["source_key"], flows["destination_key"]
+    starts = flows["start"]
+    ends = np.fmax(flows.get("end", starts), starts)
+    if gap is None and "end" not in flows:
+        following = starts.groupby([sources, destinations]).shift(-1)
+        ends = following.where(following - starts <= _ACTIVE_TIMEOUT + _GAP, starts)
     sent, received = (
-        _bursts(flows["time"], keys, gap) for keys in (sources, destinations)
+        _bursts(starts, ends + limit, hosts) for hosts in (sources, destinations)
     )
     n_destinations = destinations.groupby(sent).transform("nunique")
     n_sources = sources.groupby(received).transform("nunique")
@@ -176,7 +190,7 @@ def _assign_incidents(flows: pd.DataFrame, gap: Any) -> pd.DataFrame:
     )
 
 
-def _bursts(times: pd.Series, hosts: pd.Series, gap: Any) -> pd.Series:
-    """Give one number to a host's sorted times until a silence exceeds ``gap``."""
-    n_gaps = (times.groupby(hosts).diff() > gap).groupby(hosts).cumsum()
-    return hosts.groupby([hosts, n_gaps]).ngroup()
+def _bursts(starts: pd.Series, deadlines: pd.Series, hosts: pd.Series) -> pd.Series:
+    """Give one number to a host's flows until one starts after every deadline."""
+    latest = deadlines.groupby(hosts).cummax().groupby(hosts).shift()
+    return hosts.groupby([hosts, (starts > latest).groupby(hosts).cumsum()]).ngroup()

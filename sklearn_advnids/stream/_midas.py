@@ -1,4 +1,4 @@
-"""MIDAS as a scikit-learn transformer."""
+"""MIDAS as a scikit-learn transformer and outlier detector."""
 
 from copy import copy
 from datetime import timedelta
@@ -8,7 +8,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_advnids._calibration import hold_out, number_groups, rows_needed, threshold
@@ -22,26 +23,24 @@ from sklearn_advnids._estimator._sklearn import (
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._table._columns import column_index
 from sklearn_advnids._table._validation import is_empty
-from sklearn_advnids.stream._base import (
-    COLUMN,
-    MANY_LATE,
-    BaseStream,
-    Floats,
-    State,
-)
-from sklearn_advnids.stream._edges import Columns, Edges, read_column
+from sklearn_advnids._vocabulary import DURATION, is_number, to_seconds
+from sklearn_advnids.stream._base import COLUMN, MANY_LATE, BaseStream, Floats, State
+from sklearn_advnids.stream._edges import EDGE_ROLES, Columns, Edges, read_column
 from sklearn_advnids.stream._keys import combined_keys
-from sklearn_advnids.stream._roles import EDGE_ROLES, find_roles
-from sklearn_advnids.stream._ticks import (
-    longest_usual_silence,
-    skip_outages,
-    tick_length,
-    to_ticks,
-    turn_back,
-)
+from sklearn_advnids.stream._times import Times, epoch_unit
 
+Ticks = NDArray[np.int64]
+
+_RATE = [Interval(Real, 0, 1, closed="neither"), None]
+_N_PARTS = 12  # of the quiet period, none of which may alert at over twice the rate
 _LONG_STREAM = 500  # rows; fewer may well share a tick
 _LONG_SILENCE = 60  # ticks, until calibration has measured what is usual
+
+
+def _is_detector(scorer: "MIDASScorer") -> bool:
+    if scorer.false_alarm_rate is None is getattr(scorer, "alert_threshold_", None):
+        raise AttributeError("Set false_alarm_rate, or call calibrate, to get alerts.")
+    return True
 
 
 class MIDASScorer(BaseStream):
@@ -49,7 +48,9 @@ class MIDASScorer(BaseStream):
 
     MIDAS [1]_ compares an edge's count in the current tick with its mean count per tick
     by a chi-squared statistic. Counts live in count-min sketches, so memory is
-    constant. Higher scores are more anomalous.
+    constant. The scores of :meth:`transform` and :meth:`score_stream` are higher for
+    worse rows. With a ``false_alarm_rate`` this is an outlier detector too, whose
+    :meth:`score_samples` is their negative.
 
     A row's score depends on the rows before it, so it depends on its batch. Validate
     with :class:`~sklearn.model_selection.TimeSeriesSplit`, not with shuffled folds.
@@ -102,6 +103,11 @@ class MIDASScorer(BaseStream):
     separate_scores : bool, default=False
         Whether to give the edge, source and destination scores as three columns.
 
+    false_alarm_rate : float, default=None
+        The share of ordinary rows that may raise an alert. With it, :meth:`fit` or a
+        stream's first batch calibrates, as :meth:`calibrate` does, so it must be quiet
+        traffic. None makes a transformer only.
+
     Attributes
     ----------
     columns_ : dict
@@ -126,15 +132,21 @@ class MIDASScorer(BaseStream):
         The earliest time of the first batch, and the latest time learned.
 
     alert_threshold_ : float or None
-        The score above which a row raises an alert. None without :meth:`calibrate`.
+        The score above which a row raises an alert. None until calibrated.
+
+    offset_ : float
+        Its negative, below which :meth:`score_samples` marks an alert.
 
     horizon_ : float
         Every edge and host counts as seen at least once in this many ticks. Infinite
-        without :meth:`calibrate`.
+        until calibrated.
+
+    burst_horizon_ : float
+        Each also counts as having had its current count once in this many ticks.
 
     max_silence_ : float
         A silence of more ticks than this is an outage, and counts as one tick. Infinite
-        without :meth:`calibrate`.
+        until calibrated.
 
     n_samples_seen_ : int
         The number of rows learned.
@@ -185,13 +197,7 @@ class MIDASScorer(BaseStream):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "variant": [StrOptions({"basic", "relational", "filtering"})],
         **dict.fromkeys(EDGE_ROLES, COLUMN),
-        "tick": [
-            np.timedelta64,
-            timedelta,
-            str,
-            Interval(Real, 0, None, closed="neither"),
-            None,
-        ],
+        "tick": [*DURATION, None],
         "n_hashes": [Interval(Integral, 1, 32, closed="both")],
         "n_buckets": [Interval(Integral, 1, 2**32, closed="both")],
         "decay": [Interval(Real, 0, 1, closed="left")],
@@ -199,6 +205,7 @@ class MIDASScorer(BaseStream):
         "random_state": ["random_state"],
         "extra_keys": [list, tuple, None],
         "separate_scores": ["boolean"],
+        "false_alarm_rate": _RATE,
     }
 
     def __init__(
@@ -216,6 +223,7 @@ class MIDASScorer(BaseStream):
         *,
         extra_keys: list[int | str] | None = None,
         separate_scores: bool = False,
+        false_alarm_rate: float | None = None,
     ) -> None:
         self.variant = variant
         self.source = source
@@ -229,6 +237,7 @@ class MIDASScorer(BaseStream):
         self.random_state = random_state
         self.extra_keys = extra_keys
         self.separate_scores = separate_scores
+        self.false_alarm_rate = false_alarm_rate
 
     def fit_transform(self, X: ArrayLike, y: Any = None) -> Floats:
         """Start a new stream, and score and learn the edges of ``X`` in one pass.
@@ -283,34 +292,105 @@ class MIDASScorer(BaseStream):
         scores : ndarray of shape (n_samples, 1) or (n_samples, 3)
             The scores, in the order of ``X``.
         """
-        check_is_fitted(self)
-        edges = self._read(X)
-        stream = self
-        if not self._is_continued_by(edges.times):
-            stream = copy(self)
-            stream._restart(min(self.origin_, edges.times[0].item()))
-        return stream._score(edges)[0]
+        return self._preview(X)
+
+    @available_if(_is_detector)
+    def score_samples(self, X: ArrayLike) -> Floats:
+        """Score edges without learning them; lower is worse.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            The edges, as for :meth:`transform`.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples,)
+            The negative of each row's highest MIDAS score.
+        """
+        return -self._preview(X).max(axis=1)
+
+    @available_if(_is_detector)
+    def decision_function(self, X: ArrayLike) -> Floats:
+        """Return :meth:`score_samples` less ``offset_``, which is negative for alerts.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            The edges, as for :meth:`transform`.
+
+        Returns
+        -------
+        margins : ndarray of shape (n_samples,)
+            How far each row is from raising an alert.
+        """
+        return self.score_samples(X) - self.offset_
+
+    @available_if(_is_detector)
+    def predict(self, X: ArrayLike) -> NDArray[np.int64]:
+        """Tell which edges raise an alert, without learning them.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            The edges, as for :meth:`transform`.
+
+        Returns
+        -------
+        answers : ndarray of shape (n_samples,)
+            -1 for an alert, and +1 for any other row.
+        """
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    @available_if(lambda self: self.false_alarm_rate is not None)
+    def fit_predict(self, X: ArrayLike, y: Any = None) -> NDArray[np.int64]:
+        """Calibrate on the edges of ``X``, and tell which of them raise an alert.
+
+        Parameters
+        ----------
+        X : array-like or DataFrame of shape (n_samples, n_features)
+            The edges.
+
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        answers : ndarray of shape (n_samples,)
+            -1 for an alert, and +1 for any other row.
+        """
+        return self.fit(X).predict(X)
+
+    @property
+    def offset_(self) -> float:
+        """The :meth:`score_samples` below which a row raises an alert."""
+        if (limit := getattr(self, "alert_threshold_", None)) is None:
+            raise NotFittedError(
+                "Fit with a false_alarm_rate, or call calibrate, on quiet traffic."
+            )
+        return -limit
 
     @fit_method
-    @validate_params(
-        {"false_alarm_rate": [Interval(Real, 0, 1, closed="neither")]},
-        prefer_skip_nested_validation=True,
-    )
+    @validate_params({"false_alarm_rate": _RATE}, prefer_skip_nested_validation=True)
     def calibrate(
         self,
         X: ArrayLike,
-        false_alarm_rate: float = 0.01,
+        false_alarm_rate: float | None = None,
         *,
         groups: ArrayLike | None = None,
     ) -> Self:
         """Set the alert threshold on quiet traffic.
 
-        The first half of the period builds a history, and the scores of the second half
-        set ``alert_threshold_``. Two rules then keep that threshold valid. Every edge
-        and host counts as seen at least once in ``horizon_`` ticks, an eighth of the
-        period, or a rare edge's score would grow with the age of the stream. And a
-        silence three times as long as 99% of those in the period is an outage, whose
-        ticks are not counted.
+        The first quarter of the period builds a history. ``alert_threshold_`` is the
+        lowest score at which the other rows keep the rate, and no twelfth of them
+        alerts at more than twice the rate. Alerts come in bursts and routines drift,
+        so the more those parts differ, the more room the threshold leaves.
+
+        Two rules keep the threshold valid. Every edge and host counts as seen once in
+        an eighth of the period, and as having had its current count once in half of
+        it, or a rare edge's score would grow with the age of the stream. And a silence
+        three times as long as 99% of those in the period is an outage, whose ticks are
+        not counted.
 
         A running stream is kept. It learns ``X`` only if ``X`` continues it.
 
@@ -319,12 +399,13 @@ class MIDASScorer(BaseStream):
         X : array-like or DataFrame of shape (n_samples, n_features)
             Edges without attacks, over a period that covers the network's routine.
 
-        false_alarm_rate : float, default=0.01
-            The share of rows of such traffic that may raise an alert.
+        false_alarm_rate : float, default=None
+            The share of rows of such traffic that may raise an alert. None takes the
+            scorer's own, or else 0.01.
 
         groups : array-like of shape (n_samples,), default=None
-            Rows that must stay together, such as those of a day. The later half of the
-            groups sets the threshold.
+            Rows that must stay together, such as those of a day. The later three
+            quarters of the groups set the threshold.
 
         Returns
         -------
@@ -333,32 +414,9 @@ class MIDASScorer(BaseStream):
         """
         is_running = hasattr(self, "sketches_")
         edges = self._read(X) if is_running else self._start(X)
-        ticks, _ = to_ticks(edges.times, self.origin_, self.tick_)
-        self.max_silence_ = longest_usual_silence(ticks)
-        ages = skip_outages(ticks, ticks[0], self.max_silence_) - ticks[0]
-        span = int(ages[-1])
-        if span < 16:
-            raise ValueError(
-                f"X spans {span} ticks, and calibration needs at least 16. Give a "
-                "longer period, or a shorter tick."
-            )
-        self.horizon_ = span / 8
-
-        order = np.arange(len(ticks)) if edges.order is None else edges.order
-        numbers = number_groups(groups, len(ticks))
-        units = 2 * ages >= span if numbers is None else numbers[order]
-        held = order[hold_out(len(ticks), 0.5, None, groups=units)[1]]
-        if len(held) < rows_needed(false_alarm_rate):
-            raise ValueError(
-                f"The second half of the period has {len(held)} rows, too few to "
-                f"calibrate false_alarm_rate={false_alarm_rate}."
-            )
-        if is_running and not self._is_continued_by(edges.times):
-            scores, _ = self._score(edges, is_repeat=True)
-        else:
-            scores = self._learn(edges)
-        highest = scores[held].max(axis=1)
-        self.alert_threshold_ = threshold(highest, false_alarm_rate, clearance=1e-9)
+        is_repeat = is_running and not self._is_continued_by(edges.times)
+        rate = false_alarm_rate or self.false_alarm_rate or 0.01
+        self._calibrate(edges, rate, groups, is_repeat)
         return self
 
     def alert_stream(self, X: ArrayLike) -> NDArray[np.bool_]:
@@ -374,9 +432,7 @@ class MIDASScorer(BaseStream):
         alerts : ndarray of bool of shape (n_samples,)
             Whether any score of each row exceeds ``alert_threshold_``.
         """
-        limit = getattr(self, "alert_threshold_", None)
-        if limit is None:
-            raise NotFittedError("Call calibrate on quiet traffic before alert_stream.")
+        limit = -self.offset_
         over = self.score_stream(X) > limit
         return np.asarray(over.any(axis=1)) if self.separate_scores else over
 
@@ -398,12 +454,11 @@ class MIDASScorer(BaseStream):
         parts = ["edge", "source", "destination"] if self.separate_scores else ["score"]
         return np.array([f"midas_{part}" for part in parts], dtype=object)
 
-    def __setstate__(self, state: State) -> None:
-        super().__setstate__(state)
-        if "sketches_" in state and "columns_" not in state:  # format 1
-            self.columns_ = find_roles(self, self._roles)
-            self.max_silence_, self._trusted_end = self.horizon_, self.end_
-            self.n_set_back_ = self._n_skipped = self._late_streak = 0
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if hasattr(self, "predict"):
+            tags.estimator_type = "outlier_detector"
+        return tags
 
     @property
     def _n_sketches(self) -> int:
@@ -417,10 +472,10 @@ class MIDASScorer(BaseStream):
         return {"extra": combined_keys(columns)} if columns else {}
 
     def _set_up(self) -> None:
-        self.tick_ = tick_length(self.tick, self.dated_, self.origin_)
+        self.tick_ = _tick_length(self.tick, self.dated_, self.origin_)
         random = check_random_state(self.random_state or 0)
         self.salts_ = random.randint(2**64, size=2 + self.n_hashes, dtype=np.uint64) | 1
-        self.horizon_ = self.max_silence_ = np.inf
+        self.horizon_ = self.burst_horizon_ = self.max_silence_ = np.inf
         self.alert_threshold_ = None
         self.sketches_ = np.empty((self._n_sketches, self.n_hashes, self.n_buckets))
 
@@ -429,6 +484,56 @@ class MIDASScorer(BaseStream):
 
         self.sketches_, self.clock_ = empty_sketches(self.sketches_.shape)
         self._n_skipped = 0  # the ticks since origin_ that the clock has left out
+
+    def _learn_first(self, edges: Edges) -> Floats:
+        rate = self.false_alarm_rate
+        return self._learn(edges) if rate is None else self._calibrate(edges, rate)
+
+    def _calibrate(
+        self, edges: Edges, rate: float, groups: Any = None, is_repeat: bool = False
+    ) -> Floats:
+        """Set the threshold on a quiet period, and return the period's scores."""
+        ticks, _ = _to_ticks(edges.times, self.origin_, self.tick_)
+        steps = np.diff(np.unique(ticks))
+        usual = np.quantile(steps, 0.99, method="lower") if len(steps) else 1
+        self.max_silence_ = 3 * int(usual)
+        ages = _skip_outages(ticks, ticks[0], self.max_silence_) - ticks[0]
+        span = int(ages[-1])
+        if span < 16:
+            raise ValueError(
+                f"X spans {span} ticks, and calibration needs at least 16. Give a "
+                "longer period, or a shorter tick."
+            )
+        self.horizon_, self.burst_horizon_ = span / 8, span / 2
+
+        order = np.arange(len(ticks)) if edges.order is None else edges.order
+        if (numbers := number_groups(groups, len(ticks))) is None:
+            held = order[4 * ages >= span]
+        else:
+            held = order[hold_out(len(ticks), 0.75, None, groups=numbers[order])[1]]
+        if len(held) < rows_needed(rate):
+            raise ValueError(
+                f"After its first quarter the period has {len(held)} rows, too few to "
+                f"calibrate false_alarm_rate={rate}."
+            )
+        scores = self._score(edges, True)[0] if is_repeat else self._learn(edges)
+        highest, twice = scores.max(axis=1)[held], min(2 * rate, 0.99)
+        parts = np.array_split(highest, min(len(held) // rows_needed(twice), _N_PARTS))
+        limits = [threshold(part, twice, clearance=1e-9) for part in parts]
+        self.alert_threshold_ = max(threshold(highest, rate, clearance=1e-9), *limits)
+        return scores
+
+    def _preview(self, X: Any) -> Floats:
+        """Do the work of ``transform``, whose output ``set_output`` may wrap."""
+        check_is_fitted(self)
+        if is_empty(X):
+            return np.empty((0, len(self.get_feature_names_out())))
+        edges = self._read(X)
+        stream = self
+        if not self._is_continued_by(edges.times):
+            stream = copy(self)
+            stream._restart(min(self.origin_, edges.times[0].item()))
+        return stream._score(edges)[0]
 
     def _advance(self, edges: Edges) -> tuple[Floats, State]:
         scores, state = self._score(edges)
@@ -465,14 +570,14 @@ class MIDASScorer(BaseStream):
         long_silence = self.max_silence_ if is_calibrated else _LONG_SILENCE
         set_back, state = self._move_clock(edges.times, long_silence * self.tick_)
 
-        ticks, origin_tick = to_ticks(edges.times, self.origin_, self.tick_)
+        ticks, origin_tick = _to_ticks(edges.times, self.origin_, self.tick_)
         tick_one = origin_tick + self._n_skipped
         if set_back or is_repeat:
-            tick_one = turn_back(clock, int(ticks[0]), tick_one, is_calibrated)
+            tick_one = _turn_back(clock, int(ticks[0]), tick_one, is_calibrated)
         last_tick = int(ticks[-1])
         if is_calibrated:
             now = tick_one + int(clock["tick"][0]) - 1
-            ticks = skip_outages(ticks, now, self.max_silence_)
+            ticks = _skip_outages(ticks, now, self.max_silence_)
         scores, n_late = count_and_score(
             sketches,
             clock,
@@ -482,7 +587,7 @@ class MIDASScorer(BaseStream):
             tick_one,
             decay=0.0 if self.variant == "basic" else float(self.decay),
             threshold=float(self.threshold) if self.variant == "filtering" else None,
-            floor=1 / self.horizon_,
+            floors=(1 / self.horizon_, 1 / self.burst_horizon_),
             separate=self.separate_scores,
         )
         if edges.order is not None:
@@ -493,3 +598,60 @@ class MIDASScorer(BaseStream):
             "n_late_": self.n_late_ + n_late,
             "_n_skipped": tick_one - origin_tick + last_tick - int(ticks[-1]),
         }
+
+
+def _tick_length(tick: Any, dated: bool, origin: float) -> float:
+    """Return the length of a tick in nanoseconds, or in the unit of numeric times."""
+    length = to_seconds(1 if tick is None else tick, "tick")
+    if dated:
+        length = round(length * 10**9)
+    elif not is_number(tick) and (found := epoch_unit(origin)):
+        unit, per_second = found
+        warn(
+            f"Times such as {origin} look like epoch {unit}, but are read as seconds "
+            f"or ticks. Give tick in their unit: tick={per_second:_} is a second.",
+        )
+    if not length > 0:
+        raise ValueError(f"tick={tick!r} must be at least a nanosecond long.")
+    return int(length) if length == int(length) < 2**63 else length
+
+
+def _to_ticks(times: Times, origin: float, length: float) -> tuple[Ticks, int]:
+    """Return the tick of each of the sorted times, and the tick of ``origin``."""
+    span = max(times[-1].item() - origin, origin - times[0].item())
+    if span >= 2**62 * length:
+        raise ValueError(
+            f"The times lie up to {span} from the stream's start, which is too many "
+            f"ticks of length {length}. Check the time column, and tick."
+        )
+    if times.dtype.kind == "i" and all(
+        isinstance(x, int) and abs(x) < 2**63 for x in (origin, length, span)
+    ):
+        if length == 1:
+            return times, int(origin)
+        ticks = times - int(origin)
+        ticks //= int(length)
+        return ticks, 0
+    elapsed = np.subtract(times, origin, dtype=np.float64)
+    elapsed /= length
+    return np.floor(elapsed, out=elapsed).astype(np.int64), 0
+
+
+def _skip_outages(ticks: Ticks, now: int, max_silence: float) -> Ticks:
+    """Renumber sorted ticks so that each longer silence after ``now`` is one step."""
+    steps = np.diff(np.maximum(ticks, now), prepend=now)
+    is_outage = steps > max_silence
+    return ticks - ((steps - 1) * is_outage).cumsum() if is_outage.any() else ticks
+
+
+def _turn_back(clock: Any, tick: int, tick_one: int, is_calibrated: bool) -> int:
+    """Make the earlier ``tick`` the clock's next, and return what is then tick 1.
+
+    An uncalibrated clock has counted any jump ahead in full. It takes that back, unless
+    ``tick`` is too early for the ticks with traffic that it has seen. Any other clock
+    counts on from where it is.
+    """
+    number = tick - tick_one + 1
+    if not is_calibrated and 2 * number > max(clock["epoch"][0], 2):
+        clock["tick"] = number - 1
+    return tick - int(clock["tick"][0])

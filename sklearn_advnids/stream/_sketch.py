@@ -22,6 +22,8 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Words = NDArray[np.uint64]
 Records = NDArray[Any]
+# The mean count a tick is at least the first, and the second times the current count.
+Floors = tuple[float, float]
 Multipliers = tuple[tuple[np.uint64, ...], ...]  # (n_sketches, n_hashes)
 
 # growth is the product of t / (t - 1) over the ticks that have closed. frozen is zero,
@@ -49,7 +51,7 @@ def count_and_score(
     first_tick: int,
     decay: float,
     threshold: float | None,
-    floor: float,
+    floors: Floors,
     separate: bool,
 ) -> tuple[Floats, int]:
     """Count ordered edges in place; return their scores and how many were late.
@@ -76,7 +78,7 @@ def count_and_score(
         sums,
         slow_decay,
         threshold,
-        floor,
+        floors,
         outputs,
         scores,
     )
@@ -120,16 +122,18 @@ def _add(count: float, n: float) -> float:
 
 @inline
 def _score(
-    current: float, total: float, n: float, tick: float, floor: float, filtering: bool
+    current: float, total: float, n: float, tick: float, floors: Floors, filtering: bool
 ) -> float:
-    """Equation 2 after ``n`` more edges, on a total of at least ``floor`` a tick.
+    """Equation 2 after ``n`` more edges, on a mean count of at least ``floors``.
 
     The filtering variant's total leaves out the current tick.
     """
     current = _add(current, n)
     total, n_ticks = (total, tick - 1.0) if filtering else (total + n, tick)
     defined = total * (tick - 1.0) > 0.0
-    total = total if total > floor * n_ticks else floor * n_ticks
+    least, share = floors[0], floors[1] * current
+    least = n_ticks * (least if least > share else share)
+    total = total if total > least else least
     excess = current * n_ticks - total
     return excess * excess / (total * (tick - 1.0)) if defined else 0.0
 
@@ -266,7 +270,7 @@ def _count(
             counts[_at(2 * sketch + 1, run)] = total
             if threshold is not None:
                 score = _score(
-                    current, total, length, moments[_at(TICK, run)], 0.0, True
+                    current, total, length, moments[_at(TICK, run)], (0.0, 0.0), True
                 )
                 for depth in range(n_hashes):
                     cell = cells[slots[_at(sketch * n_hashes + depth, run)]]
@@ -281,7 +285,7 @@ def _write_scores(
     n_runs: int,
     moments: Floats,
     threshold: float | None,
-    floor: float,
+    floors: Floors,
     firsts: Floats,
     scores: Floats,
 ) -> None:
@@ -292,7 +296,7 @@ def _write_scores(
         for k in range(len(sketches)):
             current = counts[_at(2 * k, run)]
             total = counts[_at(2 * k + 1, run)]
-            score = _score(current, total, n, tick, floor, threshold is not None)
+            score = _score(current, total, n, tick, floors, threshold is not None)
             best = score if score > best else best
         return best
 
@@ -320,7 +324,7 @@ def _score_blocks(
     sums: Floats,
     slow_decay: float | None,
     threshold: float | None,
-    floor: float,
+    floors: Floors,
     outputs: tuple[tuple[int, ...], ...],
     scores: Floats,
 ) -> int:
@@ -350,7 +354,7 @@ def _score_blocks(
         for column, sketches in enumerate(outputs):
             _write_scores(
                 counts[2 * _BLOCK * sketches[0] :], sketches, starts, n_runs, moments,
-                threshold, floor, firsts, scores[column],
+                threshold, floors, firsts, scores[column],
             )  # fmt: skip
         starts[0] = starts[n_runs]
     return n_late

@@ -5,10 +5,10 @@ the same host and port. A row brings a new peer or port into a window if its lin
 outside, and takes it out again if no row inside links back to it.
 """
 
-import secrets
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from sklearn_advnids._estimator._jit import kernel
@@ -19,9 +19,6 @@ Rows = NDArray[np.integer[Any]]
 
 _N_GAPS = 4  # regularity compares so many gaps
 
-# No result depends on it. It is secret so that nobody can pick addresses that collide.
-_SALT = np.uint64(secrets.randbits(64))
-
 
 def measure_context(
     past: Columns,
@@ -30,33 +27,38 @@ def measure_context(
     lengths: list[float],
     regularity_length: float,
     max_rows: int,
+    forgotten: float,
 ) -> tuple[NDArray[np.float64], int]:
     """Return the context of a sorted batch, and how many rows ``max_rows`` cut short.
 
     The context has a line for each end, window length and measure, and a last one for
     regularity. ``order`` gives the column that each row of the batch is written to.
+    ``past`` lacks flows up to the time ``forgotten``.
     """
     flows = _merge(past, batch, order, max(*lengths, regularity_length))
     context = np.empty((2 * len(lengths) * 4 + 1, len(batch["time"])))
-    same_pair = _link(flows["source"], flows["destination"])
-    starts = _window_starts(flows["time"], regularity_length, max_rows)
-    _measure_regularity(flows["time"], same_pair, starts, flows["place"], context[-1])
+    times, places = flows["time"], flows["place"]
+    sources, destinations = _number(flows["source"]), _number(flows["destination"])
+    same_pair = _link(sources, destinations)
+    starts = _window_starts(times, regularity_length, max_rows)
+    _measure_regularity(times, same_pair, starts, places, context[-1])
 
-    first = np.searchsorted(flows["time"], batch["time"][0] - max(lengths))
-    flows = {name: values[first:] for name, values in flows.items()}
-    same_pair = same_pair[first:] - int(first)
-    windows = [_window_starts(flows["time"], length, max_rows) for length in lengths]
+    # The time of the last flow that is too many rows back to count for each row.
+    lost = np.full(len(times), forgotten, np.float64)
+    lost[max_rows:] = times[:-max_rows]
+    is_cut = (lost > times - regularity_length) & (context[-1, places] == 0)
+    is_cut |= lost > times - max(lengths)
+
+    first = int(np.searchsorted(times, batch["time"][0] - max(lengths)))
+    windows = [_window_starts(times[first:], length, max_rows) for length in lengths]
+    ports, unanswered = _number(flows["port"][first:]), flows["unanswered"][first:]
     lines = iter(context[:-1].reshape(-1, 4, context.shape[1]))
-    for end in ("source", "destination"):
-        hosts = _number_hosts(_link(flows[end], flows[end]))
-        links = same_pair, _link(hosts, flows["port"])
+    for hosts in (sources[first:], destinations[first:]):
+        links = same_pair[first:] - first, _link(hosts, ports)
         for starts in windows:
-            _count_in_windows(
-                hosts, *links, flows["unanswered"], starts, flows["place"], next(lines)
-            )
-    times = flows["time"]
-    is_cut = times[:-max_rows] > times[max_rows:] - max(lengths)
-    return context, int(np.count_nonzero(is_cut & (flows["place"][max_rows:] >= 0)))
+            out = next(lines)
+            _count_in_windows(hosts, *links, unanswered, starts, places[first:], out)
+    return context, int(np.count_nonzero(is_cut & (places >= 0)))
 
 
 def _merge(past: Columns, batch: Columns, order: Rows | None, reach: float) -> Columns:
@@ -75,43 +77,22 @@ def _merge(past: Columns, batch: Columns, order: Rows | None, reach: float) -> C
     return {"time": merged.times, **merged.columns}
 
 
-def _link(first: Keys, second: Keys) -> Rows:
-    """Return, for each row, the previous one with both keys the same, or -1."""
-    slots = np.full(2 << len(first).bit_length(), -1, np.int32)
-    return _link_by_hash(first, second, _SALT, slots)
+def _number(keys: Keys) -> Rows:
+    """Return a number from 0 for each distinct key."""
+    return pd.factorize(keys)[0]
+
+
+def _link(first: Rows, second: Rows) -> Rows:
+    """Return, for each row, the previous one with both numbers the same, or -1."""
+    return _previous(_number(first * (second.max() + 1) + second))
 
 
 @kernel
-def _link_by_hash(
-    first: Keys, second: Keys, salt: np.uint64, slots: NDArray[np.int32]
-) -> Rows:
-    previous = np.empty(len(first), np.int32)
-    half, mask = np.uint64(32), np.uint64(len(slots) - 1)
-    for row in range(len(first)):
-        word = (np.uint64(first[row]) ^ salt) * np.uint64(0x9E3779B97F4A7C15)
-        word = (word ^ word >> half) + np.uint64(second[row])
-        word = (word ^ word >> half) * np.uint64(0xD6E8FEB86659FD93)
-        previous[row] = word >> half & mask
-    for row in range(len(first)):
-        slot = np.uint64(np.uint32(previous[row]))
-        other = slots[slot]
-        while other >= 0 and (
-            first[other] != first[row] or second[other] != second[row]
-        ):
-            slot = (slot + np.uint64(1)) & mask
-            other = slots[slot]
-        previous[row], slots[slot] = other, row
+def _previous(numbers: Rows) -> Rows:
+    previous, last = np.empty(len(numbers), np.int32), np.full(numbers.max() + 1, -1)
+    for row, number in enumerate(numbers):
+        previous[row], last[number] = last[number], row
     return previous
-
-
-@kernel
-def _number_hosts(same_host: Rows) -> Rows:
-    """Return a number from 0 for the host of each row."""
-    hosts, n_hosts = np.empty(len(same_host), np.int64), 0
-    for row, previous in enumerate(same_host):
-        hosts[row] = n_hosts if previous < 0 else hosts[previous]
-        n_hosts += previous < 0
-    return hosts
 
 
 @kernel

@@ -22,10 +22,9 @@ EDGES = pd.DataFrame(
 SCORES = np.arange(50.0)
 
 
-@pytest.mark.parametrize("sign", [1, -1])
-def test_incidents_are_drawn_on_top_and_named_as_text(sign):
+def test_incidents_are_drawn_on_top_and_named_as_text():
     ax = Figure().subplots()
-    TimelineDisplay.from_predictions(EDGES, SCORES >= 39, sign * SCORES, ax=ax)
+    TimelineDisplay.from_predictions(EDGES, SCORES >= 39, -SCORES, ax=ax)
     ax.figure.draw_without_rendering()
     assert [text.get_text() for text in ax.get_legend().get_texts()] == [
         "39 flows without an alert",
@@ -33,9 +32,9 @@ def test_incidents_are_drawn_on_top_and_named_as_text(sign):
         r"From _$\bad$: 10 flows, 10 peers",
         "From a: 1 flow, 1 peer",
     ]
-    assert_array_equal(ax.lines[2].get_ydata(), sign * SCORES[40:])
+    assert_array_equal(ax.lines[2].get_ydata(), -SCORES[40:])
     assert ax.lines[2].get_xdata()[0] == np.datetime64("2024-01-01T00:00:40")
-    assert ax.yaxis_inverted() == (sign < 0)
+    assert ax.yaxis_inverted()
 
 
 def test_without_alerts():
@@ -52,6 +51,11 @@ def test_from_an_outlier_detector():
     assert_array_equal(rows, np.flatnonzero(model.predict(EDGES) == -1))
     with pytest.raises(ValueError, match="outlier detector"):
         TimelineDisplay.from_estimator(LogisticRegression(), EDGES)
+
+
+def test_scores_that_are_higher_for_worse_are_refused():
+    with pytest.raises(ValueError, match="Negate them"):
+        TimelineDisplay.from_predictions(EDGES, SCORES > 39, SCORES)
 
 
 def test_scores_are_needed():

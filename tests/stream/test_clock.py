@@ -129,7 +129,9 @@ def test_an_interrupted_batch_leaves_no_trace(stream, module, kernel, monkeypatc
 def test_a_calibrated_stream_of_format_1_goes_on():
     scorer = MIDASScorer(source=0, destination=1, time=-1)
     scorer.calibrate(pd.DataFrame(QUIET))
-    added = {"columns_", "max_silence_", "n_set_back_", "_n_skipped", "_trusted_end"}
+    scorer.burst_horizon_ = np.inf
+    added = {"_format", "burst_horizon_", "false_alarm_rate", "_late_streak"}
+    added |= {"columns_", "max_silence_", "n_set_back_", "_n_skipped", "_trusted_end"}
     old = MIDASScorer.__new__(MIDASScorer)
     old.__setstate__({k: v for k, v in scorer.__getstate__().items() if k not in added})
     X = delayed(LATER, 86_400)

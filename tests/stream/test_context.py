@@ -71,6 +71,7 @@ FLOWS = random_flows()
 WHOLE = plain_context(FLOWS)
 
 
+@pytest.mark.filterwarnings("ignore:.*Raise max_flows")
 @given(
     seed=st.integers(0, 1000),
     longest_step=st.sampled_from([3, 1000]),
@@ -116,6 +117,7 @@ def test_transform_continues_and_changes_no_state(cut):
     assert pickle.dumps(context) == before
 
 
+@pytest.mark.filterwarnings("ignore:.*Raise max_flows")
 @pytest.mark.parametrize("max_flows", [50, 1000])
 @pytest.mark.parametrize(
     ("n_fitted", "n_given"), [(300, 300), (300, 100), (300, 270), (40, 300)]
@@ -146,11 +148,53 @@ def test_memory_is_bounded_under_a_flood():
     for start in range(0, 9000, 3000):
         rows = np.arange(start, start + 3000)
         flood = pd.DataFrame({"source": rows, "destination": 1, "time": rows / 1000})
-        peers = context.transform_stream(flood)["destination_peers_10s"]
+        with pytest.warns(UserWarning, match="max_flows=1,000"):
+            peers = context.transform_stream(flood)["destination_peers_10s"]
         assert_array_equal(peers, np.minimum(rows + 1, 1000))
         sizes.append(len(pickle.dumps(context)))
     assert max(sizes) < 35_000
     assert context.n_cut_short_ == 8000
+
+
+def test_transform_warns_of_a_window_that_is_cut_short():
+    X = pd.DataFrame({"source": 1, "destination": 2, "time": np.arange(60) / 10})
+    context = HostContext(max_flows=50).fit(X[:40])
+    context.transform(X[40:50])
+    with pytest.warns(UserWarning, match="Raise max_flows"):
+        context.transform(X[40:])
+    assert context.n_cut_short_ == 0
+
+
+def test_a_history_cut_behind_the_regularity_is_told():
+    X = pd.DataFrame({"source": np.arange(100) % 10, "destination": -1})
+    X["time"] = np.arange(100) * 30
+    assert HostContext(max_flows=41).fit(X[:41]).n_cut_short_ == 0
+    assert HostContext(max_flows=41).fit_transform(X).pair_regularity[40:].eq(1).all()
+    with pytest.warns(UserWarning, match="pair_regularity"):
+        assert HostContext(max_flows=40).fit(X).n_cut_short_ == 60
+
+
+def test_rows_whose_past_is_forgotten_are_told():
+    X = pd.DataFrame({"source": 1, "destination": 2, "time": np.arange(100) * 100})
+    context = HostContext(max_flows=50).fit(X)
+    with pytest.warns(UserWarning, match="Raise max_flows"):
+        context.transform(X[20:30])
+
+
+@given(start=st.integers(0, 60), n_fitted=st.integers(100, 200), n=st.integers(1, 240))
+def test_a_batch_may_overlap_the_learned_flows_anywhere(start, n_fitted, n):
+    found = HostContext().fit(FLOWS[:n_fitted]).transform(FLOWS[start : start + n])
+    assert_frame_equal(found, WHOLE[start : start + n])
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas])
+def test_any_chunk_may_be_empty(convert):
+    context, empty = HostContext(), convert(FLOWS[:0])
+    assert list(context.transform_stream(empty).columns) == list(WHOLE)
+    assert not hasattr(context, "n_features_in_")
+    assert_array_equal(context.transform_stream(convert(FLOWS)), WHOLE)
+    for method in context.transform, context.transform_stream:
+        assert method(empty).shape == (0, WHOLE.shape[1])
 
 
 def test_a_beacon_is_regular():

@@ -1,5 +1,7 @@
 """Alerts grouped into incidents."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -8,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
+from sklearn_advnids.datasets import read_flows
 from sklearn_advnids.stream import group_alerts
 
 SCAN = [("mallory", f"10.0.0.{n}", 100 + n) for n in range(30)]
@@ -35,13 +38,46 @@ def test_a_longer_silence_ends_an_incident(gap, sizes):
     assert group_alerts(edges, [1] * 4, gap=gap).n_flows.tolist() == sizes
 
 
-@pytest.mark.parametrize("sign", [1, -1])
-def test_scores_rank_incidents_whichever_way_they_run(sign):
-    scores = ALERTS * 1.0
-    scores[[130, 3]] = 9, 5
-    incidents = group_alerts(EDGES, ALERTS, sign * scores)
+@pytest.mark.parametrize(
+    "table",
+    [
+        lambda flows: flows.edges,
+        lambda flows: flows.connections,
+        lambda flows: flows.data.join(flows.edges),
+        lambda flows: pl.from_pandas(flows.data.join(flows.edges)),
+    ],
+)
+def test_a_connection_that_the_meter_cuts_is_one_incident(table):
+    edges = table(read_flows(Path(__file__).with_name("one_long_connection.pcap")))
+    assert group_alerts(edges, [True] * 8).n_flows.tolist() == [8]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"duration": [2000, 1, np.nan, 1]},
+        {"dur": ["2000", "1", "-", "1"]},
+        {"duration": pd.to_timedelta([2000, 1, None, 1], "s")},
+        {"end": [2000, 11, np.nan, 3202]},
+    ],
+)
+def test_the_silence_begins_when_the_last_flow_ends(column):
+    edges = {"source": "a", "destination": "b", "time": [0, 10, 2600, 3201]}
+    incidents = group_alerts(pd.DataFrame(edges | column), [True] * 4)
+    assert incidents.n_flows.tolist() == [3, 1]
+
+
+def test_without_ends_only_the_same_two_hosts_are_joined_over_half_an_hour():
+    edges = [["a", "b", 0], ["a", "b", 1900], ["a", "c", 3800], ["a", "c", 6300]]
+    assert group_alerts(edges, [True] * 4).n_flows.tolist() == [2, 1, 1]
+
+
+def test_lower_scores_rank_first():
+    scores = ALERTS * -1.0
+    scores[[130, 3]] = -9, -5
+    incidents = group_alerts(EDGES, ALERTS, scores)
     assert incidents.host.tolist() == ["mail", "mallory", "10.0.0.7", "eve"]
-    assert incidents.score.tolist() == [sign * 9, sign * 5, sign, sign]
+    assert incidents.score.tolist() == [-9, -5, -1, -1]
     assert incidents.worst_row.tolist()[:2] == [130, 3]
 
 
@@ -99,6 +135,7 @@ def test_no_alerts_give_an_empty_table_with_the_same_columns():
         ((EDGES, np.where(ALERTS, -1, 1)), "== -1"),
         ((EDGES, ALERTS[1:]), "alerts has shape"),
         ((EDGES, ALERTS, [1.0]), "scores has shape"),
+        ((EDGES, ALERTS, ALERTS * 1.0), "Negate them"),
         ((EDGES, ALERTS, None, "soon"), "gap="),
         ((EDGES.assign(time=EDGES.time + 1.7e12), ALERTS), "epoch milliseconds"),
     ],
@@ -113,6 +150,7 @@ def test_bad_input(arguments, message):
     [
         ([1, 1], [-1, -5]),  # only the alerts were kept
         ([1, 1, 0, 0, 0], [-1, -5, -9, 3, 4]),  # a known scanner was excused
+        ([1, 1, 0, 0, 0], [-1, -5, -9, -8, 4]),  # most other flows were excused
         ([1, 1, 0, 0], [-1, -5, np.nan, 4]),
     ],
 )
