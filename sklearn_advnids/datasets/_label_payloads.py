@@ -1,9 +1,6 @@
 """Labelling the packets or flows of a capture from a flow table."""
 
-import ipaddress
 from collections import Counter
-from datetime import timedelta
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,23 +10,15 @@ from sklearn.utils import Bunch
 
 from sklearn_advnids._estimator._sklearn import validate_params
 from sklearn_advnids._estimator._warnings import warn
-from sklearn_advnids.datasets._captures._duration import to_duration
+from sklearn_advnids._vocabulary import DURATION, parse_address, to_seconds
 from sklearn_advnids.datasets._tables._values import PROTOCOLS
 
-_DURATION = [Real, str, timedelta, np.timedelta64]
 _CONSTRAINTS = {
     "flows": [Bunch],
-    "clock_offset": _DURATION,
-    "tolerance": [*_DURATION, None],
+    "clock_offset": DURATION,
+    "tolerance": [*DURATION, None],
 }
-_NEEDED = {
-    "source",
-    "source_port",
-    "destination",
-    "destination_port",
-    "protocol",
-    "time",
-}
+_KEYS = {"source", "source_port", "destination", "destination_port", "protocol"}
 _NAMED_ALIKE = {*PROTOCOLS.values(), "arp", "rarp"}
 _ROUNDING = np.timedelta64(1, "ms")
 
@@ -38,10 +27,7 @@ Indices = NDArray[np.intp]
 
 def _canonical(address: Any) -> str:
     """Spell an IPv6 address one way; Suricata writes out its zeros."""
-    try:
-        return str(ipaddress.ip_address(address)) if ":" in address else address
-    except ValueError:
-        return address
+    return str(parse_address(address) or address) if ":" in address else address
 
 
 def _family(protocol: str) -> str:
@@ -93,6 +79,10 @@ def _resolution(times: NDArray[np.datetime64]) -> np.timedelta64:
     return _ROUNDING
 
 
+def _duration(length: Any, parameter: str) -> np.timedelta64:
+    return np.timedelta64(round(to_seconds(length, parameter, signed=True) * 1e9), "ns")
+
+
 def _find_flows(packets: pd.DataFrame, flows: pd.DataFrame) -> Indices:
     """Return a flow that was under way between each ``first`` and ``time``, or -1.
 
@@ -136,11 +126,13 @@ def _match(
         )
     if flows.target is None:
         raise ValueError("flows has no labels.")
-    offset, target = to_duration(clock_offset), np.asarray(flows.target, dtype=float)
+    offset = _duration(clock_offset, "clock_offset")
     starts, ends = (table[name].to_numpy("M8[ns]") for name in ("time", "end"))
-    slack = _resolution(starts) if tolerance is None else to_duration(tolerance)
-    if np.isnat(offset) or not slack >= np.timedelta64(0, "s"):
-        raise ValueError("clock_offset must be a duration, and tolerance not negative.")
+    slack = (
+        _resolution(starts) if tolerance is None else _duration(tolerance, "tolerance")
+    )
+    if slack < np.timedelta64(0, "s"):
+        raise ValueError(f"tolerance={tolerance!r} is negative.")
 
     keys, flow_keys = _conversations(seen, table)
     spans = pd.DataFrame({"key": flow_keys, "time": starts - _ROUNDING})
@@ -153,7 +145,7 @@ def _match(
     moments = pd.DataFrame({"key": keys, "first": first, "time": last})
     moments = moments[known & ~np.isnat(last)].sort_values("time", kind="stable")
 
-    verdicts = target[spans["flow"]]
+    verdicts = np.asarray(flows.target, dtype=float)[spans["flow"]]
     found = np.full((3, len(seen)), -1)
     for kind, is_kind in enumerate([verdicts == 0, verdicts == 1, np.isnan(verdicts)]):
         found[kind, moments.index] = _find_flows(moments, spans[is_kind])
@@ -229,7 +221,7 @@ def label_payloads(
     >>> bool((labelled.target == flows.attack).all()), labelled.n_unmatched
     (True, 10)
     """
-    if not _NEEDED.issubset(payloads.get("packets", ())):
+    if not {*_KEYS, "time"}.issubset(payloads.get("packets", ())):
         raise ValueError(
             "payloads has no addresses or times. It must come from a capture, not from "
             "a Payload-Byte table."

@@ -29,6 +29,8 @@ _CONSTRAINTS = {
     "active_timeout": _TIMEOUT,
     "max_open_flows": _COUNT,
     "drop_duplicates": ["boolean"],
+    "open_tunnels": ["boolean"],
+    "separate_vlans": ["boolean"],
     "verbose": ["verbose"],
 }
 
@@ -46,6 +48,8 @@ def read_flows(
     active_timeout: float | str | timedelta | None = 1800,
     max_open_flows: int = 500_000,
     drop_duplicates: bool = False,
+    open_tunnels: bool = True,
+    separate_vlans: bool = False,
     verbose: bool = False,
 ) -> Bunch:
     """Read flows from a public data set, a sensor's log or a packet capture.
@@ -94,6 +98,12 @@ def read_flows(
         For captures: whether to leave out the copies that a mirror port makes, and
         count them in ``skipped``. A copy repeats a packet within a millisecond, perhaps
         with another VLAN or TTL.
+    open_tunnels : bool, default=True
+        For captures: whether a tunnel's packet counts in the flow of the IP packet that
+        fills it. False gives flows between the tunnels' ends.
+    separate_vlans : bool, default=False
+        For captures: whether packets of different VLANs, or VXLAN or Geneve networks,
+        are in different flows. ``connections`` then has a column ``vlan``.
     verbose : bool, default=False
         Whether to show progress.
 
@@ -161,6 +171,8 @@ def read_flows(
         active_timeout=active_timeout,
         max_open_flows=max_open_flows,
         drop_duplicates=drop_duplicates,
+        open_tunnels=open_tunnels,
+        separate_vlans=separate_vlans,
         verbose=verbose,
     )
     return flows
@@ -182,6 +194,8 @@ def iter_flows(
     active_timeout: float | str | timedelta | None = 1800,
     max_open_flows: int = 500_000,
     drop_duplicates: bool = False,
+    open_tunnels: bool = True,
+    separate_vlans: bool = False,
     verbose: bool = False,
 ) -> Iterator[Bunch]:
     """Read flows in chunks, in memory that doesn't grow with the files.
@@ -209,6 +223,10 @@ def iter_flows(
     max_open_flows : int, default=500_000
         As in :func:`read_flows`.
     drop_duplicates : bool, default=False
+        As in :func:`read_flows`.
+    open_tunnels : bool, default=True
+        As in :func:`read_flows`.
+    separate_vlans : bool, default=False
         As in :func:`read_flows`.
     verbose : bool, default=False
         As in :func:`read_flows`.
@@ -244,5 +262,7 @@ def iter_flows(
         active_timeout=active_timeout,
         max_open_flows=max_open_flows,
         drop_duplicates=drop_duplicates,
+        open_tunnels=open_tunnels,
+        separate_vlans=separate_vlans,
         verbose=verbose,
     )

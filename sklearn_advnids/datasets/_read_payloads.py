@@ -19,6 +19,7 @@ _POSITIVE = [Interval(Integral, 1, None, closed="left")]
 _CONSTRAINTS = {
     "n_bytes": _POSITIVE,
     "later_fragments": ["boolean"],
+    "open_tunnels": ["boolean"],
     "verbose": ["verbose"],
     "decimal": [StrOptions({".", ","}), None],
 }
@@ -30,15 +31,15 @@ def read_payloads(
     n_bytes: int = 1500,
     *,
     later_fragments: bool = False,
+    open_tunnels: bool = True,
     decimal: str | None = None,
     verbose: bool = False,
 ) -> Bunch:
     """Read packet payloads from pcap or pcapng captures, or Payload-Byte tables.
 
     A payload is what follows the TCP or UDP header, or the first eight bytes of ICMP.
-    Nothing is reassembled, and the innermost packet of a tunnel is read. The format is
-    told from a file's content, not from its name. A capture that is cut off gives its
-    whole packets, with a warning.
+    Nothing is reassembled. The format is told from a file's content, not from its name.
+    A capture that is cut off gives its whole packets, with a warning.
 
     Parameters
     ----------
@@ -49,6 +50,9 @@ def read_payloads(
     later_fragments : bool, default=False
         Whether IP fragments that continue a payload are rows. They take the ports of
         their first fragment. By default they are counted in ``skipped``.
+    open_tunnels : bool, default=True
+        Whether to read the inner packet of a tunnel, if it fills the outer one. False
+        gives the outer packet's payload, if that is TCP, UDP or ICMP.
     decimal : {".", ","}, default=None
         A table's decimal mark. None tells it from the numbers, and raises if they
         leave it open.
@@ -103,6 +107,7 @@ def read_payloads(
         sys.maxsize,
         n_bytes=n_bytes,
         later_fragments=later_fragments,
+        open_tunnels=open_tunnels,
         decimal=decimal,
         verbose=verbose,
     )
@@ -118,6 +123,7 @@ def iter_payloads(
     *,
     n_bytes: int = 1500,
     later_fragments: bool = False,
+    open_tunnels: bool = True,
     decimal: str | None = None,
     verbose: bool = False,
 ) -> Iterator[Bunch]:
@@ -132,6 +138,8 @@ def iter_payloads(
     n_bytes : int, default=1500
         As in :func:`read_payloads`.
     later_fragments : bool, default=False
+        As in :func:`read_payloads`.
+    open_tunnels : bool, default=True
         As in :func:`read_payloads`.
     decimal : {".", ","}, default=None
         As in :func:`read_payloads`.
@@ -167,5 +175,6 @@ def iter_payloads(
         chunk_size,
         n_bytes=n_bytes,
         later_fragments=later_fragments,
+        open_tunnels=open_tunnels,
         verbose=verbose,
     )

@@ -17,9 +17,8 @@ import numpy as np
 
 from sklearn_advnids.datasets import read_flows, read_payloads
 from sklearn_advnids.datasets._captures._dissect import dissect
-from sklearn_advnids.datasets._captures._frames import Walker
+from sklearn_advnids.datasets._captures._frames import END, START, STOP, Walker
 from sklearn_advnids.datasets._captures._packet import FRAGMENT, PACKET
-from sklearn_advnids.datasets._captures._records import END, START, STOP
 
 TOKENS = [
     *(
@@ -55,13 +54,13 @@ def mutate(rng, content):
 def fuzz_frames(rng, capture, rounds):
     """Dissect each frame in an array of its own, whose end is the frame's."""
     with capture.open("rb") as stream:
-        data, rows, _ = next(Walker().frames(stream))
+        data, rows = next(Walker().frames(stream))
     for _ in range(rounds if len(rows) else 0):
         row = rows[[rng.randrange(len(rows))]]
         frame = mutate(rng, data[row[0, START] : row[0, STOP]].data)
         row[0, [START, STOP, END]] = 0, len(frame), len(frame) + rng.randrange(2)
         (packet,) = packets = np.zeros(1, PACKET)
-        dissect(np.frombuffer(bytearray(frame), np.uint8), row, packets)
+        dissect(np.frombuffer(bytearray(frame), np.uint8), row, packets, True, True)
         if packet["has_flow"] or packet["outcome"] <= FRAGMENT:
             assert 0 < packet["body_start"] <= packet["body_stop"] <= len(frame)
         if packet["outcome"] <= FRAGMENT:

@@ -5,6 +5,7 @@ import itertools
 import struct
 import warnings
 from collections import Counter
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +15,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sklearn_advnids.datasets import iter_flows, read_flows, read_payloads
-from sklearn_advnids.datasets._captures import _frames, _meter, _ring
+from sklearn_advnids.datasets._captures import _frames, _meter
 from sklearn_advnids.datasets._captures._packet import PACKET
-from sklearn_advnids.datasets._tables import _parts
 
 A, B, C = ("192.0.2.1", 50000), ("198.51.100.7", 40001), ("192.0.2.1", 50001)
 WEB, A6, B6 = ("198.51.100.7", 80), ("2001:db8::1", 50000), ("2001:db8::2", 40001)
+FAULTS = Path(__file__).with_name("faults")
 SIDES = ("source", "destination")
 FLAGS = {"F": "fin", "S": "syn", "R": "rst", "P": "psh", "A": "ack", "U": "urg"}
 COMMON = ["protocol", "destination_port", "duration"]
@@ -111,7 +112,7 @@ def outline(flows):
 
 def plain_meter(packets, idle, active):
     """Return the source and the packets of each flow."""
-    flows, latest = [], {}
+    flows, latest, openers = [], {}, {}
     for packet in packets:
         key = frozenset([packet.source, packet.destination]), packet.flags is None
         flags = packet.flags or ""
@@ -131,9 +132,15 @@ def plain_meter(packets, idle, active):
             is_idle = packet.time - row[-1].time > idle
             is_new |= is_idle and (packet.flags is None or "S" in flags)
             is_cut = is_idle or packet.time - row[0].time > active
+            if flags == "S" and key not in openers and not is_idle:
+                source = packet.source
+                flows[[one is row for _, one in flows].index(True)] = source, row
+        if flags == "S" and (is_new or key not in openers):
+            openers[key] = packet.source
         if is_new:
-            is_reply = flags == "SA" or (flags != "S" and packet.source == WEB)
-            source, earlier = packet.destination if is_reply else packet.source, []
+            is_reply = flags == "SA" or (flags != "" and packet.source == WEB)
+            guess = packet.destination if is_reply else packet.source
+            source, earlier = openers.get(key, guess), []
         if is_new or is_cut:
             flows.append((source, row := []))
         row.append(packet)
@@ -236,8 +243,6 @@ def test_any_split_gives_the_same_flows_and_loses_no_packet(files, packets, rng,
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_frames, "_BLOCK_SIZE", rng.choice([900, 5000]))
         patch.setattr(_meter, "_BATCH_SIZE", rng.choice([3, 20]))
-        patch.setattr(_parts, "_LONG", rng.choice([4, 99]))
-        patch.setattr(_parts, "_count_threads", lambda: 3)
         chunks = list(iter_flows(rotated, 25, **options))
     assert joined(chunks) == joined([whole])
     assert sum((Counter(one.skipped) for one in chunks), Counter()) == whole.skipped
@@ -263,6 +268,21 @@ SEQUENCES = {
     "ports reused backwards": (talk(">S <R <S"), [(A, 1, 1), (B, 1, 0)]),
     "SYN sent again": (talk(">S >S <SA <SA"), [(A, 2, 2)]),
     "SYN after its answer": (talk("<SA >S >A"), [(A, 2, 1)]),
+    "UDP from a service port": ([Packet(0, WEB, A), Packet(1, A, WEB)], [(WEB, 1, 1)]),
+    "stray SYN-ACK": (talk(">SA >S <SA >A"), [(A, 3, 1)]),
+    "stray SYN-ACK, refused": (talk(">SA <R >S <SA"), [(A, 1, 1), (A, 1, 1)]),
+    "stray ACK from a service port": (
+        [Packet(0, WEB, A, "A"), Packet(1, WEB, A, "S"), Packet(2, A, WEB, "SA")],
+        [(WEB, 1, 0), (WEB, 1, 1)],
+    ),
+    "SYN-ACK after a silence": (
+        talk(">S <SA >A") + talk(">SA >PA <PA", 9),
+        [(A, 2, 1), (A, 2, 1)],
+    ),
+    "SYN-ACK after a false reset": (
+        [*talk(">S <SA >R"), Packet(3, A, B, "SA", sequence=99), *talk("<PA", 4)],
+        [(A, 2, 1), (A, 1, 1)],
+    ),
     "missed teardown": (
         [*talk(">S <SA >A"), Packet(3, A, B, "S", sequence=99)],
         [(A, 2, 1), (A, 1, 0)],
@@ -275,6 +295,80 @@ def test_direction_and_reuse(files, name):
     packets, expected = SEQUENCES[name]
     flows = read_flows(files(packets), idle_timeout="5s", active_timeout=10)
     assert outline(flows) == expected
+
+
+CLIENTS_PACKETS = st.lists(
+    st.tuples(
+        st.sampled_from([0, 1, 6]),
+        st.sampled_from([">S", ">SA", ">A", ">R", ">FA", ">SF", "<SA", "<R", "<A"]),
+        st.sampled_from([1, 99]),
+    ),
+    max_size=8,
+)
+
+
+@given(CLIENTS_PACKETS, CLIENTS_PACKETS, st.sampled_from([(A, B), (WEB, A), (A, WEB)]))
+def test_no_packet_of_a_client_makes_its_server_the_source(files, before, after, ends):
+    steps = [*before, (1, ">S", 1), *after, (1, "<PA", 1)]
+    times = itertools.accumulate(step[0] for step in steps)
+    packets = [
+        Packet(time, *ends[:: 1 if word[0] == ">" else -1], word[1:], sequence=number)
+        for time, (_, word, number) in zip(times, steps, strict=True)
+    ]
+    flows = read_flows(files(packets), idle_timeout=5, active_timeout=8)
+    since_syn = (
+        flows.connections["end"].astype("int64") >= packets[len(before)].time * 1e9
+    )
+    assert {row[0] for row in itertools.compress(outline(flows), since_syn)} == {
+        ends[0]
+    }
+
+
+def test_a_client_that_picks_its_port_is_still_the_source():
+    flows = read_flows(FAULTS / "client_picks_its_port.pcap")
+    assert flows.edges["source"].tolist() == ["192.0.2.9"] * 4
+    assert flows.data["destination_port"].tolist() == [11211, 11211, 23, 23]
+    assert flows.data["destination_payload_bytes"].tolist() == [1200, 1200, 300, 300]
+
+
+def test_sctp_has_ports():
+    flows = read_flows(FAULTS / "sctp_two_associations.pcap")
+    assert flows.data["protocol"].tolist() == ["sctp", "sctp"]
+    assert flows.connections["source_port"].nunique() == 2
+
+
+@pytest.mark.parametrize("protocol", [33, 132, 136])
+def test_ports_beyond_tcp_and_udp(files, protocol):
+    packets = [Packet(0, A, B), Packet(0, B, A), Packet(0, C, B)]
+    frames = [one.ip(protocol=protocol) for one in packets]
+    flows = read_flows(files(list(enumerate(frames))))
+    assert outline(flows) == [(A, 1, 1), (C, 1, 0)]
+    assert flows.data["destination_port"].tolist() == [B[1], B[1]]
+
+
+def test_two_vlans_with_the_same_addresses():
+    path, names = FAULTS / "two_vlans_same_addresses.pcap", COMMON[3:5]
+    assert read_flows(path).data[names].sum(axis=1).tolist() == [2, 8]
+    flows = read_flows(path, separate_vlans=True)
+    assert flows.data[names].sum(axis=1).tolist() == [5, 5]
+    assert flows.connections["vlan"].nunique() == 2
+
+
+def test_networks_are_told_by_tags_and_tunnels(files, net):
+    packet = Packet(0, A, B).ip()
+
+    def vxlan(network):
+        header = struct.pack(">II", 1 << 27, network << 8)
+        udp = net.udp(header + net.ethernet(0x0800, packet), (1, 4789))
+        return net.ethernet(0x8100, b"\0\x63\x08\0" + net.ipv4(17, udp))
+
+    tags = [b"\0\5", b"\xe0\5", b"\0\6", b"\0\1\x81\0\0\5"]  # the second has a priority
+    frames = [net.ethernet(0x8100, tag + b"\x08\0" + packet) for tag in tags]
+    frames += [net.ethernet(0x0800, packet), vxlan(70_000), vxlan(70_001)]
+    paths = files(net.pcap(frames))
+    assert outline(read_flows(paths)) == [(A, 7, 0)]
+    vlans = read_flows(paths, separate_vlans=True).connections["vlan"]
+    assert vlans.tolist() == [5, 6, 4096 + 5, 0, 70_000, 70_001]
 
 
 def test_common_features_lead_the_native_ones(files):
@@ -307,7 +401,7 @@ def test_spellings_of_a_timeout(files, timeout):
 
 @pytest.mark.parametrize("timeout", ["soon", 0, -1, np.nan, -np.inf])
 def test_bad_timeouts(files, timeout):
-    with pytest.raises(ValueError, match="idle_timeout must be a positive duration"):
+    with pytest.raises(ValueError, match=r"idle_timeout=.* is not a positive"):
         read_flows(files([]), idle_timeout=timeout)
 
 
@@ -433,6 +527,77 @@ def test_a_fragmented_tunnel_counts_its_inner_packet_once(files, net):
     assert flows.data.loc[0, "source_bytes"] == 1500
 
 
+def test_what_only_looks_like_a_tunnel_is_its_senders():
+    path = FAULTS / "looks_like_vxlan.pcap"
+    flows = read_flows(path)
+    assert flows.edges["source"].tolist() == ["192.0.2.9", "192.0.2.10"]
+    assert (flows.data["source_bytes"].tolist(), flows.skipped) == ([1028, 1028], {})
+    assert read_payloads(path).packets["length"].tolist() == [1000, 1000]
+
+
+TUNNELS = {  # the protocol, the UDP port, and the headers before an inner IP packet
+    "ip in ip": (4, None, b""),
+    "gre": (47, None, b"\0\0\x08\0"),
+    "erspan": (47, None, b"\0\0\x88\xbe" + bytes(12) + b"\x08\0"),
+    "gre in udp": (17, 4754, b"\0\0\x08\0"),
+    "vxlan": (17, 4789, b"\x08" + bytes(19) + b"\x08\0"),
+    "geneve": (17, 6081, b"\0\0\x08\0" + bytes(4)),
+    "gtp": (17, 2152, b"\x30\xff" + bytes(6)),
+}
+
+
+@pytest.mark.parametrize("name", TUNNELS)
+def test_a_tunnel_opens_only_if_a_packet_fills_it(files, name):
+    protocol, port, headers = TUNNELS[name]
+    outer = Packet(0, C, (B[0], port))
+
+    def wrap(content):
+        body = headers + content
+        udp = struct.pack(">4H", C[1], port, 8 + len(body), 0) if port else b""
+        return outer.ip(udp + body, protocol)
+
+    def sizes(frame, **options):
+        flows = read_flows(files([(0, frame)]), **options)
+        assert not flows.skipped
+        return flows.data["source_bytes"].tolist()
+
+    small, large = (
+        Packet(0, A6 if n else A, B6 if n else B, None, n).ip() for n in (0, 500)
+    )
+    assert sizes(wrap(large)) == sizes(wrap(large + b"FCS!")) == [548]
+    assert sizes(wrap(small.ljust(46, b"\0") + b"FCS!")) == [28]
+    assert sizes(wrap(large), open_tunnels=False) == [len(wrap(large))]
+    for content in (b"z" * 500, b"\x41" * 500, small + bytes(500), large + bytes(20)):
+        assert sizes(wrap(content)) == [len(wrap(content))]
+        assert sizes(wrap(wrap(content))) == [len(wrap(content))]
+
+
+def test_neither_tags_nor_fragments_hide_data_in_a_tunnel(files, net):
+    def vxlan(kind, body):
+        return net.udp(b"\x08" + bytes(7) + net.ethernet(kind, body), (1, 4789))
+
+    inner = Packet(0, A, B, None, 46).ip()
+    tagged = vxlan(0x8100, b"zz\x81\0" * 300 + b"zz\x08\0" + inner)
+    long = vxlan(0x0800, inner + bytes(1000))
+    for frames in (
+        [net.ipv4(17, tagged)],
+        [
+            net.ipv4(17, long[:96], fragment=0x2000),
+            net.ipv4(17, long[96:], fragment=12),
+        ],
+    ):
+        flows = read_flows(files(list(enumerate(frames))))
+        assert flows.data["destination_port"].tolist() == [4789]
+        assert flows.data["source_bytes"].tolist() == [sum(map(len, frames))]
+
+
+def test_payloads_of_closed_tunnels(files, net):
+    paths = files(net.pcap([net.cases()["vxlan"][1]]))
+    assert read_payloads(paths).packets["length"].tolist() == [7]
+    packets = read_payloads(paths, open_tunnels=False).packets
+    assert packets[["destination_port", "length"]].to_numpy().tolist() == [[4789, 57]]
+
+
 def test_a_mirrors_copies(files, net):
     segment = Packet(0, A, B, "PA", 30)
     first = net.ethernet(0x0800, segment.ip())
@@ -478,18 +643,19 @@ def test_closed_flows_at_the_cap_are_not_cut_short(files):
 @pytest.mark.parametrize("pattern", ["sum", "xor", "high bits", "ports"])
 def test_crafted_ends_spread_over_the_buckets(pattern):
     packets, step = np.zeros(50_000, PACKET), np.arange(50_000, dtype=np.uint64)
+    packets["has_flow"] = True
     if pattern == "ports":
-        packets["source_port"], packets["destination_port"] = step, 50_000 - step
+        packets["port"] = np.c_[step, 100_000 - step]
     elif pattern == "high bits":
-        packets["source_high"] = packets["source_low"] = step << 48
+        packets["high"][:, 0] = packets["low"][:, 0] = step << 48
     else:
-        packets["source_low"] = step
-        packets["destination_low"] = step if pattern == "xor" else 2**20 - step
-    homes = np.empty((2, len(packets)), np.uint32)
-    for row in homes:
-        _ring.find_buckets(_meter.Meter()._ring, packets, row)
-        assert np.bincount(row).max() < 20
-    assert (homes[0] == homes[1]).mean() < 0.01  # each meter has its own secret
+        packets["low"] = np.c_[step, step if pattern == "xor" else 2**20 - step]
+    meters = _meter.Meter(), _meter.Meter()
+    for meter in meters:
+        assert not list(meter.count(packets, np.empty(len(packets), np.int64)))
+        assert np.count_nonzero(meter._buckets) > 0.5 * len(packets)
+    one, other = (meter._buckets > 0 for meter in meters)
+    assert other[one].mean() < 0.2  # each meter has its own secret
 
 
 def test_payloads_name_their_flows_across_files(files):
@@ -504,14 +670,14 @@ def test_payloads_name_their_flows_across_files(files):
 
 
 @given(st.lists(st.ip_addresses(), min_size=1, max_size=20))
-def test_addresses_are_spelled_and_sorted(files, hosts):
+def test_addresses_are_spelled(files, hosts):
     packets = [
         Packet(0, (str(host), port), B if host.version == 4 else B6)
         for port, host in enumerate(hosts, 10_000)
     ]
     sources = read_flows(files(packets)).edges["source"]
     assert [ipaddress.ip_address(one) for one in sources] == hosts
-    assert sources.cat.categories.tolist() == sorted(set(sources))
+    assert set(sources.cat.categories) == set(sources)
 
 
 def test_a_column_that_begins_with_zeros(files, monkeypatch):

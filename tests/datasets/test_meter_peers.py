@@ -38,9 +38,12 @@ def test_equals_zeek(data_dir):
         fields = next(line for line in lines if line.startswith("#fields")).split()[1:]
         rows = io.StringIO("\n".join(line for line in lines if line[0] != "#"))
         log = pd.read_csv(rows, sep="\t", names=fields)
-        log = log[
-            ~log["id.resp_p"].isin([4789, 6081])
-        ]  # Zeek lists a tunnel itself too
+        # Zeek lists a tunnel itself too, and turns round UDP from a service's port.
+        log = log[~log["id.resp_p"].isin([4789, 6081])].copy()
+        turned = (log["proto"] == "udp") & log["history"].str.startswith("^d")
+        back = [*theirs[2:4], *theirs[:2], *theirs[5:3:-1], *theirs[:5:-1]]
+        log.loc[turned, theirs] = log.loc[turned, back].set_axis(theirs, axis=1)
+        assert turned.sum() == 2 * ("dhcp" in path.name)
         flows = metered(path)
         assert totals(flows, ENDS + PACKETS + BYTES) == totals(log, theirs), path.name
         # Zeek ends a connection 5 s after its SYN if it has seen no answer.

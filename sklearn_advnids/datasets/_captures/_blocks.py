@@ -1,20 +1,34 @@
-"""The packets of one or more captures, as one run of dissected blocks."""
+"""The packets of one or more captures, as one run of dissected blocks.
 
-from collections import Counter
+IP fragments stay where they are and count as packets. Nothing is reassembled, but each
+is given the transport header of its datagram.
+"""
+
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from tqdm.auto import tqdm
 
-from sklearn_advnids.datasets._captures._background import in_background
+from sklearn_advnids.datasets._captures import _packet
 from sklearn_advnids.datasets._captures._dissect import dissect
-from sklearn_advnids.datasets._captures._fragments import complete_fragments
-from sklearn_advnids.datasets._captures._frames import Frames, Walker
-from sklearn_advnids.datasets._captures._packet import OTHER_LINK, OUTCOMES, PACKET
-from sklearn_advnids.datasets._captures._records import LINK
+from sklearn_advnids.datasets._captures._frames import LINK, Walker
+from sklearn_advnids.datasets._captures._packet import EMPTY, FOUND, FRAGMENT, PACKET
 from sklearn_advnids.datasets._tables._files import File, FileError, blaming
+
+# How many frames apart the fragments of a datagram may lie. It bounds memory, and is
+# too few for a sender's 65,536 datagram numbers to come round again.
+_REACH = 10_000
+_MAX_WAITING = 1 << 26  # bytes, which ends the wait sooner among very large frames
+
+# The fields that the first eight bytes of a transport header give, and the others.
+_IN_FIRST_BYTES = ("protocol", "port", "one_way", "sequence", "has_flow")
+_IN_LATER_BYTES = ("header_size", "flags", "window")
 
 
 class Block(NamedTuple):
@@ -35,32 +49,37 @@ class Block(NamedTuple):
 
     def count_skipped(self, outcomes: NDArray[Any]) -> Counter[str]:
         """Count the ``outcomes`` of the packets that are left out, and any cut."""
-        counts = dict(zip(OUTCOMES, np.bincount(outcomes).tolist(), strict=False))
-        return +Counter(counts | {"cut off": int(bool(self.cut_off))})
+        counts = zip(_packet.OUTCOMES, np.bincount(outcomes).tolist(), strict=False)
+        return +Counter(dict(counts) | {"cut off": int(bool(self.cut_off))})
 
 
-def _file_blocks(file: File, n_before: int) -> Iterator[Block]:
-    """Yield one block or more, of a file that follows ``n_before`` frames."""
-    walker, links = Walker(), set()
+def in_background(items: Iterator[Any], n_ahead: int) -> Iterator[Any]:
+    """Yield the items, which a thread makes in order, up to ``n_ahead`` in advance."""
+    end = object()
+    with ThreadPoolExecutor(1) as thread:
+        coming = deque(thread.submit(next, items, end) for _ in range(n_ahead))
+        while (item := coming.popleft().result()) is not end:
+            coming.append(thread.submit(next, items, end))
+            yield item
 
-    def to_block(frames: Frames) -> Block:
-        packets = np.zeros(len(frames.rows), PACKET)
-        dissect(frames.data, frames.rows, packets)
-        links.update(frames.rows[:1, LINK].tolist())
-        fragments = np.flatnonzero(packets["offset"] >= 0)
-        first = n_before + frames.n_before
-        return Block(file.name, frames.data, packets, fragments, frames.n_before, first)
 
-    n_frames, is_readable = 0, False
+def _file_blocks(file: File, n_before: int, *options: bool) -> Iterator[Block]:
+    """Yield the blocks of a file that follows ``n_before`` frames."""
+    walker, n_frames, link, is_readable = Walker(), 0, None, False
     with blaming(file.name):
-        for block in in_background(map(to_block, walker.frames(file.stream)), 3):
-            n_frames += len(block.packets)
-            is_readable = is_readable or (block.packets["outcome"] != OTHER_LINK).any()
-            yield block
+        for data, frames in walker.frames(file.stream):
+            packets = np.zeros(len(frames), PACKET)
+            dissect(data, frames, packets, *options)
+            if len(frames) and not is_readable:
+                link = frames[0, LINK]
+                is_readable = (packets["outcome"] != _packet.OTHER_LINK).any()
+            rows = np.flatnonzero(packets["offset"] >= 0)
+            yield Block(file.name, data, packets, rows, n_frames, n_before + n_frames)
+            n_frames += len(frames)
         if n_frames and not is_readable:
             raise FileError(
-                f"has link type {min(links)}. Only Ethernet, Linux cooked, raw IP, "
-                "PPP, Cisco HDLC and loopback captures can be read."
+                f"has link type {link}. Only Ethernet, Linux cooked, raw IP, PPP, "
+                "Cisco HDLC and loopback captures can be read."
             )
     if walker.cut_off:
         warning = (
@@ -71,17 +90,107 @@ def _file_blocks(file: File, n_before: int) -> Iterator[Block]:
         yield Block(file.name, *nothing, n_frames, n_before + n_frames, warning)
 
 
-def read_blocks(files: Iterable[File], verbose: bool) -> Iterator[Block]:
+def _datagrams(fragments: NDArray[Any]) -> NDArray[np.int64]:
+    """Give the fragments of each datagram a number of their own."""
+    numbers = pd.factorize(fragments["datagram"])[0]
+    for column in (*fragments["high"].T, *fragments["low"].T, fragments["vlan"]):
+        codes, distinct = pd.factorize(column)
+        if len(distinct) > 1:
+            numbers = pd.factorize(numbers * len(distinct) + codes)[0]
+    return numbers
+
+
+def _find_donors(
+    places: NDArray[np.int64], donors: NDArray[np.int64], looks_ahead: Any
+) -> NDArray[np.int64]:
+    """Return for each fragment the index of one that has its header, or -1.
+
+    ``places`` has the fragments' positions, and ``donors`` those of the candidates. The
+    last one within reach is taken, or else the next; ``looks_ahead`` prefers the next.
+    """
+    order = np.argsort(donors)
+    padded = np.concatenate([[-2 * _REACH], donors[order], [np.iinfo(np.int64).max]])
+    indices = np.concatenate([[-1], order, [-1]])
+    last = np.searchsorted(padded, places, side="right") - 1
+    following = np.where(padded[last] == places, last, last + 1)
+    behind = np.where(places - padded[last] <= _REACH, indices[last], -1)
+    ahead = np.where(padded[following] - places <= _REACH, indices[following], -1)
+    return np.where((behind < 0) | (looks_ahead & (ahead >= 0)), ahead, behind)
+
+
+def _complete(block: Block, near: list[tuple[Any, Any]]) -> None:
+    """Complete a block's fragments from those ``near`` it, which include its own."""
+    frames, known = (np.concatenate(pieces) for pieces in zip(*near, strict=True))
+    frames -= block.first
+    # Number the fragments so that those of different datagrams are out of reach.
+    places = _datagrams(known) * (np.ptp(frames) + 2 * _REACH) + frames - frames[0]
+    own = (frames >= 0) & (frames < len(block.packets))
+    fragments = known[own]
+    for names, has_them in (
+        (_IN_FIRST_BYTES, (known["offset"] == 0) & known["has_flow"]),
+        (_IN_LATER_BYTES, known["header_size"] > 0),
+    ):
+        found = _find_donors(places[own], places[has_them], fragments["offset"] == 0)
+        donors = np.flatnonzero(has_them)[found[found >= 0]]
+        for name in names:
+            fragments[name][found >= 0] = known[name][donors]
+
+    # A header may be spread over several fragments, and the payload start in the last.
+    header_left = fragments["header_size"] - fragments["offset"]
+    in_header = fragments["has_flow"] & (fragments["header_size"] > 0)
+    in_header &= (header_left >= 0) & (
+        (fragments["outcome"] == FRAGMENT)
+        | (
+            (fragments["protocol"] == _packet.TCP)
+            & (header_left > fragments["body_size"])
+        )
+    )
+    fragments["payload_at"][in_header] = header_left[in_header]
+    has_payload = fragments["body_start"] + header_left < fragments["body_stop"]
+    fragments["outcome"][in_header] = np.where(has_payload, FOUND, EMPTY)[in_header]
+    block.packets[frames[own]] = fragments
+
+
+def _complete_fragments(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Yield the same blocks, with the headers of their fragments filled in.
+
+    A block that has fragments waits until the frames within reach of it are known.
+    """
+    waiting: deque[Block] = deque()
+    near: deque[tuple[Any, Any]] = deque()  # frames, and their fragments as dissected
+    n_bytes = 0
+    for latest in chain(blocks, [None]):
+        if latest is not None:
+            waiting.append(latest)
+            n_bytes += len(latest.data)
+            if len(rows := latest.fragments):
+                near.append((latest.first + rows, latest.packets[rows]))
+        while waiting:
+            block = waiting[0]
+            while near and near[0][0][-1] < block.first - _REACH:
+                near.popleft()
+            if len(block.fragments):
+                horizon = block.first + block.fragments[-1] + _REACH
+                if latest and latest.stop <= horizon and n_bytes <= _MAX_WAITING:
+                    break
+                _complete(block, list(near))
+            n_bytes -= len(block.data)
+            yield waiting.popleft()
+
+
+def read_blocks(
+    files: Iterable[File], verbose: bool, open_tunnels: bool, separate_vlans: bool
+) -> Iterator[Block]:
     """Yield the blocks of several captures, as if the files were one."""
 
     def as_dissected() -> Iterator[Block]:
-        n_frames = 0
+        n_frames, options = 0, (bool(open_tunnels), bool(separate_vlans))
         with tqdm(unit=" packets", unit_scale=True, disable=not verbose) as progress:
             for file in files:
                 progress.set_description(file.name)
-                for block in _file_blocks(file, n_frames):
+                for block in in_background(_file_blocks(file, n_frames, *options), 3):
                     n_frames = block.stop
                     progress.update(len(block.packets))
                     yield block
 
-    return complete_fragments(as_dissected())
+    return _complete_fragments(as_dissected())

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sklearn_advnids.datasets._captures._compiled import helper
-from sklearn_advnids.datasets._captures._packet import SYN, TCP
+from sklearn_advnids.datasets._captures._packet import SYN, TCP, helper
 
 _FLAGS = ("fin", "syn", "rst", "psh", "ack", "urg")  # in the order of their bits
 _N_FLAGS, _LONGEST = len(_FLAGS), np.iinfo(np.int64).max

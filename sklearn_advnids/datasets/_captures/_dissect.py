@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_advnids._estimator._jit import kernel
-from sklearn_advnids.datasets._captures._compiled import helper
+from sklearn_advnids.datasets._captures._frames import END, LINK, START, STOP, TIME
 from sklearn_advnids.datasets._captures._packet import (
     EMPTY,
     FOUND,
@@ -21,20 +21,23 @@ from sklearn_advnids.datasets._captures._packet import (
     OTHER_PROTOCOL,
     TCP,
     UDP,
+    WITH_PORTS,
+    helper,
 )
-from sklearn_advnids.datasets._captures._records import END, LINK, START, STOP, TIME
 
 # A layer is named by its EtherType or, inside IP, by its protocol number.
 _IPV4, _IPV6, _ETHERNET, _PPPOE = 0x0800, 0x86DD, 0x6558, 0x8864
 _VLANS, _MPLS = (0x8100, 0x88A8, 0x9100), (0x8847, 0x8848)
-_ERSPAN, _ERSPAN_III, _ARP = 0x88BE, 0x22EB, 0x0806
+_ERSPAN, _ERSPAN_III = 0x88BE, 0x22EB
 _VN_TAG, _FABRIC_PATH, _MAC_IN_MAC, _PPP = 0x8926, 0x8903, 0x88E7, 0x880B
-_ANY_IP, _UNKNOWN, _BROKEN, _NO_TUNNEL = -1, -2, -3, -4
+_ANY_IP, _UNKNOWN, _BROKEN = -1, -2, -3
 _IP_IN_IP, _IPV6_IN_IP, _GRE = 4, 41, 47
 _HOP_BY_HOP, _ROUTING, _FRAGMENT, _AUTHENTICATION, _OPTIONS = 0, 43, 44, 51, 60
 _VXLAN_PORTS = (4789, 8472)  # 8472 is Linux's default
 _GENEVE_PORT, _GTP_PORT, _GRE_PORT = 6081, 2152, 4754
-_PADDED = 50  # what an empty IPv6 packet takes, with Ethernet's padding and checksum
+# Ethernet pads an IP packet to 46 bytes, and mirrors may add a checksum and a trailer.
+_PADDED, _TRAILER = 46, 8
+_MAX_TUNNEL_HEADERS = 320  # bytes, enough for Geneve with all the options it can hold
 
 # The type that answers, or is answered by, each type of ICMP and of ICMPv6; else -1.
 _COUNTERPARTS = np.full((2, 256), -1)
@@ -74,9 +77,9 @@ def _link_layer(data: Any, at: int, stop: int, link: int) -> tuple[int, int]:
     if link in (0, 108):  # loopback, whose family numbers vary by system
         return _ANY_IP, at + 4
     if link in (9, 50, 104):  # serial lines, whose two framings are often mislabelled
-        first = _short(data, at) if at + 2 <= stop else 0
-        if first in (0x0F00, 0x8F00):  # Cisco HDLC, which is laid out as a VLAN tag is
-            return _VLANS[0], at
+        first = _short(data, at) if at + 4 <= stop else 0
+        if first in (0x0F00, 0x8F00):  # Cisco HDLC
+            return _short(data, at + 2), at + 4
         return _PPP, at + 2 * (first == 0xFF03)
     if link == 113:  # Linux cooked
         return (_short(data, at + 14) if at + 16 <= stop else _BROKEN), at + 16
@@ -86,17 +89,20 @@ def _link_layer(data: Any, at: int, stop: int, link: int) -> tuple[int, int]:
 
 
 @helper
-def _network_layer(data: Any, at: int, stop: int, layer: int) -> tuple[int, int]:
-    """Step over everything that comes before an IP header."""
+def _network_layer(
+    data: Any, at: int, stop: int, layer: int, vlan: int
+) -> tuple[int, int, int]:
+    """Step over all that comes before an IP header, and append its tags to ``vlan``."""
     while layer not in (_IPV4, _IPV6, _UNKNOWN):
         if layer == _BROKEN or at + (2 if layer == _PPP else 8) > stop:
-            return _BROKEN, at
+            return _BROKEN, at, vlan
         version = _byte(data, at) >> 4
         if layer == _ANY_IP:
             layer = _IPV4 if version == 4 else _IPV6 if version == 6 else _UNKNOWN
         elif layer == _ETHERNET:
             layer, at = (_short(data, at + 12) if at + 14 <= stop else _BROKEN), at + 14
         elif layer in _VLANS:
+            vlan = vlan << 12 | _short(data, at) & 0xFFF
             layer, at = _short(data, at + 2), at + 4
         elif layer == _VN_TAG:
             layer, at = _short(data, at + 4), at + 6
@@ -118,7 +124,7 @@ def _network_layer(data: Any, at: int, stop: int, layer: int) -> tuple[int, int]
             layer, at = _short(data, at + 6), at + 8
         else:
             layer = _UNKNOWN
-    return layer, at
+    return layer, at, vlan
 
 
 @helper
@@ -131,16 +137,14 @@ def _ip_layer(data: Any, at: int, stop: int, end: int, packet: Any) -> tuple[int
         packet.offset = (fragment & 0x1FFF) * 8 if fragment else -1
         packet.datagram = protocol << 16 | _short(data, at + 4)
         packet.ttl = _byte(data, at + 8)
-        packet.source_high, packet.source_low = 0, _word(data, at + 12)
-        packet.destination_high, packet.destination_low = 0, _word(data, at + 16)
+        packet.high[0] = packet.high[1] = 0
+        packet.low[0], packet.low[1] = _word(data, at + 12), _word(data, at + 16)
     elif version == 6 and at + 40 <= stop:
         header, protocol, length = 40, _byte(data, at + 6), _short(data, at + 4)
-        length = length + 40 if length or end - at <= _PADDED else 0
+        length = length + 40 if length or end - at <= _PADDED + _TRAILER else 0
         packet.offset, packet.datagram, packet.ttl = -1, 0, _byte(data, at + 7)
-        packet.source_high = _long(data, at + 8)
-        packet.source_low = _long(data, at + 16)
-        packet.destination_high = _long(data, at + 24)
-        packet.destination_low = _long(data, at + 32)
+        packet.high[0], packet.low[0] = _long(data, at + 8), _long(data, at + 16)
+        packet.high[1], packet.low[1] = _long(data, at + 24), _long(data, at + 32)
     else:
         return _BROKEN, at
     # The length cuts off link padding. Segmentation offload leaves it at zero.
@@ -164,72 +168,49 @@ def _ip_layer(data: Any, at: int, stop: int, end: int, packet: Any) -> tuple[int
 
 
 @helper
-def _gre(data: Any, at: int, stop: int) -> tuple[int, int]:
+def _gre(data: Any, at: int) -> tuple[int, int]:
     """Step over GRE and any ERSPAN; return the next layer and where it starts."""
-    if at + 4 > stop:
-        return _NO_TUNNEL, at
     flags, layer = _byte(data, at), _short(data, at + 2)
     has_sequence = flags >> 4 & 1  # it takes a word, as do a checksum and a key
     at += 4 * (1 + (flags >> 7) + (flags >> 5 & 1) + has_sequence)
     if layer == _ERSPAN:  # type I has neither a sequence number nor a header
         return _ETHERNET, at + 8 * has_sequence
     if layer == _ERSPAN_III:
-        if at + 12 > stop:
-            return _BROKEN, at
         is_ip = _byte(data, at + 10) >> 2 & 31 == 2
         has_subheader = _byte(data, at + 11) & 1
         return _ANY_IP if is_ip else _ETHERNET, at + 12 + 8 * has_subheader
-    is_known = layer in (_IPV4, _IPV6, _ETHERNET) or layer in _MPLS
-    return layer if is_known else _NO_TUNNEL, at  # PPTP, say, is a flow of its own
+    return _UNKNOWN if layer == _PPP else layer, at  # PPTP is a flow of its own
 
 
 @helper
-def _gtp(data: Any, at: int, stop: int) -> tuple[int, int]:
-    """Step over the GTP-U header of a user's packet, and its extensions."""
-    flags = _byte(data, at)
-    if flags >> 4 != 3 or _byte(data, at + 1) != 0xFF:
-        return _NO_TUNNEL, at
-    at += 12 if flags & 7 else 8
-    # Each header ends with the type of the next, which begins with its length.
-    while flags & 4 and at < stop and _byte(data, at - 1) and _byte(data, at):
-        at += 4 * _byte(data, at)
-    is_ip = at + 20 <= stop and _byte(data, at) >> 4 in (4, 6)
-    return _ANY_IP if is_ip else _NO_TUNNEL, at
+def _udp_tunnel(data: Any, at: int, stop: int, port: int) -> tuple[int, int, int]:
+    """Do as ``_tunnel`` does, for the payload of UDP to ``port``."""
+    first, second = _word(data, at), _word(data, at + 4)
+    if port in _VXLAN_PORTS and first & 0x08000000 and not second & 0xFF:
+        return _ETHERNET, at + 8, second >> 8
+    if port == _GENEVE_PORT and first >> 30 == 0 and not second & 0xFF:
+        return first & 0xFFFF, at + 8 + 4 * (first >> 24), second >> 8
+    if port == _GTP_PORT and first & 0xF0FF0000 == 0x30FF0000:
+        flags = first >> 24
+        at += 12 if flags & 7 else 8
+        # Each header ends with the type of the next, which begins with its length.
+        while flags & 4 and at < stop and _byte(data, at - 1) and _byte(data, at):
+            at += 4 * _byte(data, at)
+        return _ANY_IP, at, 0
+    return _UNKNOWN, at, 0
 
 
 @helper
-def _udp_tunnel(data: Any, at: int, stop: int, port: int) -> tuple[int, int]:
-    """Step over a tunnel's header, of which 28 bytes or more are there.
-
-    Anyone may use a tunnel's port, so the header must be a tunnel's as well.
-    """
-    first, ends_in_zero = _word(data, at), _byte(data, at + 7) == 0
-    if port in _VXLAN_PORTS and ends_in_zero and first & 0x08000000:
-        # Extensions fill the reserved bits. Then what follows has to confirm it.
-        carried = _short(data, at + 20)
-        if first == 0x08000000 or carried in (_IPV4, _IPV6, _ARP) or carried in _VLANS:
-            return _ETHERNET, at + 8
-    elif port == _GENEVE_PORT and ends_in_zero:
-        layer, version = first & 0xFFFF, first >> 30
-        if version == 0 and layer in (_ETHERNET, _IPV4, _IPV6):
-            return layer, at + 8 + 4 * (first >> 24)
-    elif port == _GTP_PORT:
-        return _gtp(data, at, stop)
-    elif port == _GRE_PORT and first & 0x4FFF0000 == 0:
-        return _gre(data, at, stop)
-    return _NO_TUNNEL, at
-
-
-@helper
-def _tunnel(data: Any, at: int, stop: int, protocol: int) -> tuple[int, int]:
-    """Return the layer that a tunnel carries, and where it starts."""
+def _tunnel(data: Any, at: int, stop: int, protocol: int) -> tuple[int, int, int]:
+    """Return the layer that a tunnel carries, where it starts, and its network's id."""
     if protocol == UDP and at + 36 <= stop:
-        return _udp_tunnel(data, at + 8, stop, _short(data, at + 2))
-    if protocol == _GRE:
-        return _gre(data, at, stop)
-    if protocol in (_IP_IN_IP, _IPV6_IN_IP):
-        return _ANY_IP, at
-    return _NO_TUNNEL, at
+        port, at = _short(data, at + 2), at + 8
+        if port != _GRE_PORT or _short(data, at) & 0x4FFF:
+            return _udp_tunnel(data, at, stop, port)
+        protocol = _GRE
+    if protocol == _GRE and at + 28 <= stop:
+        return (*_gre(data, at), 0)
+    return _ANY_IP if protocol in (_IP_IN_IP, _IPV6_IN_IP) else _UNKNOWN, at, 0
 
 
 @helper
@@ -246,6 +227,8 @@ def _transport_layer(data: Any, at: int, stop: int, packet: Any) -> int:
     A payload runs to the end of the IP packet whatever UDP's length says, as in tshark.
     """
     protocol = packet.protocol
+    if protocol in WITH_PORTS and packet.offset <= 0 and at + 4 <= stop:
+        packet.port[0], packet.port[1] = _short(data, at), _short(data, at + 2)
     if protocol not in (TCP, UDP, ICMP, ICMPV6):
         packet.has_flow = packet.offset <= 0
         return OTHER_PROTOCOL
@@ -256,13 +239,10 @@ def _transport_layer(data: Any, at: int, stop: int, packet: Any) -> int:
     if at + 4 > stop:
         return MALFORMED
     packet.has_flow = True
-    if protocol in (TCP, UDP):
-        packet.source_port = _short(data, at)
-        packet.destination_port = _short(data, at + 2)
-    else:
+    if protocol in (ICMP, ICMPV6):
         counterpart = _COUNTERPARTS[np.int64(protocol == ICMPV6), _byte(data, at)]
-        packet.source_port, packet.one_way = _byte(data, at), counterpart < 0
-        packet.destination_port = _byte(data, at + 1) if packet.one_way else counterpart
+        packet.port[0], packet.one_way = _byte(data, at), counterpart < 0
+        packet.port[1] = _byte(data, at + 1) if packet.one_way else counterpart
     if protocol != TCP:
         packet.header_size = 8
     if protocol == TCP and at + 8 <= stop:
@@ -277,29 +257,45 @@ def _transport_layer(data: Any, at: int, stop: int, packet: Any) -> int:
 
 
 @kernel
-def dissect(data: Any, frames: Any, packets: Any) -> None:
+def dissect(
+    data: Any, frames: Any, packets: Any, open_tunnels: bool, separate_vlans: bool
+) -> None:
     """Fill in a record of ``packets``, which are zeros, for each frame."""
     for row in range(len(frames)):
         packet, stop, end = packets[row], frames[row, STOP], frames[row, END]
-        packet.time = frames[row, TIME]
-        packet.source_port = packet.destination_port = -1
+        packet.time, packet.port[0], packet.port[1] = frames[row, TIME], -1, -1
         layer, at = _link_layer(data, frames[row, START], stop, frames[row, LINK])
-        outcome = OTHER_LINK if layer == _UNKNOWN else -1
+        outcome, vlan = OTHER_LINK if layer == _UNKNOWN else -1, 0
+        # In a tunnel: how to read the outer packet again, and where its data ends.
+        may_open, outer, outer_body, outer_end = open_tunnels, (0, 0, 0, 0), 0, 0
         while outcome < 0:  # once more for each tunnel
-            layer, start = _network_layer(data, at, stop, layer)
-            protocol = _BROKEN
+            layer, start, vlan = _network_layer(data, at, stop, layer, vlan)
+            protocol, body = _BROKEN, start
             if layer >= 0:
-                protocol, at = _ip_layer(data, start, stop, end, packet)
+                protocol, body = _ip_layer(data, start, stop, end, packet)
+            if outer_end and (
+                protocol == _BROKEN
+                or start > outer_body + _MAX_TUNNEL_HEADERS
+                or start + max(packet.size, _PADDED) + _TRAILER < outer_end
+            ):  # no packet fills the tunnel, so its bytes count for its sender
+                (at, stop, end, vlan), layer = outer, _IPV4
+                may_open, outer_end = False, 0
+                continue
             if protocol == _BROKEN:
                 outcome, packet.offset = NOT_IP if layer == _UNKNOWN else MALFORMED, -1
                 break
-            packet.protocol, end = protocol, start + packet.size
-            stop, layer, inside = min(stop, end), _NO_TUNNEL, at
-            if packet.offset <= 0:
-                layer, inside = _tunnel(data, at, stop, protocol)
-            if layer == _NO_TUNNEL:
-                outcome = _transport_layer(data, at, stop, packet)
-                packet.body_start, packet.body_stop = at, stop
-                packet.body_size = end - at
-            at = inside
+            packet.protocol, packet.vlan = protocol, vlan * separate_vlans
+            outer, end = (start, stop, end, vlan), start + packet.size
+            stop, layer = min(stop, end), _UNKNOWN
+            if may_open and packet.offset <= 0:
+                layer, at, vlan = _tunnel(data, body, stop, protocol)
+            if layer == _UNKNOWN:
+                outcome = _transport_layer(data, body, stop, packet)
+                packet.body_start, packet.body_stop = body, stop
+                packet.body_size = end - body
+            elif packet.offset == 0:  # fragments follow, and UDP says for how long
+                length = _short(data, body + 4) if protocol == UDP else 0
+                outer_body, outer_end = body, max(body + length, end + _TRAILER + 1)
+            else:
+                outer_body, outer_end = body, end
         packet.outcome = outcome

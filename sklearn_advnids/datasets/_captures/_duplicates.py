@@ -5,18 +5,16 @@ from typing import Any
 import numpy as np
 
 from sklearn_advnids._estimator._jit import kernel
-from sklearn_advnids.datasets._captures._compiled import helper
-from sklearn_advnids.datasets._captures._packet import COPY
+from sklearn_advnids.datasets._captures._packet import COPY, MULTIPLIER, helper
 
 _MAX_DELAY = 1_000_000  # nanoseconds; TCP waits far longer before it sends again
 _N_RECENT = 256  # packets that a copy is compared with
 _N_BYTES = 128  # of the body; a checksum among them stands for the rest
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @helper
 def _absorb(digest: Any, value: Any) -> Any:
-    digest = (digest ^ np.uint64(value)) * _MULTIPLIER
+    digest = (digest ^ np.uint64(value)) * MULTIPLIER
     return digest ^ digest >> np.uint64(32)
 
 
@@ -27,10 +25,10 @@ def _mark(data: Any, packets: Any, digests: Any, times: Any, n_kept: int) -> int
         if not packet.has_flow or packet.time < 0:
             continue
         # This leaves out what a switch or a router changes, such as the VLAN and TTL.
-        digest = _absorb(_absorb(_MULTIPLIER, packet.source_high), packet.source_low)
-        digest = _absorb(digest, packet.destination_high)
-        digest = _absorb(_absorb(digest, packet.destination_low), packet.datagram)
-        digest = _absorb(_absorb(digest, packet.offset), packet.size)
+        digest = _absorb(_absorb(MULTIPLIER, packet.datagram), packet.offset)
+        digest = _absorb(digest, packet.size)
+        for end in range(2):
+            digest = _absorb(_absorb(digest, packet.high[end]), packet.low[end])
         start = np.int64(packet.body_start)
         for at in range(start, min(packet.body_stop, start + _N_BYTES)):
             digest = _absorb(digest, data[at])

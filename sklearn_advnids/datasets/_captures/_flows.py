@@ -11,34 +11,26 @@ from numpy.typing import NDArray
 from sklearn.utils import Bunch
 
 from sklearn_advnids._estimator._warnings import warn
-from sklearn_advnids.datasets._captures._background import in_background
-from sklearn_advnids.datasets._captures._blocks import Block, read_blocks
+from sklearn_advnids.datasets._captures import _addresses, _packet
+from sklearn_advnids.datasets._captures._blocks import Block, in_background, read_blocks
 from sklearn_advnids.datasets._captures._details import detail_columns
 from sklearn_advnids.datasets._captures._duplicates import CopyFinder
-from sklearn_advnids.datasets._captures._ends import (
-    SIDES,
-    address_columns,
-    pop_addresses,
-    protocols,
-)
 from sklearn_advnids.datasets._captures._meter import Batch, Meter
-from sklearn_advnids.datasets._captures._packet import COPY, FRAGMENT, ICMPV6, TCP, UDP
+from sklearn_advnids.datasets._captures._packet import COPY, FRAGMENT, SIDES, TCP
 from sklearn_advnids.datasets._tables._files import File
 from sklearn_advnids.datasets._tables._parts import Part, regroup
 from sklearn_advnids.datasets._tables._values import PROTOCOLS, to_ports
 
 
-def _columns(batch: Batch, detailed: bool) -> dict[str, Any]:
+def _columns(batch: Batch, detailed: bool, separate_vlans: bool) -> dict[str, Any]:
     flows = batch.flows
-    packets, n_bytes = (
-        flows[name].T.astype(float, "C") for name in ("packets", "bytes")
-    )
+    packets, n_bytes = (flows[key].T.astype(float, "C") for key in ("packets", "bytes"))
     is_tcp = flows["protocol"] == TCP
-    has_ports = is_tcp | (flows["protocol"] == UDP)
+    has_ports = np.isin(flows["protocol"], _packet.WITH_PORTS)
     start, end = flows["start"].copy(), flows["end"].copy()
     columns = {
-        "protocol": protocols(flows, PROTOCOLS | {ICMPV6: "icmp"}),
-        "destination_port": np.where(has_ports, flows["destination_port"], 0.0),
+        "protocol": _addresses.protocols(flows, PROTOCOLS | {_packet.ICMPV6: "icmp"}),
+        "destination_port": np.where(has_ports, flows["port"][:, 1].clip(0), 0.0),
         "duration": (end - start) / 1e9,
         "source_packets": packets[0],
         "destination_packets": packets[1],
@@ -50,10 +42,12 @@ def _columns(batch: Batch, detailed: bool) -> dict[str, Any]:
         columns |= {f"{side}_{name}": values for name, values in details.items()}
     for times in (start, end):
         times[times < 0] = np.iinfo(np.int64).min  # NaT
+    if separate_vlans:
+        columns["vlan"] = flows["vlan"].copy()
     # These aren't features.
     return columns | {
-        **address_columns(flows),
-        "ports": np.stack([flows[f"{side}_port"] for side in SIDES], axis=1),
+        **_addresses.address_columns(flows),
+        "ports": flows["port"].copy(),
         "time": start.view("M8[ns]"),
         "end": end.view("M8[ns]"),
         "id": flows["id"].copy(),
@@ -63,7 +57,7 @@ def _columns(batch: Batch, detailed: bool) -> dict[str, Any]:
 
 def _to_bunch(part: Part) -> Bunch:
     columns = part.columns
-    edges = {side: pop_addresses(columns, side) for side in SIDES}
+    edges = {side: _addresses.pop_addresses(columns, side) for side in SIDES}
     edges["time"] = columns.pop("time")
     ports = columns.pop("ports")
     connections = {
@@ -76,6 +70,8 @@ def _to_bunch(part: Part) -> Bunch:
         "end": columns.pop("end"),
         "id": columns.pop("id"),
     }
+    if "vlan" in columns:
+        connections["vlan"] = columns.pop("vlan")
     n_ended_early = int(columns.pop("ended_early").sum())
     return Bunch(
         data=pd.DataFrame(columns, copy=False),
@@ -121,29 +117,32 @@ def capture_flows(
     active_timeout: Any,
     max_open_flows: int,
     drop_duplicates: bool,
+    open_tunnels: bool,
+    separate_vlans: bool,
     verbose: bool,
 ) -> Iterator[Bunch]:
     """Return the flows of captures in one chunk or more, from one meter."""
     detailed = features == "native"
     meter = Meter(idle_timeout, active_timeout, max_open_flows, detailed)
     copies, warnings = CopyFinder(), deque[str]()
+    blocks = read_blocks(files, verbose, open_tunnels, separate_vlans)
 
     def parts() -> Iterator[Part | None]:
         skipped: Counter[str] = Counter()
-        for block in _check_order(read_blocks(files, verbose), warnings):
+        for block in _check_order(blocks, warnings):
             if drop_duplicates:
                 copies.mark(block.data, block.packets)
             if block.cut_off:
                 warnings.append(block.cut_off)
             ids = np.empty(len(block.packets), np.int64)
             for batch in meter.count(block.packets, ids):
-                yield Part(_columns(batch, detailed), skipped)
+                yield Part(_columns(batch, detailed, separate_vlans), skipped)
                 skipped = Counter()
             if block.cut_off or ids.min(initial=0) < 0:
                 skipped += _skipped(block, np.flatnonzero(ids < 0))
             yield None  # so that an interrupted read need not wait for a batch
         for batch in meter.finish():
-            yield Part(_columns(batch, detailed), skipped)
+            yield Part(_columns(batch, detailed, separate_vlans), skipped)
             skipped = Counter()
 
     def chunks() -> Iterator[Bunch]:

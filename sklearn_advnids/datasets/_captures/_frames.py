@@ -2,32 +2,127 @@
 
 import struct
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sklearn_advnids.datasets._captures import _records
+from sklearn_advnids._estimator._jit import kernel
+from sklearn_advnids.datasets._captures._packet import helper
 from sklearn_advnids.datasets._tables._files import PCAPNG_MAGIC, FileError
 
 _BLOCK_SIZE = 1 << 21
-_MAX_INTERFACES = 1 << 12
+_MAX_PACKET = 1 << 18  # libpcap's largest snap length
+_MAX_BLOCK, _MAX_INTERFACES, _MIN_RECORD = 1 << 24, 1 << 12, 16
+
+# The columns that describe a frame. END is where it would stop if captured whole.
+START, STOP, END, LINK, TIME = range(5)
+# The columns that describe an interface of a pcapng section.
+_LINK, _SNAP, _TICKS_PER_SECOND, _OFFSET = range(4)
+
+_FINE, _LONG_PACKET, _LONG_BLOCK, _BAD_BLOCK, _NO_INTERFACE = range(5)
 _FAULTS = {
-    _records.LONG_PACKET: f"a packet over the limit of {_records.MAX_PACKET:,} bytes",
-    _records.LONG_BLOCK: f"a block over the limit of {_records.MAX_BLOCK:,} bytes",
-    _records.BAD_BLOCK: "a block whose lengths disagree",
-    _records.NO_INTERFACE: "a packet from an interface that it doesn't describe",
+    _LONG_PACKET: f"a packet over the limit of {_MAX_PACKET:,} bytes",
+    _LONG_BLOCK: f"a block over the limit of {_MAX_BLOCK:,} bytes",
+    _BAD_BLOCK: "a block whose lengths disagree",
+    _NO_INTERFACE: "a packet from an interface that it doesn't describe",
 }
+_SECTION, _INTERFACE, _OLD_PACKET, _SIMPLE_PACKET, _PACKET = 0x0A0D0D0A, 1, 2, 3, 6
 _PCAPNG_ORDERS = {b"\x1a\x2b\x3c\x4d": ">", b"\x4d\x3c\x2b\x1a": "<"}
 _RESOLUTION_OPTION, _OFFSET_OPTION = 9, 14
+_NO_TIME, _LAST_SECOND = np.iinfo(np.int64).min, 9_000_000_000  # NaT; the year 2255
 
 
-class Frames(NamedTuple):
-    """A block of a file, its frames' rows, and the number of frames before it."""
+@helper
+def _unsigned(data: Any, at: int, size: int, big: bool) -> Any:
+    value = np.int64(0)
+    for step in range(size):
+        place = at + (step if big else size - 1 - step)
+        value = value << 8 | np.int64(data[np.uint64(place)])
+    return value
 
-    data: NDArray[np.uint8]
-    rows: NDArray[np.int64]
-    n_before: int
+
+@kernel
+def _walk_pcap(
+    data: Any, at: int, big: bool, link: int, tick: int, out: Any
+) -> tuple[int, int, int]:
+    """Fill a row of ``out`` for each record that is wholly in ``data``.
+
+    Returns the number of rows, where it stopped, and a fault. The fractions of a second
+    are counted in ticks of ``tick`` nanoseconds.
+    """
+    count = 0
+    while at + 16 <= len(data):
+        stop = at + 16 + _unsigned(data, at + 8, 4, big)
+        if stop - at - 16 > _MAX_PACKET:
+            return count, at, _LONG_PACKET
+        if stop > len(data):
+            break
+        seconds, ticks = _unsigned(data, at, 4, big), _unsigned(data, at + 4, 4, big)
+        out[count, START], out[count, STOP], out[count, LINK] = at + 16, stop, link
+        out[count, END] = max(stop, at + 16 + _unsigned(data, at + 12, 4, big))
+        out[count, TIME] = seconds * 10**9 + ticks * tick
+        count, at = count + 1, stop
+    return count, at, _FINE
+
+
+@helper
+def _nanoseconds(ticks: int, per_second: int, offset: int) -> Any:
+    seconds, rest = divmod(ticks, per_second)
+    if ticks < 0 or abs(float(seconds) + offset) > _LAST_SECOND:
+        return _NO_TIME
+    if per_second <= _LAST_SECOND:
+        return (seconds + offset) * 10**9 + rest * 10**9 // per_second
+    return (seconds + offset) * 10**9 + np.int64(rest / (per_second / 1e9))
+
+
+@kernel
+def _walk_pcapng(
+    data: Any, at: int, big: bool, interfaces: Any, out: Any
+) -> tuple[int, int, int]:
+    """Do as ``_walk_pcap`` does, up to the next section or interface block."""
+    count = 0
+    while at + 12 <= len(data):
+        kind, size = _unsigned(data, at, 4, big), _unsigned(data, at + 4, 4, big)
+        if kind in (_SECTION, _INTERFACE):
+            break
+        if size > _MAX_BLOCK:
+            return count, at, _LONG_BLOCK
+        if at + size > len(data):
+            break
+        if size < 12 or _unsigned(data, at + size - 4, 4, big) != size:
+            return count, at, _BAD_BLOCK
+        if kind in (_PACKET, _OLD_PACKET, _SIMPLE_PACKET):
+            simple = kind == _SIMPLE_PACKET
+            start = at + (12 if simple else 28)
+            if start > at + size - 4:
+                return count, at, _BAD_BLOCK
+            id_size = 0 if simple else 4 if kind == _PACKET else 2
+            number = _unsigned(data, at + 8, id_size, big)
+            if number >= len(interfaces):
+                return count, at, _NO_INTERFACE
+            if simple:
+                whole, time = _unsigned(data, at + 8, 4, big), _NO_TIME
+                length = min(whole, interfaces[number, _SNAP] or whole)
+            else:
+                length = _unsigned(data, at + 20, 4, big)
+                whole = _unsigned(data, at + 24, 4, big)
+                high = _unsigned(data, at + 12, 4, big)
+                time = _nanoseconds(
+                    high << 32 | _unsigned(data, at + 16, 4, big),
+                    interfaces[number, _TICKS_PER_SECOND],
+                    interfaces[number, _OFFSET],
+                )
+            if length > _MAX_PACKET:
+                return count, at, _LONG_PACKET
+            if start + length > at + size - 4:
+                return count, at, _BAD_BLOCK
+            out[count, START], out[count, STOP] = start, start + length
+            out[count, END] = start + max(length, whole)
+            out[count, LINK], out[count, TIME] = interfaces[number, _LINK], time
+            count += 1
+        at += size
+    return count, at, _FINE
 
 
 def _interface(body: memoryview, order: str) -> tuple[int, int, int, int]:
@@ -60,20 +155,20 @@ class Walker:
     def _describe(self, block: memoryview, at: int) -> tuple[int, int]:
         """Read any section or interface block at ``at``; return its end and a fault."""
         if len(block) < at + 12:
-            return at, _records.FINE
+            return at, _FINE
         if block[at : at + 4] == PCAPNG_MAGIC:
             order = _PCAPNG_ORDERS.get(bytes(block[at + 8 : at + 12]))
             if order is None:
-                return at, _records.BAD_BLOCK
+                return at, _BAD_BLOCK
             self.order, self.n_interfaces = order, 0
         kind, size = struct.unpack_from(self.order + "II", block, at)
-        if size > _records.MAX_BLOCK:
-            return at, _records.LONG_BLOCK
-        if kind not in (_records.SECTION, _records.INTERFACE) or at + size > len(block):
-            return at, _records.FINE
+        if size > _MAX_BLOCK:
+            return at, _LONG_BLOCK
+        if kind not in (_SECTION, _INTERFACE) or at + size > len(block):
+            return at, _FINE
         if size < 20 or block[at + size - 4 : at + size] != block[at + 4 : at + 8]:
-            return at, _records.BAD_BLOCK
-        if kind == _records.INTERFACE:
+            return at, _BAD_BLOCK
+        if kind == _INTERFACE:
             if self.n_interfaces == _MAX_INTERFACES:
                 raise FileError(
                     f"has over the limit of {_MAX_INTERFACES:,} interfaces."
@@ -81,25 +176,25 @@ class Walker:
             body = block[at + 8 : at + size - 4]
             self.interfaces[self.n_interfaces] = _interface(body, self.order)
             self.n_interfaces += 1
-        return at + size, _records.FINE
+        return at + size, _FINE
 
     def _walk(self, block: memoryview, out: NDArray[np.int64]) -> tuple[int, int, int]:
-        """Return as the compiled walks do."""
+        """Do as ``_walk_pcap`` does, in either format."""
         data, at = np.frombuffer(block, np.uint8), 0
         if not self.order and block[:4] != PCAPNG_MAGIC:
             if len(block) < 24:
-                return 0, 0, _records.FINE
+                return 0, 0, _FINE
             self.order, at = ">" if block[0] == 0xA1 else "<", 24
             magic, link = struct.unpack_from(self.order + "I16xI", block)
             self.pcap = link & 0xFFFF, 1 if magic == 0xA1B23C4D else 1000
         if self.pcap:
-            return _records.walk_pcap(data, at, self.order == ">", *self.pcap, out)
+            return _walk_pcap(data, at, self.order == ">", *self.pcap, out)
         count = 0
         while True:
             after, fault = self._describe(block, at)
             if not fault:
                 interfaces = self.interfaces[: self.n_interfaces]
-                found, after, fault = _records.walk_pcapng(
+                found, after, fault = _walk_pcapng(
                     data, after, self.order == ">", interfaces, out[count:]
                 )
                 count += found
@@ -120,11 +215,11 @@ class Walker:
             self.cut_off = True
         return block[:size]
 
-    def frames(self, stream: Any) -> Iterator[Frames]:
-        """Yield the blocks of a file, each with the frames that end in it."""
+    def frames(self, stream: Any) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        """Yield blocks of a file's bytes, with a row for each frame that ends there."""
         rest, position, n_frames = memoryview(b""), 0, 0
-        # Whatever ``rest`` holds is one record.
-        out = np.empty((_BLOCK_SIZE // _records.MIN_RECORD + 1, 5), dtype=np.int64)
+        # The extra row is for the record that ``rest`` begins.
+        out = np.empty((_BLOCK_SIZE // _MIN_RECORD + 1, 5), dtype=np.int64)
         while len(block := self._read(stream, rest)) > len(rest):
             count, at, fault = self._walk(block, out)
             if fault:
@@ -132,6 +227,6 @@ class Walker:
                     f"is damaged: at byte {position + at:,}, after "
                     f"{n_frames + count:,} packets, it has {_FAULTS[fault]}."
                 )
-            yield Frames(np.asarray(block), out[:count].copy(), n_frames)
+            yield np.asarray(block), out[:count].copy()
             rest, position, n_frames = block[at:], position + at, n_frames + count
         self.cut_off |= len(rest) > 0

@@ -1,9 +1,18 @@
 """What is known of a packet, as the record that every later step reads."""
 
-import numpy as np
+from typing import Any
 
+import numpy as np
+from numba.extending import register_jitable
+
+# Marks a function that only kernels call, which compiles sooner than a kernel does.
+helper: Any = register_jitable(error_model="numpy", forceinline=True)
+
+SIDES = ("source", "destination")
 ICMP, TCP, UDP, ICMPV6 = 1, 6, 17, 58
-FIN, SYN, RST, PSH, ACK, URG = 1, 2, 4, 8, 16, 32
+WITH_PORTS = (TCP, UDP, 33, 132, 136)  # and DCCP, SCTP and UDP-Lite
+FIN, SYN, RST, ACK = 1, 2, 4, 16
+MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # spreads the bits of a hash
 
 # What the search for a payload came to, as ``skipped`` words it.
 OUTCOMES = (
@@ -18,15 +27,14 @@ OUTCOMES = (
 )
 FOUND, FRAGMENT, EMPTY, NOT_IP, OTHER_PROTOCOL, OTHER_LINK, MALFORMED, COPY = range(8)
 
-# The two ends of a packet or a flow.
+# What tells the packets of one flow from those of another. A pair has a value for each
+# end: in a packet, the sender's and then the receiver's.
 ENDS = [
-    ("source_high", "u8"),  # an IPv4 address is all in the low half
-    ("source_low", "u8"),
-    ("destination_high", "u8"),
-    ("destination_low", "u8"),
+    ("high", "u8", 2),  # the halves of an address; IPv4 is all in the low one
+    ("low", "u8", 2),
+    ("vlan", "i8"),  # 0 unless VLANs are kept apart
     # As in Zeek, ICMP has its type, and then the type that answers it or else its code.
-    ("source_port", "i4"),  # -1 where there is none
-    ("destination_port", "i4"),
+    ("port", "i4", 2),  # -1 where there is none
     ("protocol", "u1"),
     ("version", "u1"),  # of IP
 ]

@@ -14,15 +14,10 @@ from sklearn.utils import Bunch
 
 from sklearn_advnids._estimator._jit import kernel
 from sklearn_advnids._estimator._warnings import warn
+from sklearn_advnids.datasets._captures import _addresses
 from sklearn_advnids.datasets._captures._blocks import Block, read_blocks
-from sklearn_advnids.datasets._captures._ends import (
-    SIDES,
-    address_columns,
-    pop_addresses,
-    protocols,
-)
 from sklearn_advnids.datasets._captures._meter import Meter
-from sklearn_advnids.datasets._captures._packet import FOUND, FRAGMENT, TCP, UDP
+from sklearn_advnids.datasets._captures._packet import FOUND, FRAGMENT, SIDES, TCP, UDP
 from sklearn_advnids.datasets._tables._files import File
 from sklearn_advnids.datasets._tables._parts import Part, map_in_threads, regroup
 from sklearn_advnids.datasets._tables._values import PROTOCOLS, to_ports
@@ -52,10 +47,10 @@ def _to_part(n_bytes: int, later_fragments: bool, metered: tuple[Block, Any]) ->
     _copy_runs(block.data, starts, kept, packed, offsets)
     has_ports = (packets["protocol"] == TCP) | (packets["protocol"] == UDP)
     columns = {
-        **address_columns(packets),
-        "source_port": np.where(has_ports, packets["source_port"], -1),
-        "destination_port": np.where(has_ports, packets["destination_port"], -1),
-        "protocol": protocols(packets, PROTOCOLS),
+        **_addresses.address_columns(packets),
+        "source_port": np.where(has_ports, packets["port"][:, 0], -1),
+        "destination_port": np.where(has_ports, packets["port"][:, 1], -1),
+        "protocol": _addresses.protocols(packets, PROTOCOLS),
         "time": packets["time"].copy().view("M8[ns]"),
         "length": lengths,
         "frame": rows + block.first_in_file + 1,
@@ -87,7 +82,7 @@ def _to_bunch(n_bytes: int, part: Part) -> Bunch:
     columns, ends = part.columns, {}
     data = _pad(columns.pop("payload"), n_bytes)
     for side in SIDES:
-        ends[side] = pop_addresses(columns, side)
+        ends[side] = _addresses.pop_addresses(columns, side)
         ends[f"{side}_port"] = to_ports(columns.pop(f"{side}_port"))
     packets = pd.DataFrame(ends | columns, copy=False)
     return Bunch(data=data, target=None, packets=packets, skipped=dict(part.skipped))
@@ -99,13 +94,14 @@ def capture_payloads(
     *,
     n_bytes: int,
     later_fragments: bool,
+    open_tunnels: bool,
     verbose: bool,
 ) -> Iterator[Bunch]:
     """Return the packets of captures that have a payload, in one chunk or more."""
 
     def metered() -> Iterator[tuple[Block, NDArray[np.int64]]]:
         meter = Meter()
-        for block in read_blocks(files, verbose):
+        for block in read_blocks(files, verbose, open_tunnels, separate_vlans=False):
             if block.cut_off:
                 warn(block.cut_off)
             ids = np.empty(len(block.packets), np.int64)

@@ -1,0 +1,51 @@
+"""The addresses and protocols of packets or flows, as text."""
+
+import socket
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from sklearn_advnids.datasets._captures._packet import SIDES
+from sklearn_advnids.datasets._tables._parts import Text
+
+_OCTETS = pa.array(map(str, range(256)))
+
+
+def protocols(records: NDArray[Any], names: dict[int, str]) -> Text:
+    """Give each protocol its name, or else its number."""
+    codes, numbers = pd.factorize(records["protocol"])
+    spelled = [names.get(number, str(number)) for number in numbers.tolist()]
+    return Text(pa.array(spelled, pa.string()), codes)
+
+
+def address_columns(records: NDArray[Any]) -> dict[str, Any]:
+    """Return the addresses as columns of a Part, for :func:`pop_addresses` to spell.
+
+    IPv4 stays a number meanwhile, since a flood has millions of them to merge.
+    """
+    columns, rows = {}, np.flatnonzero(records["version"] == 6)
+    halves = np.stack([records["high"][rows], records["low"][rows]], -1).astype(">u8")
+    for end, side in enumerate(SIDES):
+        found, distinct = pd.factorize(halves.view("V16")[:, end, 0].astype(object))
+        names = [socket.inet_ntop(socket.AF_INET6, packed) for packed in distinct]
+        codes = np.full(len(records), len(names))
+        codes[rows] = found
+        columns[f"{side}_ipv6"] = Text(pa.array([*names, None], pa.string()), codes)
+        columns[f"{side}_ipv4"] = records["low"][:, end].astype(np.uint32)
+    return columns
+
+
+def pop_addresses(columns: dict[str, Any], side: str) -> pd.Categorical:
+    """Take one side's addresses out of regrouped columns."""
+    numbers, ipv6 = columns.pop(f"{side}_ipv4"), columns.pop(f"{side}_ipv6")
+    is_ipv4, codes = ipv6.codes < 0, ipv6.codes.astype(np.int32)
+    found, distinct = pd.factorize(numbers[is_ipv4])
+    codes[is_ipv4] = found + len(ipv6.categories)
+    octets = distinct.astype(">u4").view(np.uint8).reshape(-1, 4).T
+    ipv4 = pc.binary_join_element_wise(*map(_OCTETS.take, octets), ".")
+    names = pa.chunked_array([pa.array(ipv6.categories, pa.string()), ipv4])
+    return pd.Categorical.from_codes(codes, names.to_pandas(), validate=False)
