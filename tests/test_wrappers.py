@@ -8,7 +8,13 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sklearn_advnids import LDAFGSMPerturber
+from sklearn_advnids import (
+    AdversarialTrainingClassifier,
+    LDAFGSMPerturber,
+    RobustFlowClassifier,
+    SoftStackingClassifier,
+    ThreatModel,
+)
 from sklearn_advnids._estimator._defaults import TunableDefaults
 from sklearn_advnids._estimator._wrappers import fit_classifier
 
@@ -70,3 +76,37 @@ def test_weights_for_other_labels_are_not_read_as_positions():
     model = LogisticRegression(class_weight={0: 1, 1: 2, 2: 3})
     with pytest.raises(ValueError, match=r"not in class_weight|invalid literal"):
         fit_classifier(model, X, LABELS[0])
+
+
+@pytest.mark.parametrize("y", LABELS, ids=["text", "a gap"])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda model: SoftStackingClassifier([("a", model)], model, cv=2),
+        lambda model: SoftStackingClassifier([("a", model)], voting="hard"),
+        lambda model: RobustFlowClassifier(model),
+        lambda model: AdversarialTrainingClassifier(model),
+        lambda model: AdversarialTrainingClassifier(
+            model, n_rounds=1, threat_model=ThreatModel(free=[1])
+        ),
+    ],
+)
+def test_every_wrapper_takes_a_strict_classifier(build, y):
+    strict, lenient = (
+        build(model).set_params(random_state=0).fit(X, y)
+        for model in (Strict(), GaussianNB())
+    )
+    np.testing.assert_array_equal(strict.predict(X), lenient.predict(X))
+    np.testing.assert_allclose(strict.predict_proba(X), lenient.predict_proba(X))
+
+
+def test_the_defaults_of_the_hardened_classifiers_can_be_tuned():
+    robust = RobustFlowClassifier().set_params(estimator__n_rounds=3)
+    assert clone(robust).fit(X, CODES).full_estimator_.model_.count("Tree=") == 3
+    hardened = AdversarialTrainingClassifier(threat_model=ThreatModel(free=[1]))
+    hardened.set_params(
+        estimator__randomforestclassifier__n_estimators=2, perturbers__n_queries=1
+    )
+    hardened = clone(hardened).fit(X, CODES)
+    assert len(hardened.estimator_[-1]) == 2
+    assert hardened.n_copies_ == 0  # one query only looks at the row

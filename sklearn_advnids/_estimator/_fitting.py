@@ -9,6 +9,7 @@ from sklearn.base import clone
 from sklearn.utils import check_random_state
 
 from sklearn_advnids._estimator._sklearn import _fit_context
+from sklearn_advnids._estimator._threads import survive_forks
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -23,6 +24,7 @@ def fit_method(method: Method) -> Method:
 
     @wraps(method)
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        survive_forks()
         before = vars(self).copy()
         try:
             return validated(self, *args, **kwargs)

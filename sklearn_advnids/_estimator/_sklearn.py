@@ -7,8 +7,10 @@ from sklearn.utils._param_validation import (
     HasMethods,
     Interval,
     StrOptions,
+    validate_parameter_constraints,
     validate_params,
 )
+from sklearn.utils._repr_html.estimator import _VisualBlock
 from sklearn.utils._set_output import _wrap_data_with_container
 from sklearn.utils.validation import _check_feature_names_in, _check_sample_weight
 
@@ -17,10 +19,12 @@ __all__ = [
     "Interval",
     "StrOptions",
     "_Scorer",
+    "_VisualBlock",
     "_check_feature_names_in",
     "_check_sample_weight",
     "_fit_context",
     "_openmp_effective_n_threads",
     "_wrap_data_with_container",
+    "validate_parameter_constraints",
     "validate_params",
 ]

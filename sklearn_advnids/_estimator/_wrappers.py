@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
@@ -37,23 +38,31 @@ def last_step(model: Any, X: Any) -> tuple[Any, Any]:
     return last, X
 
 
-def fit_parameter(model: Any, name: str) -> str | None:
-    """Return the argument of ``fit`` that reaches the last step as ``name``, if any.
+def fit_arguments(model: Any, name: str, value: Any) -> dict[str, Any]:
+    """Return the arguments of ``fit`` that give ``value`` to each step with a ``name``.
 
-    It is spelled as Pipelines take it while metadata routing is off.
+    There are none unless the last step has one. A step that has declined it with
+    ``set_fit_request`` gets None.
     """
+    if isinstance(model, GridSearchCV | RandomizedSearchCV):
+        return fit_arguments(model.estimator, name, value)
     if isinstance(model, Pipeline):
-        step, last = model.steps[-1]
-        inner = fit_parameter(last, name)
-        return inner and f"{step}__{inner}"
-    return name if has_fit_parameter(model, name) else None
+        found = {key: fit_arguments(step, name, value) for key, step in model.steps}
+        flat = {f"{step}__{k}": v for step in found for k, v in found[step].items()}
+        return flat if found[model.steps[-1][0]] else {}
+    if not isinstance(model, BaseEstimator):
+        return {name: value} if has_fit_parameter(model, name) else {}
+    requests = model._get_metadata_request().fit.requests
+    return (
+        {name: None if requests[name] is False else value} if name in requests else {}
+    )
 
 
 def fit_classifier(model: Any, X: Any, y: NDArray[Any], **params: Any) -> Any:
     """Return a fitted classifier that answers in the labels ``y``.
 
     No tag says that a classifier takes only the labels 0 to k - 1, so one that refuses
-    ``y`` is tried on those. ``params`` are spelled as by :func:`fit_parameter`.
+    ``y`` is tried on those. ``params`` come from :func:`fit_arguments`.
     """
     with config_context(enable_metadata_routing=False):
         try:

@@ -11,7 +11,10 @@ from types import ModuleType
 import sklearn_advnids
 from sklearn_advnids._saving._state import Part
 
-_CLASSES: dict[str, str] = {}
+_CLASSES: dict[str, str] = {
+    "adversarial._feature_mean": "FeatureMeanPerturber",
+    "adversarial._lda_fgsm": "LDAFGSMPerturber",
+}
 
 
 def _find(module: str, name: str) -> type:

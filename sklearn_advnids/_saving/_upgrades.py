@@ -61,6 +61,16 @@ def _add_tie_breakers(state: State) -> None:
         state["certified_tie_breaker_"] = state["full_tie_breaker_"] = None
 
 
+@_to(3, "SoftStackingClassifier")
+def _add_passthrough(state: State) -> None:
+    state["passthrough"] = False
+
+
+@_to(3, "RobustFlowClassifier")
+def _add_tie_weight(state: State) -> None:
+    state["_tie_weight"] = 1e-3
+
+
 # preprocessing
 
 

@@ -1,7 +1,9 @@
 """Threat models, perturbers, evasion search and adversarial training."""
 
-from sklearn_advnids.adversarial._feature_mean import FeatureMeanPerturber
-from sklearn_advnids.adversarial._lda_fgsm import LDAFGSMPerturber
+from sklearn_advnids.adversarial._perturbers import (
+    FeatureMeanPerturber,
+    LDAFGSMPerturber,
+)
 from sklearn_advnids.adversarial._search import EvasionSearch
 from sklearn_advnids.adversarial._threat_model import ThreatModel
 from sklearn_advnids.adversarial._training import AdversarialTrainingClassifier

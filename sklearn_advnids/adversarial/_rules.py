@@ -1,23 +1,86 @@
 """A threat model's rules on the columns of one table."""
 
+import ast
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cache, lru_cache, partial
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sklearn_advnids._table._cells import Indices, Matrix, Table
-from sklearn_advnids._table._columns import column_names
-from sklearn_advnids.adversarial._formula import Formula
+from sklearn_advnids._table._columns import column_names, find_columns
+from sklearn_advnids._vocabulary import plain_name
 from sklearn_advnids.preprocessing._flow_relevance import sample_rows
 
 Mask = NDArray[np.bool_]
+
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Pow: np.power,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {"min": np.minimum, "max": np.maximum}
 
 # Sensors round what they derive, and files are often stored in single precision.
 _DERIVED_TOLERANCE = 1e-4
 
 
-def same(a: Matrix, b: Matrix) -> Mask:
+def _evaluate(node: ast.expr, column: Callable[[str], Any]) -> Any:
+    match node:
+        case ast.Name(name):
+            return column(name)
+        case ast.Constant(int() | float() as number):
+            return float(number)
+        case ast.UnaryOp(ast.USub(), operand):
+            return -_evaluate(operand, column)
+        case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
+            function = _OPERATORS[type(operator)]
+        case ast.Call(ast.Name(name), [left, right], []) if name in _FUNCTIONS:
+            function = _FUNCTIONS[name]
+        case _:
+            raise SyntaxError(f"{ast.unparse(node)!r} is not allowed")
+    with np.errstate(all="ignore"):
+        return function(_evaluate(left, column), _evaluate(right, column))
+
+
+@lru_cache
+def _parse(formula: str) -> ast.expr:
+    return ast.parse(formula.strip(), mode="eval").body
+
+
+class Expression(NamedTuple):
+    """A formula, and the position of each column that it reads."""
+
+    text: str
+    inputs: dict[str, int]
+
+    def __call__(self, rows: Matrix) -> Matrix:
+        """Return the formula's value for each row."""
+        value = _evaluate(_parse(self.text), lambda name: rows[:, self.inputs[name]])
+        return np.broadcast_to(value, len(rows))
+
+
+@lru_cache
+def inputs_of(formula: str) -> tuple[str, ...]:
+    """Return the names that ``formula`` reads, or raise if it is not arithmetic."""
+    names: dict[str, float] = {}
+    try:
+        _evaluate(_parse(formula), lambda name: names.setdefault(name, 1.0))
+    except SyntaxError as error:
+        raise ValueError(
+            f"Cannot read the formula {formula!r}: {error.msg}. A formula has column "
+            "names, numbers, + - * / // **, min(a, b) and max(a, b)."
+        ) from None
+    return tuple(names)
+
+
+def _same(a: Matrix, b: Matrix) -> Mask:
     """Compare cell by cell, with NaN equal to NaN."""
     return (a == b) | ((a != a) & (b != b))
 
@@ -36,8 +99,8 @@ class Rules:
     """
 
     settable: Indices  # the columns that the attacker sets
-    derived: dict[int, Formula]  # those that follow, each after its inputs
-    floors: dict[int, Formula]  # evaluated on the original row
+    derived: dict[int, Expression]  # those that follow, each after its inputs
+    floors: dict[int, Expression]  # evaluated on the original row
     increase_only: Mask
     may_be_missing: Mask  # the attacker can make the sensor leave it unset
     integer: Mask
@@ -106,7 +169,7 @@ class Rules:
             update = np.isfinite(new)
             if not smooth:
                 inputs = formula.inputs.values()
-                kept = [same(original[:, j], rows[:, j]) for j in inputs]
+                kept = [_same(original[:, j], rows[:, j]) for j in inputs]
                 update &= ~np.logical_and.reduce(kept)
                 new = self._nearest(new, column)
             rows[:, column] = np.where(update, new, original[:, column])
@@ -114,7 +177,7 @@ class Rules:
     def is_valid(self, original: Matrix, rows: Matrix) -> Mask:
         """Return whether each of ``rows`` is a permitted change of its original."""
         expected = self.repair(original, rows[:, self.settable])
-        valid = same(expected, rows)
+        valid = _same(expected, rows)
         for column in self.derived:
             valid[:, column] |= np.isclose(
                 rows[:, column], expected[:, column], _DERIVED_TOLERANCE, atol=0
@@ -158,3 +221,120 @@ class Rules:
         if self.integer[column]:
             return np.rint(values).clip(np.ceil(low), np.floor(high))
         return values.clip(low, high)
+
+
+def resolve(model: Any, table: Table, names: Any = None) -> Rules:
+    """Apply a ``ThreatModel`` to a table, under its own column names or others."""
+    names = column_names(table.native) if names is None else list(names)
+    positions = np.arange(table.values.shape[1])
+    hint = f"Its columns are {names}."
+    if names is None or not all(isinstance(name, str) for name in names):
+        names = [f"x{j}" for j in positions]
+        hint = (
+            f"X has n_features={len(names)} and no column names: pass a DataFrame, "
+            "and put this step before any scaler."
+        )
+    changing = [*model.free, *model.increase_only, *model.at_least, *model.derived]
+    named = [*changing, *(model.fixed or ())]
+    numeric = [*model.increase_only, *model.at_least, *model.integer, *model.bounds]
+    nominal = {*model.free, *(model.fixed or ())} - set(numeric)
+    # A level's 0/1 column, such as proto_tcp, answers to the name of its source.
+    sources = _level_columns(table, names, named, nominal)
+    aliases = [sources.get(j, name) for j, name in enumerate(names)]
+    positions_of = cache(partial(find_columns, aliases))
+
+    def find(*columns: Any) -> list[int]:
+        for column in columns:
+            if not positions_of(column) and not model.ignore_absent:
+                raise ValueError(
+                    f"The threat model names column {column!r}, which X lacks. If an "
+                    f"earlier step drops it, set ignore_absent=True. {hint}"
+                )
+        return [j for column in columns for j in positions_of(column)]
+
+    if set(named) - set(model.derived) and not find(*named):
+        raise ValueError(f"X has none of the columns that {model!r} names. {hint}")
+    derived, floors = _formulas(model.derived, find), _formulas(model.at_least, find)
+    movable = np.isin(positions, find(*changing))
+    if model.fixed is not None:
+        movable |= ~np.isin(positions, find(*model.fixed))
+    # A column whose formula has lost an input is free.
+    increase_only = np.isin(positions, find(*model.increase_only))
+    increase_only[[j for j in find(*model.at_least) if j not in floors]] = False
+    settable = movable & ~np.isin(positions, list(derived))
+    free = settable & ~increase_only & ~np.isin(positions, list(floors))
+
+    inputs = [j for rule in (derived | floors).values() for j in rule.inputs.values()]
+    text = {*find(*numeric), *derived, *inputs} & set(table.levels)
+    if model.fixed is not None:  # a free column is free in whatever form it comes
+        text -= set(np.flatnonzero(free).tolist()) - set(inputs)
+    if text:
+        raise ValueError(
+            f"The threat model treats {[names[j] for j in text]} as numbers, "
+            "but X holds text or categories there."
+        )
+    integer = np.isin(positions, find(*model.integer))
+    low, high = np.full(len(positions), -np.inf), np.full(len(positions), np.inf)
+    for column, pair in model.bounds.items():
+        numbers = [j for j in find(column) if j not in table.levels]
+        low[numbers], high[numbers] = interval(pair)
+    levels = list(sources)
+    integer[levels], low[levels], high[levels] = True, 0, 1
+    return Rules(
+        settable=np.flatnonzero(settable),
+        derived=_inputs_first(derived),
+        floors=floors,
+        increase_only=increase_only,
+        may_be_missing=free & (model.fixed is not None),
+        integer=integer,
+        low=low,
+        high=high,
+        named={j: column for column in named for j in find(column)},
+    )
+
+
+def interval(pair: Sequence[float | None]) -> tuple[float, float]:
+    """Return a pair of bounds with infinity for None."""
+    low, high = pair
+    return -np.inf if low is None else low, np.inf if high is None else high
+
+
+def _formulas(texts: Mapping[Any, str], find: Any) -> dict[int, Expression]:
+    """Return the formula of each position, if the table has all of its inputs."""
+    formulas = {}
+    for column, text in texts.items():
+        for position in find(column):
+            inputs = {name: j for name in inputs_of(text) for j in find(name)}
+            if len(inputs) == len(inputs_of(text)):
+                formulas[position] = Expression(text, inputs)
+    return formulas
+
+
+def _inputs_first(derived: dict[int, Expression]) -> dict[int, Expression]:
+    graph = {j: formula.inputs.values() for j, formula in derived.items()}
+    try:
+        order = list(TopologicalSorter(graph).static_order())
+    except CycleError:
+        raise ValueError("The formulas in derived depend on each other.") from None
+    return {j: derived[j] for j in order if j in derived}
+
+
+def _level_columns(
+    table: Table, names: list[str], named: list[Any], nominal: set[Any]
+) -> dict[int, str]:
+    """Return the position of each level's column, and the name of its source."""
+    plain, nominal = set(map(plain_name, named)), set(map(plain_name, nominal))
+    found = {}
+    for position, name in enumerate(names):
+        prefixes = [name[:end] for end, letter in enumerate(name) if letter == "_"]
+        sources = [prefix for prefix in prefixes if plain_name(prefix) in nominal]
+        if not sources or position in table.levels:
+            continue
+        # The level "-" makes a name that differs from its source's only in punctuation.
+        has_own_rule = plain_name(name) in plain - {plain_name(sources[-1])}
+        cells = table.values[:, position]
+        if not has_own_rule and np.all((cells == 0) | (cells == 1) | np.isnan(cells)):
+            found[position] = sources[-1]
+    # An encoder removes the source, so a column that stands beside it is no level.
+    kept = {plain_name(name) for j, name in enumerate(names) if j not in found}
+    return {j: source for j, source in found.items() if plain_name(source) not in kept}

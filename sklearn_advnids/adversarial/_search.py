@@ -1,8 +1,7 @@
 """Measure how easily a detector is evaded."""
 
-from collections.abc import Iterable
 from copy import copy
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -18,26 +17,40 @@ from sklearn_advnids._estimator._sklearn import (
     HasMethods,
     Interval,
     StrOptions,
-    validate_params,
+    validate_parameter_constraints,
 )
+from sklearn_advnids._saving import SavedState
 from sklearn_advnids._table._cells import Indices, Matrix, Table
+from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._rows import duplicate_groups
 from sklearn_advnids._table._validation import check_table
-from sklearn_advnids.adversarial._gradient_attacks import (
+from sklearn_advnids.adversarial._attacks import (
+    Attempts,
     change_size,
+    invent_values,
     projected_gradient,
+    query_attack,
     shrink_evasions,
 )
-from sklearn_advnids.adversarial._query_attack import invent_values, query_attack
-from sklearn_advnids.adversarial._rules import Rules, has_level
-from sklearn_advnids.adversarial._target import Target
+from sklearn_advnids.adversarial._rules import has_level
 from sklearn_advnids.adversarial._threat_model import ThreatModel
 from sklearn_advnids.metrics._detector import Detector, split_context
 
 _MAX_DONORS = 5000
+_CONSTRAINTS = {
+    "estimator": [HasMethods(["predict"]), None],
+    "threat_model": [ThreatModel, None],
+    "n_queries": [Interval(Integral, 1, None, closed="left")],
+    "method": [StrOptions({"query", "pgd", "cw"})],
+    "reference": ["array-like", None],
+    "benign_label": BENIGN_LABEL_CONSTRAINT,
+    "random_state": ["random_state"],
+    "verbose": ["verbose"],
+}
 
 
-class EvasionSearch:
+@dataclass(eq=False)
+class EvasionSearch(SavedState):
     """Search for changes that make a detector pass malicious flows as benign.
 
     Use it to measure, and then harden, a detector of your own. Every row that it
@@ -92,45 +105,18 @@ class EvasionSearch:
     True
     """
 
-    @validate_params(
-        {
-            "estimator": [HasMethods(["predict"]), None],
-            "threat_model": [ThreatModel, None],
-            "n_queries": [Interval(Integral, 1, None, closed="left")],
-            "method": [StrOptions({"query", "pgd", "cw"})],
-            "reference": ["array-like", None],
-            "benign_label": BENIGN_LABEL_CONSTRAINT,
-            "random_state": ["random_state"],
-            "verbose": ["verbose"],
-        },
-        prefer_skip_nested_validation=True,
-    )
-    def __init__(
-        self,
-        estimator: Any = None,
-        threat_model: ThreatModel | None = None,
-        n_queries: int = 200,
-        *,
-        method: str = "query",
-        reference: Any = None,
-        benign_label: Any = None,
-        random_state: Any = None,
-        verbose: bool = False,
-    ) -> None:
-        self.estimator = estimator
-        self.threat_model = threat_model
-        self.n_queries = n_queries
-        self.method = method
-        self.reference = reference
-        self.benign_label = benign_label
-        self.random_state = random_state
-        self.verbose = verbose
+    estimator: Any = None
+    threat_model: ThreatModel | None = None
+    n_queries: int = 200
+    _: KW_ONLY
+    method: str = "query"
+    reference: Any = field(default=None, repr=False)
+    benign_label: Any = None
+    random_state: Any = None
+    verbose: bool = False
 
-    def __repr__(self) -> str:
-        return (
-            f"EvasionSearch({self.estimator!r}, {self.threat_model!r}, "
-            f"n_queries={self.n_queries}, method={self.method!r})"
-        )
+    def __post_init__(self) -> None:
+        validate_parameter_constraints(_CONSTRAINTS, vars(self), "EvasionSearch")
 
     def __sklearn_clone__(self) -> Self:
         return copy(self)  # the detector stays fitted
@@ -212,8 +198,9 @@ class EvasionSearch:
         table = Table.read(X if context is None else context.transform(X))
         rules = threat_model._rules(table)
         rules.check_unscaled(table)
-        if context is not None:
-            rules = _keep_context(rules, table, X)
+        if context is not None:  # the columns that it has added are fixed
+            given = np.isin(column_names(table.native), column_names(X))
+            rules = replace(rules, settable=rules.settable[given[rules.settable]])
         malicious, benign = np.ones(len(X), dtype=bool), np.zeros(len(X), dtype=bool)
         if y is not None:
             malicious, benign = detector.read_labels(X, y)
@@ -224,25 +211,21 @@ class EvasionSearch:
         attacked = np.flatnonzero(malicious)
         groups = duplicate_groups(table.values[attacked])
         distinct = attacked[np.unique(groups, return_index=True)[1]]
-        target = Target(detector, table, distinct, rules)
+        target = Attempts(detector, table, distinct, rules)
         scale = self._attack(target, np.flatnonzero(benign))
 
         values = table.values.copy(order="F")
         values[attacked] = target.repair(groups, target.best[groups])
         n_queries, distance = np.full(len(values), np.inf), np.zeros(len(values))
         n_queries[attacked] = target.evaded_at[groups]
-        distance[attacked] = change_size(
-            target.original, np.where(target.numeric, target.best, np.nan), scale
-        )[groups]
+        best_numbers = np.where(target.numeric, target.best, np.nan)
+        distance[attacked] = change_size(target.original, best_numbers, scale)[groups]
         data = table.write(values, rules.movable)
-        return Bunch(
-            data=data if context is None else _with_columns_of(X, data),
-            evaded=np.isfinite(n_queries),
-            n_queries=n_queries,
-            distance=distance,
-        )
+        data = data if context is None else _with_columns_of(X, data)
+        evaded = np.isfinite(n_queries)
+        return Bunch(data=data, evaded=evaded, n_queries=n_queries, distance=distance)
 
-    def _attack(self, target: Target, benign_rows: Indices) -> Matrix:
+    def _attack(self, target: Attempts, benign_rows: Indices) -> Matrix:
         """Run the attack, and return the scale of each settable column."""
         if self.method != "query" and target.input_gradient is None:
             raise ValueError(
@@ -266,46 +249,30 @@ class EvasionSearch:
         else:
             starts = imitated if len(donors) else invent_values(target, seen, rng)
             rounds = projected_gradient(target, starts, scale, self.n_queries, rng)
-        self._run(rounds, target)
-        if self.method == "cw":
-            shrink_evasions(target, scale, self.n_queries)
-        return scale
-
-    def _donors(
-        self, target: Target, benign_rows: Indices, rng: np.random.Generator
-    ) -> Matrix:
-        """Return a sample of distinct benign rows."""
-        table = target.table
-        donors = table.values[benign_rows]
-        if self.reference is not None:
-            extra = table.read_alike(self.reference, "reference").values.copy()
-            for column in set(table.levels) & set(target.rules.settable):
-                lacking = ~has_level(table, column, extra[:, column])
-                extra[lacking, column] = rng.choice(
-                    table.values[:, column], lacking.sum()
-                )
-            donors = np.vstack([donors, extra])
-        distinct = np.unique(duplicate_groups(donors), return_index=True)[1]
-        return donors[rng.permutation(distinct)[:_MAX_DONORS]]
-
-    def _run(self, rounds: Iterable[int], target: Target) -> None:
+        title, hidden = f"Evasion ({self.method})", not self.verbose
         with tqdm(
-            total=self.n_queries,
-            desc=f"Evasion ({self.method})",
-            unit="query",
-            disable=not self.verbose,
+            desc=title, total=self.n_queries, unit="query", disable=hidden
         ) as bar:
             for spent in rounds:
                 bar.set_postfix(detected=len(target.detected()), refresh=False)
                 bar.update(spent - bar.n)
+        if self.method == "cw":
+            shrink_evasions(target, scale, self.n_queries)
+        return scale
 
-
-def _keep_context(rules: Rules, table: Table, X: Any) -> Rules:
-    """Fix the columns of ``table`` that a stream step has added to ``X``."""
-    passed_through = np.isin(
-        nw.from_native(table.native).columns, nw.from_native(X).columns
-    )
-    return replace(rules, settable=rules.settable[passed_through[rules.settable]])
+    def _donors(self, target: Attempts, benign: Indices, rng: Any) -> Matrix:
+        """Return a sample of distinct benign rows."""
+        table = target.table
+        donors = table.values[benign]
+        if self.reference is not None:
+            extra = table.read_alike(self.reference, "reference").values.copy()
+            for column in set(table.levels) & set(target.rules.settable):
+                lacking = ~has_level(table, column, extra[:, column])
+                cells = table.values[:, column]
+                extra[lacking, column] = rng.choice(cells, lacking.sum())
+            donors = np.vstack([donors, extra])
+        distinct = np.unique(duplicate_groups(donors), return_index=True)[1]
+        return donors[rng.permutation(distinct)[:_MAX_DONORS]]
 
 
 def _with_columns_of(X: Any, changed: Any) -> Any:

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn_advnids._table._cells import Table
 from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._validation import check_table
-from sklearn_advnids.adversarial._formula import inputs_of
 from sklearn_advnids.adversarial._presets import (
     _capture,
     _cicids2017,
@@ -23,8 +22,13 @@ from sklearn_advnids.adversarial._presets import (
     _zeek,
 )
 from sklearn_advnids.adversarial._presets._entry import arguments
-from sklearn_advnids.adversarial._resolve import interval, resolve
-from sklearn_advnids.adversarial._rules import Rules, has_level
+from sklearn_advnids.adversarial._rules import (
+    Rules,
+    has_level,
+    inputs_of,
+    interval,
+    resolve,
+)
 
 Column = str | int
 

@@ -6,14 +6,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn import config_context
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import ClassifierMixin, clone
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.utils import Bunch, Tags, get_tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from tqdm.auto import trange
 
+from sklearn_advnids._estimator._defaults import TunableDefaults
 from sklearn_advnids._estimator._fitting import configured_clone, draw_seed, fit_method
 from sklearn_advnids._estimator._labels import (
     BENIGN_LABEL_CONSTRAINT,
@@ -21,17 +21,22 @@ from sklearn_advnids._estimator._labels import (
     encode_labels,
 )
 from sklearn_advnids._estimator._sklearn import HasMethods, Interval
-from sklearn_advnids._estimator._wrappers import fit_parameter
+from sklearn_advnids._estimator._wrappers import fit_arguments, fit_classifier
+from sklearn_advnids._saving import SavedState
 from sklearn_advnids._table._cells import Matrix
 from sklearn_advnids._table._rows import hash_rows, stack_rows, take_rows
 from sklearn_advnids._table._validation import check_fit_input, check_predict_input
-from sklearn_advnids.adversarial._lda_fgsm import LDAFGSMPerturber
+from sklearn_advnids.adversarial._perturbers import LDAFGSMPerturber
 from sklearn_advnids.adversarial._search import EvasionSearch
 from sklearn_advnids.adversarial._threat_model import ThreatModel
 from sklearn_advnids.preprocessing._flow import FlowPreprocessor
 
 
-class AdversarialTrainingClassifier(ClassifierMixin, BaseEstimator):
+def _as_list(perturbers: Any) -> list[Any]:
+    return list(perturbers) if isinstance(perturbers, list | tuple) else [perturbers]
+
+
+class AdversarialTrainingClassifier(SavedState, ClassifierMixin, TunableDefaults):
     """Train a classifier on flows together with perturbed copies of the malicious ones.
 
     This raises the cost of evasion but guarantees nothing: a longer search finds new
@@ -149,8 +154,10 @@ class AdversarialTrainingClassifier(ClassifierMixin, BaseEstimator):
         position = benign_index(self.classes_, self.benign_label, labels)
         benign, malicious = self.classes_.tolist()[position], codes != position
         rng = np.random.default_rng(draw_seed(self.random_state))
-        template = configured_clone(self._estimator(), rng, benign)
-        perturbers = self._perturbers()
+        template = configured_clone(self._given_or_default("estimator"), rng, benign)
+        perturbers = _as_list(self._given_or_default("perturbers"))
+        if not perturbers or not all(hasattr(p, "perturb") for p in perturbers):
+            raise ValueError(f"perturbers must have a perturb method: {perturbers}.")
         searches = [p for p in perturbers if isinstance(p, EvasionSearch)]
         hashes = hash_rows(table)
         parts, origins = [table], [np.arange(len(labels))]
@@ -163,24 +170,27 @@ class AdversarialTrainingClassifier(ClassifierMixin, BaseEstimator):
 
         def train() -> Any:
             rows, params = np.concatenate(origins), {}
-            key = fit_parameter(template, "sample_weight")
-            if self.keep_balance and key and len(rows) > len(labels):
-                params[key] = 1 / np.bincount(rows)[rows]
-            with config_context(enable_metadata_routing=False):
-                return clone(template).fit(stack_rows(parts), labels[rows], **params)
+            if self.keep_balance and len(rows) > len(labels):
+                weights = 1 / np.bincount(rows)[rows]
+                params = fit_arguments(template, "sample_weight", weights)
+            X_all = stack_rows(parts)
+            return fit_classifier(clone(template), X_all, labels[rows], **params)
 
         for perturber in perturbers:
             if perturber not in searches:
-                fitted = self._fit_perturber(perturber, table, labels, rng, benign)
-                add(fitted.perturb(table, labels), malicious)
+                if hasattr(perturber, "get_params"):
+                    perturber = configured_clone(perturber, rng, benign)
+                    if perturber.get_params().get("threat_model", "absent") is None:
+                        perturber.set_params(threat_model=self.threat_model)
+                    perturber = perturber.fit(table, labels)
+                add(perturber.perturb(table, labels), malicious)
         model, rates = train(), []
         self.estimator_, self.n_copies_ = model, sum(map(len, origins[1:]))
         # A refit can open a new gap, so the last model is searched too.
         n_searches = self.n_rounds + 1 if searches else 0
         for turn in trange(n_searches, desc="Searches", disable=not self.verbose):
-            results = [
-                self._search(s, model, table, labels, benign, rng) for s in searches
-            ]
+            aimed = [self._aimed(search, model, benign, rng) for search in searches]
+            results = [search.search(table, labels) for search in aimed]
             rates.append(np.any([r.evaded for r in results], axis=0)[malicious].mean())
             if rates[-1] == min(rates):
                 self.estimator_, self.n_copies_ = model, sum(map(len, origins[1:]))
@@ -248,11 +258,11 @@ class AdversarialTrainingClassifier(ClassifierMixin, BaseEstimator):
         """The model whose gradient an attack should follow."""
         return self.estimator_
 
-    def _estimator(self) -> Any:
-        if self.estimator is not None:
-            return self.estimator
+    def _defaults(self) -> dict[str, Any]:
+        perturber = EvasionSearch() if self.threat_model else LDAFGSMPerturber()
+        given = _as_list(perturber if self.perturbers is None else self.perturbers)
         model = HistGradientBoostingClassifier()
-        if any(isinstance(p, EvasionSearch) for p in self._perturbers()):
+        if any(isinstance(p, EvasionSearch) for p in given):
             # Each tree sees every column, so that it can decide on those out of reach,
             # and is pruned, so that it makes no exception for a few benign rows.
             model = RandomForestClassifier(
@@ -262,53 +272,24 @@ class AdversarialTrainingClassifier(ClassifierMixin, BaseEstimator):
                 min_weight_fraction_leaf=1e-3,
                 min_impurity_decrease=1e-4,
             )
-        return make_pipeline(FlowPreprocessor(n_levels=20, max_correlation=None), model)
+        prepare = FlowPreprocessor(n_levels=20, max_correlation=None)
+        return {"estimator": make_pipeline(prepare, model), "perturbers": perturber}
 
     def _model_has(self, method: str) -> bool:
         return self.estimator is None or hasattr(self.estimator, method)
 
-    def _perturbers(self) -> list[Any]:
-        if self.perturbers is None:
-            return [EvasionSearch() if self.threat_model else LDAFGSMPerturber()]
-        given = self.perturbers
-        perturbers = list(given) if isinstance(given, list | tuple) else [given]
-        if not perturbers or not all(hasattr(p, "perturb") for p in perturbers):
-            raise ValueError(
-                f"perturbers must be objects with a perturb method; got {given!r}."
-            )
-        return perturbers
-
-    def _search(
-        self,
-        search: EvasionSearch,
-        model: Any,
-        X: Any,
-        y: Any,
-        benign: Any,
-        rng: np.random.Generator,
-    ) -> Bunch:
-        current = copy(search)
-        current.estimator, current.benign_label = model, benign
-        current.threat_model = search.threat_model or self.threat_model
+    def _aimed(self, search: Any, model: Any, benign: Any, rng: Any) -> EvasionSearch:
+        """Return a copy of a search that attacks this model."""
+        search = copy(search)
+        search.estimator, search.benign_label = model, benign
+        search.threat_model = search.threat_model or self.threat_model
         if search.random_state is None:
-            current.random_state = int(rng.integers(2**31))
-        return current.search(X, y)
-
-    def _fit_perturber(
-        self, perturber: Any, X: Any, y: Any, rng: np.random.Generator, benign: Any
-    ) -> Any:
-        if not hasattr(perturber, "get_params"):
-            return perturber
-        perturber = configured_clone(perturber, rng, benign)
-        if perturber.get_params().get("threat_model", "absent") is None:
-            perturber.set_params(threat_model=self.threat_model)
-        return perturber.fit(X, y)
+            search.random_state = int(rng.integers(2**31))
+        return search
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        is_default = self.estimator is None
-        tags.input_tags.string = is_default
-        tags.input_tags.allow_nan = (
-            is_default or get_tags(self.estimator).input_tags.allow_nan
-        )
+        tags.input_tags.string = tags.input_tags.allow_nan = self.estimator is None
+        if self.estimator is not None:
+            tags.input_tags.allow_nan = get_tags(self.estimator).input_tags.allow_nan
         return tags

@@ -1,17 +1,21 @@
-"""The gradient boosting behind RobustFlowClassifier's members."""
+"""RobustFlowClassifier's members: LightGBM, or any classifier with its ties broken."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 from sklearn.base import BaseEstimator
 
+from sklearn_advnids._estimator._fitting import configured_clone
 from sklearn_advnids._estimator._sklearn import _openmp_effective_n_threads
 from sklearn_advnids._estimator._threads import import_lightgbm
-from sklearn_advnids._table._cells import Indices, Matrix
+from sklearn_advnids._saving import Part
+from sklearn_advnids._table._cells import Indices, Matrix, dense
 from sklearn_advnids._table._rows import duplicate_groups
+from sklearn_advnids.adversarial._rules import Mask
 
 _PARAMETERS = {
     "learning_rate": 0.2,
@@ -28,6 +32,7 @@ _PARAMETERS = {
 }
 _ROWS_FOR_THREADS = 256
 _FEW_COLUMNS = 12
+_SAMPLE_ROWS = 1000
 
 
 @lru_cache(maxsize=32)
@@ -35,22 +40,17 @@ def _load(model: str) -> Any:
     return import_lightgbm().Booster(model_str=model)
 
 
-class Booster(BaseEstimator):
+@dataclass(eq=False, repr=False)
+class Booster(Part, BaseEstimator, saved_as="booster"):
     """LightGBM on a finite matrix and the labels 0, 1, ..., which are not checked.
 
     Duplicate rows are merged into weights. The fitted state is LightGBM's own text
     format, so a saved model names none of its classes.
     """
 
-    def __init__(
-        self,
-        n_rounds: int = 50,
-        monotonic_cst: NDArray[Any] | None = None,
-        random_state: int | None = None,
-    ) -> None:
-        self.n_rounds = n_rounds
-        self.monotonic_cst = monotonic_cst
-        self.random_state = random_state
+    n_rounds: int = 50
+    monotonic_cst: NDArray[Any] | None = None
+    random_state: int | None = None
 
     def fit(self, X: Matrix, y: Indices) -> Self:
         """Fit the trees."""
@@ -89,3 +89,35 @@ class Booster(BaseEstimator):
         import_lightgbm()  # torch may have been loaded since the last call
         n_threads = 1 if len(X) < _ROWS_FOR_THREADS else _openmp_effective_n_threads()
         return _load(self.model_).predict(X, num_threads=n_threads, **kind)
+
+
+def fit_member(
+    template: Any,
+    values: Matrix,
+    malicious: Mask,
+    rng: np.random.Generator,
+    monotone: Mask | None = None,
+) -> tuple[Any, Booster | None]:
+    """Return a fitted member, and a tie breaker if it scores unlike rows alike.
+
+    A tree or a few neighbours give the top score to more benign rows than any budget
+    allows, so that no threshold on their own scores would raise an alert.
+    """
+    member = configured_clone(template, rng, None)
+    if monotone is not None and "monotonic_cst" in member.get_params():
+        signs = monotone.astype(int) if monotone.any() else None
+        member.set_params(monotonic_cst=signs)
+    member.fit(values, malicious.astype(np.intp))
+    if isinstance(member, Booster):
+        return member, None
+    sample = values[rng.permutation(len(values))[:_SAMPLE_ROWS]]
+    if len(np.unique(log_odds(member, sample))) > duplicate_groups(sample).max():
+        return member, None
+    return member, fit_member(Booster(), values, malicious, rng, monotone)[0]
+
+
+def log_odds(member: Any, values: Matrix) -> Matrix:
+    """Return a member's score of each row, higher for malicious ones."""
+    if hasattr(member, "decision_function"):
+        return dense(member.decision_function(values))
+    return logit(dense(member.predict_proba(values))[:, 1].clip(1e-15, 1 - 1e-15))

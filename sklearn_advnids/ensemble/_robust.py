@@ -1,5 +1,7 @@
 """A flow detector whose alerts come with a guarantee."""
 
+from collections.abc import Callable
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -7,15 +9,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags, gen_batches
 
 from sklearn_advnids._calibration import (
     calibration_rows,
+    first_copies,
     hold_out,
     number_groups,
     rows_needed,
+    threshold,
 )
+from sklearn_advnids._estimator._defaults import TunableDefaults
 from sklearn_advnids._estimator._fitting import configured_clone, draw_seed, fit_method
 from sklearn_advnids._estimator._labels import (
     BENIGN_LABEL_CONSTRAINT,
@@ -24,24 +29,48 @@ from sklearn_advnids._estimator._labels import (
 )
 from sklearn_advnids._estimator._sklearn import HasMethods, Interval
 from sklearn_advnids._estimator._warnings import warn
-from sklearn_advnids._table._cells import Matrix, Table
+from sklearn_advnids._saving import SavedState
+from sklearn_advnids._table._cells import Indices, Matrix, Table
 from sklearn_advnids._table._columns import column_names
+from sklearn_advnids._table._missing import fill_missing
+from sklearn_advnids._table._rows import duplicate_groups
 from sklearn_advnids._table._validation import (
     accept_flow_tables,
     check_fit_input,
     check_predict_input,
     is_empty,
 )
-from sklearn_advnids.adversarial._rules import Mask
+from sklearn_advnids.adversarial._rules import Mask, Rules
 from sklearn_advnids.adversarial._threat_model import ThreatModel
-from sklearn_advnids.ensemble._attribution import count_lost
-from sklearn_advnids.ensemble._booster import Booster
-from sklearn_advnids.ensemble._two_members import TwoMembers, once_for_copies
+from sklearn_advnids.ensemble._booster import Booster, fit_member, log_odds
+from sklearn_advnids.ensemble._encoding import (
+    clip,
+    learn_levels,
+    learn_limits,
+    learn_missing,
+    learn_typical,
+)
+from sklearn_advnids.preprocessing._flow_leaks import leaking_columns
+
+Scoring = Callable[[Matrix], Matrix]
 
 _CATEGORY_ROUNDS = 25
+# A threshold lies this far above a tied score, so rounding cannot split the tie.
+_CLEARANCE = 1e-6
+# The certified member leaves budget to the full one once a further share of false
+# alarms would certify less than this multiple of that share of the attacks.
+_LEAST_RETURN = 0.2
+_TIE_WEIGHT = 1e-3  # of a tie breaker's log-odds, beside those of its member
+_ROWS_WORTH_MERGING = 256
+_BENIGN_ROWS = 4096
+_BLOCK_ROWS = 1024
+
+_N_PATHS = 16
+_BLOCK_CELLS = 1 << 21
+_N_TRIED_VALUES = 64
 
 
-class RobustFlowClassifier(TwoMembers, ClassifierMixin, BaseEstimator):
+class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
     """Detect malicious flows, with alerts that an attacker provably cannot remove.
 
     A flow raises an alert if either of two members does. The certified member sees only
@@ -58,9 +87,10 @@ class RobustFlowClassifier(TwoMembers, ClassifierMixin, BaseEstimator):
     ----------
     estimator : classifier, default=None
         The model for every member; it needs ``predict_proba``, and gets finite numbers.
-        None is LightGBM. The certified member sees columns with a floor only if the
-        model has a ``monotonic_cst`` parameter, as scikit-learn's trees do. If the
-        model gives unlike rows the same score, LightGBM breaks the ties.
+        None is LightGBM, which ``estimator__n_rounds`` tunes. The certified member sees
+        columns with a floor only if the model has a ``monotonic_cst`` parameter, as
+        scikit-learn's trees do. If the model gives unlike rows the same score, LightGBM
+        breaks the ties.
     threat_model : ThreatModel, default=None
         What the attacker may change. With None there is only the full member, and
         **nothing is certified**.
@@ -186,7 +216,7 @@ class RobustFlowClassifier(TwoMembers, ClassifierMixin, BaseEstimator):
         malicious = codes != self.benign_index_
         rng = np.random.default_rng(draw_seed(self.random_state))
         table = Table.read(X)
-        self.threat_model_ = self.threat_model
+        self.threat_model_, self._tie_weight = self.threat_model, _TIE_WEIGHT
         if rules := self._rules(table):
             rules.check_unscaled(table)
         train = self._hold_out(malicious, groups, rng)
@@ -197,8 +227,7 @@ class RobustFlowClassifier(TwoMembers, ClassifierMixin, BaseEstimator):
         kinds, self.categories_ = pd.factorize(codes[malicious])
         self.category_estimator_ = None
         if len(self.categories_) > 1:
-            given = self.estimator
-            namer = Booster(_CATEGORY_ROUNDS) if given is None else given
+            namer = self._given_or_default("estimator", Booster(_CATEGORY_ROUNDS))
             namer = configured_clone(namer, rng, None)
             self.category_estimator_ = namer.fit(self._filled(values[malicious]), kinds)
         return self
@@ -343,7 +372,7 @@ class RobustFlowClassifier(TwoMembers, ClassifierMixin, BaseEstimator):
         if is_empty(X):
             shares = check_predict_input(self, X, may_be_empty=True)
         else:
-            shares = once_for_copies(self._contributions, self._values(X))
+            shares = _once_for_copies(self._contributions, self._values(X))
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(shares, index=index, columns=column_names(X))
 
@@ -368,9 +397,8 @@ class RobustFlowClassifier(TwoMembers, ClassifierMixin, BaseEstimator):
         worst = self._worst_case(table)
         seen = worst if self.typical_ is None else np.vstack([worst, self.typical_])
         certified = worst[self._certified_margin(worst) > 0]
-        lost = count_lost(
-            self._certified_margin, certified, seen, self.certified_features_
-        )
+        columns = self.certified_features_
+        lost = _count_lost(self._certified_margin, certified, seen, columns)
         return self.threat_model_.audit(X).assign(recall_at_stake=lost / len(worst))
 
     def _hold_out(
@@ -409,22 +437,301 @@ class RobustFlowClassifier(TwoMembers, ClassifierMixin, BaseEstimator):
         if self.category_estimator_ is None:
             odds[:, self.categories_] = 1
         else:
-            odds[:, self.categories_] = self.category_estimator_.predict_proba(
-                self._filled(values)
-            )
+            filled = self._filled(values)
+            odds[:, self.categories_] = self.category_estimator_.predict_proba(filled)
         return odds / odds.max(axis=1, keepdims=True)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "limits_" in state and "typical_" not in state:  # format 1
-            state = state | {
-                "threat_model_": state["threat_model"],
-                "learned_missing_": np.ones(state["n_features_in_"], dtype=bool),
-                "typical_": None,
-                "_least_threshold": -np.inf,
-                "certified_tie_breaker_": None,
-                "full_tie_breaker_": None,
-            }
-        super().__setstate__(state)
+    def _fit_members(
+        self,
+        table: Table,
+        malicious: Mask,
+        train: Mask,
+        rules: Rules | None,
+        rng: np.random.Generator,
+    ) -> Matrix:
+        """Learn the encoding and both members, and return the values of all rows."""
+        self.levels_, values = learn_levels(table, malicious, train)
+        self.limits_ = learn_limits(values)
+        self.learned_missing_ = learn_missing(values, malicious)
+        for column in _leaks(table, rules):  # from now on, every cell there reads as 0
+            self.limits_[:, column], self.learned_missing_[column] = 0, True
+            self.levels_.get(column, {}).clear()
+        attacks, benign = values[malicious], train & ~malicious
+        values = self._clip(values)
+        self.typical_ = learn_typical(values, benign, self.limits_, rng)
+
+        member = self._given_or_default("estimator")
+        self.certified_features_ = _safe_columns(rules, member)
+        self.certified_estimator_ = self.certified_tie_breaker_ = None
+        if rules and len(self.certified_features_):
+            attacks = self._clip(rules.lowest(attacks))
+            self._fit_certified(member, rules, attacks, values[benign], rng)
+        self.full_estimator_, self.full_tie_breaker_ = fit_member(
+            member, self._filled(values[train]), malicious[train], rng
+        )
+        # Never above even odds, since not every member's scores are true log-odds.
+        useful_odds = _LEAST_RETURN * malicious.sum() / benign.sum()
+        self._least_threshold = float(np.log(min(useful_odds, 1)))
+        return values
+
+    def _fit_certified(
+        self,
+        member: Any,
+        rules: Rules,
+        worst: Matrix,
+        benign: Matrix,
+        rng: np.random.Generator,
+    ) -> None:
+        """Fit the certified member on attacks at their worst case, and benign rows."""
+        columns = self.certified_features_
+        worst, benign = (self._filled(rows)[:, columns] for rows in (worst, benign))
+        floored = np.isin(columns, rules.floored)
+        # Attacks that the budget cannot cover would outrank some that it can.
+        rate = self.certified_share * self.false_alarm_rate
+        if (hopeful := _certifiable(worst, benign, floored, rate, rng)).any():
+            worst = worst[hopeful]
+        malicious = np.arange(len(benign) + len(worst)) >= len(benign)
+        self.certified_estimator_, self.certified_tie_breaker_ = fit_member(
+            member, np.vstack([benign, worst]), malicious, rng, floored
+        )
+
+    def _set_thresholds(self, benign: Matrix) -> None:
+        certified, full = self._certified_scores(benign), self._full_scores(benign)
+        # A threshold lets its own row through, but a new row may fall on either side.
+        # The conformal rank allows for one such row, and two thresholds have two.
+        rate = self.false_alarm_rate
+        rate_for_two = rate - 1 / (len(benign) + 1)
+        limit = _threshold(certified, min(self.certified_share * rate, rate_for_two))
+        if limit == -np.inf:  # it scored too few rows to be trusted with any
+            limit = np.inf
+        self.certified_threshold_ = float(max(limit, self._least_threshold))
+        full[certified > self.certified_threshold_] = np.inf
+        has_two = self._least_threshold < limit < np.inf
+        self.full_threshold_ = _threshold(full, rate_for_two if has_two else rate)
+        alerts = (full > self.full_threshold_) | (full == np.inf)
+        self.false_alarm_rate_ = float(alerts.mean())
+
+    def _rules(self, table: Table) -> Rules | None:
+        names = getattr(self, "feature_names_in_", None)
+        return self.threat_model_ and self.threat_model_._rules(table, names)
+
+    def _read(self, X: Any) -> Table:
+        return Table.read(check_predict_input(self, X), self.levels_)
+
+    def _values(self, X: Any) -> Matrix:
+        return self._clip(self._read(X).values)
+
+    def _search_scorer(self, table: Table) -> Scoring | None:
+        """Return a function that scores rows in the level codes of ``table``."""
+        if table.levels.keys() != self.levels_.keys():
+            return None
+        ours, numbers = self._read(table.native).values, {}
+        for column, levels in table.levels.items():
+            codes = np.nan_to_num(table.values[:, column], nan=-1).astype(np.intp)
+            numbers[column] = np.full(len(levels) + 1, np.nan)
+            numbers[column][codes] = ours[:, column]
+
+        def margin(rows: Matrix) -> Matrix:
+            rows = rows.copy(order="K")
+            for column, lookup in numbers.items():
+                codes = np.nan_to_num(rows[:, column], nan=-1).astype(np.intp)
+                rows[:, column] = lookup[codes]
+            return self._quick_margin(self._clip(rows))
+
+        return margin
+
+    def _worst_case(self, table: Table) -> Matrix:
+        # An increase-only column is at its lowest already.
+        has_floors = self.threat_model_ is not None and self.threat_model_.at_least
+        rules = self._rules(table) if has_floors else None
+        return self._clip(rules.lowest(table.values) if rules else table.values)
+
+    def _clip(self, raw: Matrix) -> Matrix:
+        return clip(raw, self.limits_, self.learned_missing_)
+
+    def _filled(self, values: Matrix) -> Matrix:
+        if np.isnan(values).any():
+            fill_missing(values := values.copy(), self.typical_)
+        return values
+
+    def _log_odds(self, member: Any, tie_breaker: Any, values: Matrix) -> Matrix:
+        ties = 0 if tie_breaker is None else log_odds(tie_breaker, values)
+        return log_odds(member, values) + self._tie_weight * ties
+
+    def _certified_scores(self, values: Matrix) -> Matrix:
+        scores = np.full(len(values), -np.inf)
+        safe = values.take(self.certified_features_, axis=1)
+        # To fill a cell would read the attacker's columns, so such rows get no alert.
+        whole = ~np.isnan(safe).any(axis=1)
+        if self.certified_estimator_ is not None and whole.any():
+            member = self.certified_estimator_, self.certified_tie_breaker_
+            scores[whole] = _once_for_copies(
+                partial(self._log_odds, *member), safe[whole]
+            )
+        return scores
+
+    def _full_scores(self, values: Matrix) -> Matrix:
+        filled = self._filled(values)
+        return self._log_odds(self.full_estimator_, self.full_tie_breaker_, filled)
+
+    def _certified_margin(self, values: Matrix) -> Matrix:
+        return self._certified_scores(values) - self.certified_threshold_
+
+    def _margin(self, values: Matrix) -> Matrix:
+        """Return how far each row is past the threshold of the surer member."""
+        full = self._full_scores(values) - self.full_threshold_
+        margin = np.maximum(self._certified_margin(values), full)
+        return margin + np.where(margin > 0, 1e-12, -1e-12)  # so that none is zero
+
+    def _contributions(self, values: Matrix) -> Matrix:
+        """Return Shapley values, stretched so that each row sums to its margin."""
+        margin = self._margin(values)
+        if isinstance(self.full_estimator_, Booster):
+            shares = np.zeros(values.shape)
+            by_certified = self._certified_margin(values) >= margin - 1e-9
+            if by_certified.any():
+                cells = np.flatnonzero(by_certified)[:, None], self.certified_features_
+                contributions = self.certified_estimator_.contributions
+                shares[cells] = _once_for_copies(contributions, values[cells])
+            if len(rest := values[~by_certified]):
+                contributions = self.full_estimator_.contributions
+                shares[~by_certified] = contributions(self._filled(rest))
+        elif self.typical_ is None:
+            raise ValueError("This detector is from version 0.1; refit to explain.")
+        else:
+            shares = _shapley_values(self._margin, values, self.typical_)
+        shares[np.isnan(values)] = 0
+        sizes = np.abs(shares)
+        weights = sizes / sizes.sum(axis=1, keepdims=True).clip(1e-300)
+        return shares + weights * (margin - shares.sum(axis=1))[:, None]
+
+    def _quick_margin(self, values: Matrix) -> Matrix:
+        """Return a score that is positive for an alert, from as few members as needed.
+
+        The certified member's alerts rank highest, so a search first escapes those.
+        """
+        margin = self._certified_margin(values)
+        margin[margin > 0] += 1000
+        if len(rest := np.flatnonzero(margin <= 0)):
+            margin[rest] = self._full_scores(values[rest]) - self.full_threshold_
+        return margin
+
+    def _defaults(self) -> dict[str, Any]:
+        return {"estimator": Booster()}
 
     def __sklearn_tags__(self) -> Tags:
         return accept_flow_tables(super().__sklearn_tags__())
+
+
+def _leaks(table: Table, rules: Rules | None) -> list[int]:
+    """Return the labels and identifiers that the threat model doesn't name."""
+    named = rules.named if rules else {}
+    found = leaking_columns(table.native).items()
+    leaks = sorted(j for j, why in found if why != "engineered" and j not in named)
+    names = column_names(table.native) or range(table.values.shape[1])
+    if len(leaks) == len(names):
+        raise ValueError("X has only labels, addresses, times or ids.")
+    if leaks:
+        warn(
+            f"The columns {[names[j] for j in leaks]} are ignored, since they look "
+            "like labels, addresses, times or ids. Drop them, or name them in the "
+            "threat model to have them used."
+        )
+    return leaks
+
+
+def _safe_columns(rules: Rules | None, member: Any) -> Indices:
+    """Return the columns that the certified member may see."""
+    if rules is None:
+        return np.array([], dtype=np.intp)
+    safe = ~np.isin(np.arange(len(rules.low)), rules.movable)
+    safe[rules.floored] = "monotonic_cst" in member.get_params()
+    if not safe.any():
+        warn("Nothing is certified: the attacker can affect every column of X.")
+    return np.flatnonzero(safe)
+
+
+def _once_for_copies(score: Scoring, rows: Matrix) -> Matrix:
+    """Score each distinct row once, since flows repeat heavily."""
+    if len(rows) < _ROWS_WORTH_MERGING:
+        return score(rows)
+    copies = duplicate_groups(rows)
+    return score(rows[first_copies(np.arange(len(rows)), copies)])[copies]
+
+
+def _threshold(benign_scores: Matrix, rate: float) -> float:
+    """Return the conformal threshold, or the highest score if there are too few."""
+    return threshold(benign_scores, max(rate, 1 / (len(benign_scores) + 1)), _CLEARANCE)
+
+
+def _certifiable(
+    attacks: Matrix,
+    benign: Matrix,
+    floored: Mask,
+    rate: float,
+    rng: np.random.Generator,
+) -> Mask:
+    """Mark the attacks that can imitate at most ``rate`` of the benign rows.
+
+    ``attacks`` are at their worst case, so each can become any row that equals it in
+    the fixed columns and is no lower in the ``floored`` ones. To certify it, a detector
+    must alert on all of those rows.
+    """
+    benign = benign[rng.permutation(len(benign))[:_BENIGN_ROWS]]
+    copies = duplicate_groups(attacks)
+    distinct = attacks[~pd.Index(copies).duplicated()]
+    fixed = np.where(floored, 0, np.vstack([benign, distinct]))
+    benign_kinds, kinds = np.split(duplicate_groups(fixed), [len(benign)])
+
+    imitated = np.zeros(len(distinct))
+    for kind in np.flatnonzero(np.bincount(benign_kinds) > rate * len(benign)):
+        rows, alike = np.flatnonzero(kinds == kind), benign[benign_kinds == kind]
+        for block in gen_batches(len(rows), _BLOCK_ROWS) if len(rows) else ():
+            within_reach = np.ones((len(rows[block]), len(alike)), dtype=bool)
+            for column in np.flatnonzero(floored):
+                within_reach &= distinct[rows[block], column, None] <= alike[:, column]
+            imitated[rows[block]] = np.count_nonzero(within_reach, axis=1)
+    return (imitated <= rate * len(benign))[copies]
+
+
+def _shapley_values(score: Scoring, values: Matrix, typical: Matrix) -> Matrix:
+    """Share out each row's score, less that of ``typical`` rows, among its cells.
+
+    A path turns a typical row into the given one, a cell at a time in a random order,
+    and credits each cell with the change of score. Every row takes the same paths.
+    """
+    rng, n_columns = np.random.default_rng(0), values.shape[1]
+    shares = np.zeros(values.shape)
+    block_rows = max(_BLOCK_CELLS // n_columns**2, 1)
+    for start in np.resize(typical, (_N_PATHS // 2, n_columns)):
+        order = rng.permutation(n_columns)
+        for turn in (order, n_columns - 1 - order):  # the step at which a cell changes
+            changed = turn < np.arange(n_columns + 1)[:, None]
+            for block in gen_batches(len(values), block_rows):
+                path = np.where(changed, values[block, None], start)
+                scores = score(path.reshape(-1, n_columns)).reshape(len(path), -1)
+                shares[block] += np.diff(scores)[:, turn]
+    return shares / _N_PATHS
+
+
+def _count_lost(
+    margin: Scoring, rows: Matrix, seen: Matrix, columns: Indices
+) -> Matrix:
+    """Count, for each column, the rows whose alert some other value of it removes.
+
+    The values tried are quantiles of ``seen`` and of its distinct values.
+    """
+    lost, levels = np.zeros(rows.shape[1]), np.linspace(0, 1, _N_TRIED_VALUES // 2)
+    for column in columns:
+        cells = seen[~np.isnan(seen[:, column]), column]
+        tried = [
+            np.quantile(sample, levels, method="nearest")
+            for sample in (cells, np.unique(cells))
+        ]
+        left = rows.copy()
+        for value in np.unique(tried):
+            if len(left):
+                left[:, column] = value
+                left = left[margin(left) > 0]
+        lost[column] = len(rows) - len(left)
+    return lost

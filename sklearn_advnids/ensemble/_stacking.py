@@ -6,11 +6,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin, clone
+from sklearn.base import ClassifierMixin, TransformerMixin, clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import check_cv
-from sklearn.naive_bayes import GaussianNB
+from sklearn.model_selection import StratifiedGroupKFold, check_cv
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
@@ -19,13 +18,19 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_advnids._calibration import number_groups
+from sklearn_advnids._estimator._defaults import TunableDefaults
 from sklearn_advnids._estimator._fitting import configured_clone, draw_seed, fit_method
 from sklearn_advnids._estimator._labels import BENIGN_LABEL_CONSTRAINT, encode_labels
 from sklearn_advnids._estimator._sklearn import (
     HasMethods,
     StrOptions,
     _check_feature_names_in,
+    _check_sample_weight,
+    _VisualBlock,
 )
+from sklearn_advnids._estimator._wrappers import fit_arguments, fit_classifier
+from sklearn_advnids._saving import SavedState
 from sklearn_advnids._table._cells import Indices, Matrix, Table
 from sklearn_advnids._table._rows import hash_rows, take_rows
 from sklearn_advnids._table._validation import (
@@ -33,8 +38,12 @@ from sklearn_advnids._table._validation import (
     check_numbers,
     check_predict_input,
 )
-from sklearn_advnids.adversarial._feature_mean import FeatureMeanPerturber
-from sklearn_advnids.adversarial._lda_fgsm import LDAFGSMPerturber
+from sklearn_advnids.adversarial._perturbers import (
+    FeatureMeanPerturber,
+    LDAFGSMPerturber,
+)
+
+_MOST_COPIES = 10  # of each row on average, in a resampled set
 
 
 def _paper_members() -> list[tuple[str, Any]]:
@@ -59,18 +68,33 @@ def _vote(member: Any, X: Any, classes: NDArray[Any], voting: str) -> Matrix:
     return votes[:, 1:] if len(classes) == 2 else votes
 
 
-def _fit_and_vote(
-    member: Any, X: Any, y: Any, fold: tuple[Indices, Indices] | None, *how: Any
-) -> tuple[Any, Matrix]:
-    """Fit on all rows and vote on them, or fit and vote on the two sides of a fold."""
-    if fold is None:
-        return member.fit(X, y), _vote(member, X, *how)
-    train, test = fold
-    member.fit(take_rows(X, train), y[train])
-    return None, _vote(member, take_rows(X, test), *how)
+def _resample(weights: Matrix, seed: int) -> Indices:
+    """Repeat each row in proportion to its weight; whole weights are met exactly."""
+    n_rows = np.clip(weights.sum(), np.sum(weights > 0), _MOST_COPIES * len(weights))
+    ends = np.cumsum(weights * (n_rows / weights.sum()))
+    counts = np.diff(np.floor(ends + np.random.default_rng(seed).random()), prepend=0)
+    return np.arange(len(weights)).repeat(counts.astype(np.intp))
 
 
-class SoftStackingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
+def _fit_rows(
+    model: Any, X: Any, rows: Indices, y: Any, weights: Any, groups: Any, seed: int
+) -> Any:
+    """Fit a clone on some rows, with their weights and groups where there are any."""
+    params = {}
+    if weights is not None:
+        rows = rows[weights[rows] > 0]
+        if not (params := fit_arguments(model, "sample_weight", weights[rows])):
+            rows = rows[_resample(weights[rows], seed)]
+    if groups is not None:
+        params |= fit_arguments(model, "groups", groups[rows])
+    is_whole = np.array_equal(rows, np.arange(len(y)))
+    X = X if is_whole else take_rows(X, rows)
+    return fit_classifier(clone(model), X, y[rows], **params)
+
+
+class SoftStackingClassifier(
+    SavedState, ClassifierMixin, TransformerMixin, TunableDefaults
+):
     """Stack classifiers that are each trained on their own adversarial set.
 
     This is the ensemble of Bierbrauer et al. The members vote on the untouched rows,
@@ -88,8 +112,9 @@ class SoftStackingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         decision ``"tree"`` after :class:`LDAFGSMPerturber`, and ``"lda"`` after
         :class:`FeatureMeanPerturber`.
     final_estimator : estimator, default=None
-        The classifier above them. None is the paper's Gaussian naive Bayes for two
-        classes, and logistic regression for more. Another stack gives three levels.
+        The classifier above them. None is logistic regression, which
+        ``final_estimator__C`` tunes. The paper's ``GaussianNB()`` gives probabilities
+        of 0 or 1, which rank no rows. Another stack gives three levels.
     voting : {"soft", "hard"}, default="soft"
         Whether members pass on their probabilities or their predicted classes.
     cv : int, cross-validation splitter or iterable, default=None
@@ -101,6 +126,9 @@ class SoftStackingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         Seeds every member and step whose own ``random_state`` is None.
     benign_label : int, str or bool, default=None
         Given to every member and step whose own ``benign_label`` is None.
+    passthrough : bool, default=False
+        Whether the final estimator sees ``X`` as well as the votes. ``X`` must then be
+        finite numbers, which are standardized for the default final estimator.
 
     Attributes
     ----------
@@ -138,7 +166,9 @@ class SoftStackingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         "n_jobs": [Integral, None],
         "random_state": ["random_state"],
         "benign_label": BENIGN_LABEL_CONSTRAINT,
+        "passthrough": ["boolean"],
     }
+    __metadata_request__fit: ClassVar = {"sample_weight": True, "groups": True}
 
     def __init__(
         self,
@@ -150,6 +180,7 @@ class SoftStackingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         random_state: Any = None,
         *,
         benign_label: Any = None,
+        passthrough: bool = False,
     ) -> None:
         self.estimators = estimators
         self.final_estimator = final_estimator
@@ -158,6 +189,7 @@ class SoftStackingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.benign_label = benign_label
+        self.passthrough = passthrough
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters.
@@ -199,7 +231,7 @@ class SoftStackingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         return super().set_params(**params)
 
     @fit_method
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, **fit_params: Any) -> Self:
         """Fit the members, then the final estimator on their votes.
 
         Parameters
@@ -208,49 +240,61 @@ class SoftStackingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             Flows. Members of your own get them as they are. The default members need
             finite numbers, which :class:`FlowPreprocessor` gives.
         y : array-like of shape (n_samples,)
-            Class labels, passed to the members as they are.
+            Class labels, passed to the members as they are. One that takes only 0 to
+            k - 1, as XGBoost does, is wrapped in :class:`EncodedLabelClassifier`.
+        **fit_params : dict
+            ``sample_weight`` and ``groups``, each of shape (n_samples,). They go to
+            every member, step and final estimator that takes them and has not declined
+            them with ``set_fit_request``, whether metadata routing is on or off. A
+            classifier that takes no weights is fitted on rows resampled by them.
+            ``groups`` also go to ``cv``, and a number of folds keeps each group whole.
 
         Returns
         -------
         self : object
             The fitted stack.
         """
+        if unknown := fit_params.keys() - {"sample_weight", "groups"}:
+            raise TypeError(f"fit takes sample_weight and groups, not {unknown}.")
         table, labels = check_fit_input(self, X, y)
         self.classes_, _ = encode_labels(labels)
-        head = take_rows(table, np.arange(min(len(table), 100)))
+        groups = number_groups(fit_params.get("groups"), len(labels))
+        if (weights := fit_params.get("sample_weight")) is not None:
+            weights = _check_sample_weight(weights, labels, ensure_non_negative=True)
+            if len(set(labels[weights > 0])) < 2:
+                raise ValueError("sample_weight must be above zero in two classes.")
+        every = np.arange(len(labels))
+        head = take_rows(table, every[:100])
         if not any(np.ptp(hash_rows(Table.read(x).values)) for x in (head, table)):
             raise ValueError("Every column of X is constant.")
         # Each default member would otherwise convert the same frame again.
         self._as_array = self.estimators is None
         table = check_numbers(self, table) if self._as_array else table
-        rng = np.random.default_rng(draw_seed(self.random_state))
-        members = {
-            name: configured_clone(member, rng, self.benign_label)
-            for name, member in self._checked_members().items()
-        }
-        folds = self._folds(table, labels)
-        how = (self.classes_, self.voting)
-        results = Parallel(n_jobs=self.n_jobs, prefer="threads")(
-            delayed(_fit_and_vote)(clone(member), table, labels, fold, *how)
-            for fold in [None, *folds]
-            for member in members.values()
+        rng = np.random.default_rng(seed := draw_seed(self.random_state))
+        named = self._checked_members()
+        members = [configured_clone(m, rng, self.benign_label) for m in named.values()]
+        folds = self._folds(table, labels, groups)
+        targets = labels, weights, groups, seed
+        fitted = Parallel(n_jobs=self.n_jobs, prefer="threads")(
+            delayed(_fit_rows)(member, table, rows, *targets)
+            for rows in [every, *(train for train, _ in folds)]
+            for member in members
         )
-        fitted, blocks = zip(*results, strict=True)
         n = len(members)
-        self.estimators_ = list(fitted[:n])
-        self.member_names_ = list(members)
-        votes = np.hstack(blocks[:n])
-        for i, (_, test) in enumerate(folds, start=1):
-            votes[test] = np.hstack(blocks[i * n : (i + 1) * n])
-        if not np.ptp(votes, axis=0).any():
+        self.estimators_, self.member_names_ = fitted[:n], list(named)
+        stacked = self._stack(self.estimators_, table)
+        if not self.passthrough and not np.ptp(stacked, axis=0).any():
             raise ValueError(
                 "Every member votes the same on all rows, so there is nothing to "
                 "stack. The columns may say nothing about y."
             )
-        final = configured_clone(
-            self._final(len(self.classes_)), rng, self.benign_label
-        )
-        self.final_estimator_ = final.fit(votes, labels)
+        for i, (_, test) in enumerate(folds, start=1):
+            stacked[test] = self._stack(fitted[i * n :][:n], take_rows(table, test))
+        final = self._given_or_default("final_estimator")
+        if self.passthrough and self.final_estimator is None:
+            final = make_pipeline(StandardScaler(), final)
+        final = configured_clone(final, rng, self.benign_label)
+        self.final_estimator_ = _fit_rows(final, stacked, every, *targets)
         return self
 
     @property
@@ -270,7 +314,7 @@ class SoftStackingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         -------
         votes : ndarray of shape (n_samples, n_members * n_classes)
             A column for each member and class. With two classes, only the second
-            class has columns.
+            class has columns. With ``passthrough``, the columns of ``X`` follow.
         """
         return self._votes(X)
 
@@ -330,25 +374,26 @@ class SoftStackingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         Parameters
         ----------
         input_features : array-like of str, default=None
-            Only checked against the names seen in ``fit``.
+            The names of the columns of ``X``, if ``fit`` saw none.
 
         Returns
         -------
         names : ndarray of str
-            ``<member>_<class>`` for each column of ``transform``.
+            ``<member>_<class>`` for each vote, and then any columns passed through.
         """
         check_is_fitted(self)
-        _check_feature_names_in(self, input_features, generate_names=False)
+        columns = _check_feature_names_in(self, input_features)
         classes = self.classes_[1:] if len(self.classes_) == 2 else self.classes_
         names = [f"{name}_{label}" for name in self.member_names_ for label in classes]
-        return np.array(names, dtype=object)
+        return np.array([*names, *(columns if self.passthrough else ())], dtype=object)
 
-    def _final(self, n_classes: int = 2) -> Any:
-        if self.final_estimator is not None:
-            return self.final_estimator
-        # Votes for a rare class hardly vary, so naive Bayes lets a trace of one
-        # outweigh every vote for benign.
-        return GaussianNB() if n_classes == 2 else LogisticRegression(max_iter=1000)
+    def _defaults(self) -> dict[str, Any]:
+        return {"final_estimator": LogisticRegression(max_iter=1000)}
+
+    def _final(self) -> Any:
+        if hasattr(self, "final_estimator_"):
+            return self.final_estimator_
+        return self._given_or_default("final_estimator")
 
     def _members(self) -> dict[str, Any]:
         """Return the members by name; none if ``estimators`` is malformed."""
@@ -359,14 +404,9 @@ class SoftStackingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             return {}
 
     def _checked_members(self) -> dict[str, Any]:
-        members = self._members()
-        taken = self.get_params(deep=False)
-        if (
-            self.estimators is not None and len(members) != len(self.estimators)
-        ) or any(
-            not isinstance(name, str) or "__" in name or name in taken
-            for name in members
-        ):
+        members, taken = self._members(), self.get_params(deep=False)
+        valid = [k for k in members if isinstance(k, str) and "__" not in k]
+        if len(set(valid) - set(taken)) != len(self.estimators or members):
             raise ValueError(
                 "estimators must be (name, classifier) pairs. Names must be distinct, "
                 f"have no '__', and not be among {list(taken)}."
@@ -377,16 +417,15 @@ class SoftStackingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         method = "predict_proba" if self.voting == "soft" else "predict"
         for name, member in members.items():
             if not hasattr(member, method):
-                raise ValueError(
-                    f"Member {name!r} has no {method}, which voting={self.voting!r} "
-                    "needs."
-                )
+                raise ValueError(f"Member {name!r} has no {method} to vote with.")
         return members
 
-    def _folds(self, X: Any, y: NDArray[Any]) -> list[tuple[Indices, Indices]]:
+    def _folds(self, X: Any, y: Any, groups: Any) -> list[tuple[Indices, Indices]]:
         if self.cv is None:
             return []
-        folds = list(check_cv(self.cv, y, classifier=True).split(X, y))
+        by_group = groups is not None and isinstance(self.cv, Integral)
+        cv = StratifiedGroupKFold(self.cv) if by_group else self.cv
+        folds = list(check_cv(cv, y, classifier=True).split(X, y, groups))
         tested = np.sort(np.concatenate([test for _, test in folds]))
         if not np.array_equal(tested, np.arange(len(y))):
             raise ValueError("cv must put every row in exactly one test fold.")
@@ -395,19 +434,26 @@ class SoftStackingClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     def _votes(self, X: Any) -> Matrix:
         X = check_predict_input(self, X)
         X = check_numbers(self, X) if self._as_array else X
+        return self._stack(self.estimators_, X)
+
+    def _stack(self, members: list[Any], X: Any) -> Matrix:
+        votes = [_vote(member, X, self.classes_, self.voting) for member in members]
         return np.hstack(
-            [_vote(m, X, self.classes_, self.voting) for m in self.estimators_]
+            [*votes, check_numbers(self, X)] if self.passthrough else votes
         )
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "estimators_" in state:
-            state = {"_as_array": False} | state  # format 1
-        super().__setstate__(state)
+    def _sk_visual_block_(self) -> Any:
+        members = {name: m for name, m in self._members().items() if m != "drop"}
+        levels = [
+            _VisualBlock("parallel", [*row.values()], names=[*row], dash_wrapped=False)
+            for row in (members, {"final_estimator": self._final()})
+        ]
+        return _VisualBlock("serial", levels, dash_wrapped=False)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         members = [m for m in self._members().values() if hasattr(m, "fit")]
-        tags.input_tags.allow_nan = all(
+        tags.input_tags.allow_nan = not self.passthrough and all(
             get_tags(member).input_tags.allow_nan for member in members
         )
         return tags

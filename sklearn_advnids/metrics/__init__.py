@@ -12,8 +12,9 @@ from sklearn_advnids.metrics._detection import (
     false_alarm_rate,
     false_omission_rate,
     misclassified_positive_rate,
+    nids_report,
 )
-from sklearn_advnids.metrics._scorers import detection_scorer, nids_report, nids_scorers
+from sklearn_advnids.metrics._scorers import detection_scorer, nids_scorers
 
 __all__ = [
     "binary_accuracy",

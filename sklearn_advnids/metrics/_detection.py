@@ -1,6 +1,6 @@
 """Rates that tell benign rows from attacks, whatever the number of attack classes."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,56 +12,7 @@ from sklearn.utils.multiclass import unique_labels
 from sklearn_advnids._estimator._labels import benign_index, check_labelled, find_benign
 from sklearn_advnids._estimator._sklearn import _check_sample_weight
 from sklearn_advnids._estimator._warnings import warn
-
-
-class Outcomes(NamedTuple):
-    """The summed weight of the rows with each outcome."""
-
-    passed: float  # benign, and called benign
-    false_alarms: float
-    missed: float
-    misnamed: float  # an attack, called another attack
-    named: float  # an attack, called what it is
-
-    @property
-    def detected(self) -> float:
-        return self.named + self.misnamed
-
-    def rate(self, name: str) -> float:
-        """Return the named metric, or 0 with a warning where no row defines it."""
-        attacks, total = self.detected + self.missed, sum(self)
-        numerator, denominator, needs = {
-            "accuracy": (self.passed + self.named, total, "row"),
-            "binary_accuracy": (self.passed + self.detected, total, "row"),
-            "detection_rate": (self.detected, attacks, "attack"),
-            "false_alarm_rate": (
-                self.false_alarms,
-                self.false_alarms + self.passed,
-                "benign row",
-            ),
-            "binary_f1": (
-                2 * self.detected,
-                attacks + self.detected + self.false_alarms,
-                "attack or alert",
-            ),
-            "false_omission_rate": (
-                self.missed,
-                self.missed + self.passed,
-                "row predicted benign",
-            ),
-            "misclassified_positive_rate": (
-                self.misnamed,
-                self.detected,
-                "detected attack",
-            ),
-        }[name]
-        if denominator:
-            return numerator / denominator
-        warn(
-            f"{name} is undefined, and set to 0, because there is no {needs}.",
-            UndefinedMetricWarning,
-        )
-        return 0.0
+from sklearn_advnids.metrics._certainty import competence_score
 
 
 def _benign_position(
@@ -83,13 +34,10 @@ def _benign_position(
     return None
 
 
-def count_outcomes(
-    y_true: ArrayLike,
-    y_pred: ArrayLike,
-    benign_label: Any,
-    sample_weight: ArrayLike | None,
-) -> Outcomes:
-    """Check a metric's arguments, and count the outcomes."""
+def _rates(
+    names: list[str], y_true: Any, y_pred: Any, benign_label: Any, sample_weight: Any
+) -> list[float]:
+    """Return the named metrics, or 0 with a warning for one that no row defines."""
     columns = column_or_1d(y_true), column_or_1d(y_pred)
     check_consistent_length(*columns)
     weights = _check_sample_weight(sample_weight, columns[0], ensure_non_negative=True)
@@ -110,7 +58,31 @@ def count_outcomes(
     benign = _benign_position(labels, benign_label, columns[0])
     attack, alert = true != benign, predicted != benign
     outcome = 2 * attack + alert + (attack & (true == predicted))
-    return Outcomes(*np.bincount(outcome, weights, minlength=5).tolist())
+    # A misnamed attack is called another attack, and a named one what it is.
+    passed, false_alarms, missed, misnamed, named = np.bincount(outcome, weights, 5)
+    detected, total = named + misnamed, weights.sum()
+    attacks, alerts = detected + missed, detected + false_alarms
+    fractions = {
+        "accuracy": (passed + named, total, "row"),
+        "binary_accuracy": (passed + detected, total, "row"),
+        "binary_f1": (2 * detected, attacks + alerts, "attack or alert"),
+        "detection_rate": (detected, attacks, "attack"),
+        "false_alarm_rate": (false_alarms, false_alarms + passed, "benign row"),
+        "false_omission_rate": (missed, missed + passed, "row predicted benign"),
+        "misclassified_positive_rate": (misnamed, detected, "detected attack"),
+    }
+    return [_share(name, *fractions[name]) for name in names]
+
+
+def _share(name: str, part: float, whole: float, needs: str) -> float:
+    if not whole:
+        message = f"{name} is undefined, and set to 0, because there is no {needs}."
+        warn(message, UndefinedMetricWarning)
+    return float(part / whole) if whole else 0.0
+
+
+def _rate(name: str, *arguments: Any) -> float:
+    return _rates([name], *arguments)[0]
 
 
 def binary_accuracy(
@@ -129,8 +101,8 @@ def binary_accuracy(
     y_pred : array-like of shape (n_samples,)
         Predicted labels.
     benign_label : int, str or bool, default=None
-        By default 0, False, or the label that reads normal or benign. Every other
-        label is an attack.
+        By default 0, False, or the label that reads as benign; with none of them it is
+        required. Every other label is an attack.
     sample_weight : array-like of shape (n_samples,), default=None
         Weights of the rows.
 
@@ -146,8 +118,7 @@ def binary_accuracy(
     >>> binary_accuracy(y_true, ["benign", "dos", "benign", "dos", "dos"])
     0.6
     """
-    outcomes = count_outcomes(y_true, y_pred, benign_label, sample_weight)
-    return outcomes.rate("binary_accuracy")
+    return _rate("binary_accuracy", y_true, y_pred, benign_label, sample_weight)
 
 
 def binary_f1(
@@ -166,8 +137,8 @@ def binary_f1(
     y_pred : array-like of shape (n_samples,)
         Predicted labels.
     benign_label : int, str or bool, default=None
-        By default 0, False, or the label that reads normal or benign. Every other
-        label is an attack.
+        By default 0, False, or the label that reads as benign; with none of them it is
+        required. Every other label is an attack.
     sample_weight : array-like of shape (n_samples,), default=None
         Weights of the rows.
 
@@ -183,8 +154,7 @@ def binary_f1(
     >>> binary_f1(y_true, ["benign", "dos", "benign", "dos", "dos"])
     0.66...
     """
-    outcomes = count_outcomes(y_true, y_pred, benign_label, sample_weight)
-    return outcomes.rate("binary_f1")
+    return _rate("binary_f1", y_true, y_pred, benign_label, sample_weight)
 
 
 def detection_rate(
@@ -203,8 +173,8 @@ def detection_rate(
     y_pred : array-like of shape (n_samples,)
         Predicted labels.
     benign_label : int, str or bool, default=None
-        By default 0, False, or the label that reads normal or benign. Every other
-        label is an attack.
+        By default 0, False, or the label that reads as benign; with none of them it is
+        required. Every other label is an attack.
     sample_weight : array-like of shape (n_samples,), default=None
         Weights of the rows.
 
@@ -220,8 +190,7 @@ def detection_rate(
     >>> detection_rate(y_true, ["benign", "dos", "benign", "dos", "dos"])
     0.66...
     """
-    outcomes = count_outcomes(y_true, y_pred, benign_label, sample_weight)
-    return outcomes.rate("detection_rate")
+    return _rate("detection_rate", y_true, y_pred, benign_label, sample_weight)
 
 
 def false_alarm_rate(
@@ -240,8 +209,8 @@ def false_alarm_rate(
     y_pred : array-like of shape (n_samples,)
         Predicted labels.
     benign_label : int, str or bool, default=None
-        By default 0, False, or the label that reads normal or benign. Every other
-        label is an attack.
+        By default 0, False, or the label that reads as benign; with none of them it is
+        required. Every other label is an attack.
     sample_weight : array-like of shape (n_samples,), default=None
         Weights of the rows.
 
@@ -257,8 +226,7 @@ def false_alarm_rate(
     >>> false_alarm_rate(y_true, ["benign", "dos", "benign", "dos", "dos"])
     0.5
     """
-    outcomes = count_outcomes(y_true, y_pred, benign_label, sample_weight)
-    return outcomes.rate("false_alarm_rate")
+    return _rate("false_alarm_rate", y_true, y_pred, benign_label, sample_weight)
 
 
 def false_omission_rate(
@@ -277,8 +245,8 @@ def false_omission_rate(
     y_pred : array-like of shape (n_samples,)
         Predicted labels.
     benign_label : int, str or bool, default=None
-        By default 0, False, or the label that reads normal or benign. Every other
-        label is an attack.
+        By default 0, False, or the label that reads as benign; with none of them it is
+        required. Every other label is an attack.
     sample_weight : array-like of shape (n_samples,), default=None
         Weights of the rows.
 
@@ -294,8 +262,7 @@ def false_omission_rate(
     >>> false_omission_rate(y_true, ["benign", "dos", "benign", "dos", "dos"])
     0.5
     """
-    outcomes = count_outcomes(y_true, y_pred, benign_label, sample_weight)
-    return outcomes.rate("false_omission_rate")
+    return _rate("false_omission_rate", y_true, y_pred, benign_label, sample_weight)
 
 
 def misclassified_positive_rate(
@@ -314,8 +281,8 @@ def misclassified_positive_rate(
     y_pred : array-like of shape (n_samples,)
         Predicted labels.
     benign_label : int, str or bool, default=None
-        By default 0, False, or the label that reads normal or benign. Every other
-        label is an attack.
+        By default 0, False, or the label that reads as benign; with none of them it is
+        required. Every other label is an attack.
     sample_weight : array-like of shape (n_samples,), default=None
         Weights of the rows.
 
@@ -331,5 +298,63 @@ def misclassified_positive_rate(
     >>> misclassified_positive_rate(y_true, ["benign", "dos", "benign", "dos", "dos"])
     0.5
     """
-    outcomes = count_outcomes(y_true, y_pred, benign_label, sample_weight)
-    return outcomes.rate("misclassified_positive_rate")
+    name = "misclassified_positive_rate"
+    return _rate(name, y_true, y_pred, benign_label, sample_weight)
+
+
+GAINS = (binary_accuracy, binary_f1, detection_rate)
+LOSSES = (false_alarm_rate, false_omission_rate, misclassified_positive_rate)
+
+
+def nids_report(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    proba: ArrayLike | None = None,
+    *,
+    labels: ArrayLike | None = None,
+    benign_label: Any = None,
+    sample_weight: ArrayLike | None = None,
+) -> pd.Series:
+    """Return every metric of this module, by name.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_samples,)
+        True labels.
+    y_pred : array-like of shape (n_samples,)
+        Predicted labels.
+    proba : array-like of shape (n_samples, n_classes), default=None
+        Class probabilities. With them the report includes competence.
+    labels : array-like of shape (n_classes,), default=None
+        The label of each column of ``proba``, as in :func:`competence_score`.
+    benign_label : int, str or bool, default=None
+        By default 0, False, or the label that reads as benign.
+    sample_weight : array-like of shape (n_samples,), default=None
+        Weights of the rows.
+
+    Returns
+    -------
+    report : pandas.Series
+        Several models' reports make a table with ``pandas.DataFrame({name: report})``.
+
+    Examples
+    --------
+    >>> from sklearn_advnids.metrics import nids_report
+    >>> nids_report([0, 0, 1, 1, 2], [0, 1, 0, 1, 1]).round(2)
+    accuracy                       0.40
+    binary_accuracy                0.60
+    binary_f1                      0.67
+    detection_rate                 0.67
+    false_alarm_rate               0.50
+    false_omission_rate            0.50
+    misclassified_positive_rate    0.50
+    dtype: float64
+    """
+    names = ["accuracy", *(metric.__name__ for metric in GAINS + LOSSES)]
+    values = _rates(names, y_true, y_pred, benign_label, sample_weight)
+    report = pd.Series(values, names)
+    if proba is not None:
+        report["competence"] = competence_score(
+            y_true, proba, labels=labels, sample_weight=sample_weight
+        )
+    return report

@@ -1,4 +1,4 @@
-"""All the metrics at once: as a report, and as scorers for model selection."""
+"""Scorers for model selection, which serve classifiers and detectors alike."""
 
 from collections.abc import Callable
 from numbers import Real
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy.stats import rankdata
 from sklearn import config_context
 from sklearn.metrics import accuracy_score, roc_curve
@@ -16,89 +16,19 @@ from sklearn_advnids._estimator._labels import check_labelled
 from sklearn_advnids._estimator._sklearn import _Scorer
 from sklearn_advnids._estimator._wrappers import last_step, split_steps
 from sklearn_advnids.metrics._certainty import competence_score
-from sklearn_advnids.metrics._detection import (
-    binary_accuracy,
-    binary_f1,
-    count_outcomes,
-    detection_rate,
-    false_alarm_rate,
-    false_omission_rate,
-    misclassified_positive_rate,
-)
+from sklearn_advnids.metrics._detection import GAINS, LOSSES
 from sklearn_advnids.metrics._detector import Detector, Mask, answers_in_signs
-
-_GAINS = (binary_accuracy, binary_f1, detection_rate)
-_LOSSES = (false_alarm_rate, false_omission_rate, misclassified_positive_rate)
-
-
-def nids_report(
-    y_true: ArrayLike,
-    y_pred: ArrayLike,
-    proba: ArrayLike | None = None,
-    *,
-    labels: ArrayLike | None = None,
-    benign_label: Any = None,
-    sample_weight: ArrayLike | None = None,
-) -> pd.Series:
-    """Return every metric of this module, by name.
-
-    Parameters
-    ----------
-    y_true : array-like of shape (n_samples,)
-        True labels.
-    y_pred : array-like of shape (n_samples,)
-        Predicted labels.
-    proba : array-like of shape (n_samples, n_classes), default=None
-        Class probabilities. With them the report includes competence.
-    labels : array-like of shape (n_classes,), default=None
-        The label of each column of ``proba``, as in :func:`competence_score`.
-    benign_label : int, str or bool, default=None
-        By default 0, False, or the label that reads normal or benign.
-    sample_weight : array-like of shape (n_samples,), default=None
-        Weights of the rows.
-
-    Returns
-    -------
-    report : pandas.Series
-        Several models' reports make a table with ``pandas.DataFrame({name: report})``.
-
-    Examples
-    --------
-    >>> from sklearn_advnids.metrics import nids_report
-    >>> nids_report([0, 0, 1, 1, 2], [0, 1, 0, 1, 1]).round(2)
-    accuracy                       0.40
-    binary_accuracy                0.60
-    binary_f1                      0.67
-    detection_rate                 0.67
-    false_alarm_rate               0.50
-    false_omission_rate            0.50
-    misclassified_positive_rate    0.50
-    dtype: float64
-    """
-    outcomes = count_outcomes(y_true, y_pred, benign_label, sample_weight)
-    names = ["accuracy", *(metric.__name__ for metric in _GAINS + _LOSSES)]
-    report = {name: outcomes.rate(name) for name in names}
-    if proba is not None:
-        report["competence"] = competence_score(
-            y_true, proba, labels=labels, sample_weight=sample_weight
-        )
-    return pd.Series(report)
 
 
 def detection_at(
-    should_alert: Mask,
-    scores: NDArray[Any],
-    rate: float,
-    sample_weight: ArrayLike | None = None,
+    should_alert: Mask, scores: Any, rate: float, sample_weight: Any = None
 ) -> float:
     """Return the best detection within a false-alarm rate; high scores alert first."""
     if should_alert.all() or not should_alert.any():
         raise ValueError("The test rows must hold both attacks and ordinary traffic.")
+    ranks = rankdata(scores)  # which are finite
     false_alarms, detected, _ = roc_curve(
-        should_alert,
-        rankdata(scores),  # which are finite
-        sample_weight=sample_weight,
-        drop_intermediate=False,
+        should_alert, ranks, sample_weight=sample_weight, drop_intermediate=False
     )
     return float(detected[false_alarms <= rate].max())
 
@@ -221,8 +151,8 @@ def nids_scorers(benign_label: Any = None) -> dict[str, Callable[..., float]]:
     array([1., 1., 1., 1., 1.])
     """
     gains = {"accuracy": accuracy_score, "competence": competence_score}
-    gains |= {metric.__name__: metric for metric in _GAINS}
+    gains |= {metric.__name__: metric for metric in GAINS}
     scorers = {name: _DetectorScorer(m, 1, benign_label) for name, m in gains.items()}
-    for metric in _LOSSES:
+    for metric in LOSSES:
         scorers[f"neg_{metric.__name__}"] = _DetectorScorer(metric, -1, benign_label)
     return scorers

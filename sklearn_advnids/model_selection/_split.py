@@ -1,6 +1,6 @@
-"""Splitters that keep duplicate rows on one side."""
+"""Splitters that keep copies of a row on one side, or hide a family of attacks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -10,13 +10,25 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import BaseCrossValidator
-from sklearn.utils import check_scalar
-from sklearn.utils.validation import check_consistent_length, column_or_1d
+from sklearn.utils import check_consistent_length, check_scalar, column_or_1d
 
+from sklearn_advnids._calibration import hold_out, number_groups
 from sklearn_advnids._estimator._fitting import draw_seed
+from sklearn_advnids._estimator._labels import (
+    benign_index,
+    encode_labels,
+    find_benign,
+)
 from sklearn_advnids._table._cells import Indices
 from sklearn_advnids._table._rows import duplicate_groups
 from sklearn_advnids._table._validation import check_table
+
+Families = Mapping[Any, Sequence[Any]] | Sequence[Any] | None
+
+
+def _check_test_size(share: float) -> None:
+    limits = {"min_val": 0, "max_val": 1, "include_boundaries": "neither"}
+    check_scalar(share, "test_size", Real, **limits)
 
 
 def _codes(labels: Any) -> Indices:
@@ -88,8 +100,7 @@ class DuplicateAwareSplit(BaseCrossValidator):
     ) -> None:
         check_scalar(n_splits, "n_splits", Integral, min_val=1 if test_size else 2)
         if test_size is not None:
-            limits = {"min_val": 0, "max_val": 1, "include_boundaries": "neither"}
-            check_scalar(test_size, "test_size", Real, **limits)
+            _check_test_size(test_size)
         self.n_splits = n_splits
         self.test_size = test_size
         self.random_state = random_state
@@ -110,10 +121,7 @@ class DuplicateAwareSplit(BaseCrossValidator):
         return self.n_splits
 
     def split(
-        self,
-        X: ArrayLike,
-        y: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
+        self, X: ArrayLike, y: ArrayLike | None = None, groups: ArrayLike | None = None
     ) -> Iterator[tuple[Indices, Indices]]:
         """Generate the splits.
 
@@ -150,3 +158,139 @@ class DuplicateAwareSplit(BaseCrossValidator):
                     f"largest has {np.bincount(units).max()} rows."
                 )
             yield np.flatnonzero(~test), np.flatnonzero(test)
+
+
+class LeaveOneAttackOut(BaseCrossValidator):
+    """Folds that each hide one family of attacks from training.
+
+    A test fold holds some distinct rows of the known classes, and the rows of the
+    hidden family. None of them is a copy of a training row.
+
+    Parameters
+    ----------
+    families : list or dict, default=None
+        The labels to hide, one at a time, or a dict from each family's name to its
+        labels. None takes every label but the benign one.
+    test_size : float, default=0.3
+        The share of distinct known rows, or of their groups, to test on.
+    benign_label : str, int or bool, default=None
+        The label that is never hidden. None means 0, False, or the one text label that
+        reads normal or benign. Where there is none, every label is hidden in turn.
+    random_state : int, RandomState instance or None, default=None
+        Fixes which known rows are tested.
+
+    See Also
+    --------
+    leave_one_attack_out : Detection and false alarms on these folds.
+
+    Examples
+    --------
+    >>> from sklearn_advnids.datasets import make_payloads
+    >>> from sklearn_advnids.model_selection import LeaveOneAttackOut
+    >>> packets = make_payloads(300, random_state=0)
+    >>> cv = LeaveOneAttackOut(["DoS"], random_state=0)
+    >>> train, test = next(cv.split(packets.data, packets.target))
+    >>> "DoS" in packets.target[train], "DoS" in packets.target[test]
+    (False, True)
+    """
+
+    __metadata_request__split: ClassVar = {"groups": True}
+
+    def __init__(
+        self,
+        families: Families = None,
+        *,
+        test_size: float = 0.3,
+        benign_label: Any = None,
+        random_state: Any = None,
+    ) -> None:
+        self.families = families
+        self.test_size = test_size
+        self.benign_label = benign_label
+        self.random_state = random_state
+
+    def _hidden_rows(self, y: ArrayLike | None) -> dict[Any, NDArray[np.bool_]]:
+        if y is None:
+            raise ValueError("LeaveOneAttackOut needs the labels y.")
+        classes, codes = encode_labels(column_or_1d(y))
+        labels, families = classes.tolist(), self.families
+        if families is None:
+            benign = find_benign(classes, self.benign_label)
+            if benign is not None or self.benign_label is not None:
+                benign = benign_index(classes, self.benign_label, y)
+            families = [label for code, label in enumerate(labels) if code != benign]
+        if isinstance(families, str) or not len(families):
+            raise ValueError(f"families must list some of {labels}; got {families!r}.")
+        if not isinstance(families, Mapping):
+            families = {label: [label] for label in families}
+        hidden = {}
+        for name, members in families.items():
+            members = np.atleast_1d(members).tolist()
+            if not members or not set(members) <= set(labels):
+                raise ValueError(
+                    f"The family {name!r} must name some of the labels {labels}; got "
+                    f"{members}."
+                )
+            hidden[name] = np.isin(codes, [labels.index(label) for label in members])
+            if hidden[name].all():
+                raise ValueError(f"The family {name!r} leaves no rows to train on.")
+        return hidden
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """Return the number of families.
+
+        Parameters
+        ----------
+        X : None
+            Ignored.
+        y : array-like of shape (n_samples,)
+            Labels.
+        groups : None
+            Ignored.
+
+        Returns
+        -------
+        n_splits : int
+            One for each family.
+        """
+        return len(self._hidden_rows(y))
+
+    def split(
+        self, X: Any, y: Any = None, groups: Any = None
+    ) -> Iterator[tuple[Indices, Indices]]:
+        """Yield the training and test rows for each family.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows, compared to find copies.
+        y : array-like of shape (n_samples,)
+            Labels.
+        groups : array-like of shape (n_samples,), default=None
+            The flow, session or host of each row. A group's known rows stay on one
+            side.
+
+        Yields
+        ------
+        train, test : ndarray
+            Row numbers.
+        """
+        _check_test_size(self.test_size)
+        check_consistent_length(X, y, groups)
+        hidden = self._hidden_rows(y)
+        copies = duplicate_groups(check_table(X))
+        codes = _codes(y)
+        units = number_groups(groups, len(codes))
+        seed = draw_seed(self.random_state)
+        for is_hidden in hidden.values():
+            known = np.flatnonzero(~is_hidden)
+            train, test = hold_out(
+                len(known),
+                self.test_size,
+                np.random.default_rng(seed),
+                classes=codes[known],
+                groups=None if units is None else units[known],
+                copies=copies[known],
+            )
+            novel = np.flatnonzero(is_hidden & ~np.isin(copies, copies[known[train]]))
+            yield known[train], np.union1d(known[test], novel)

@@ -1,6 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import config_context
+from sklearn.base import clone
 from sklearn.datasets import make_classification
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import StackingClassifier
@@ -8,12 +11,16 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from sklearn.model_selection import GridSearchCV, ShuffleSplit, train_test_split
 from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils import estimator_html_repr
 
 from sklearn_advnids import FlowPreprocessor, SoftStackingClassifier
 from sklearn_advnids.datasets import make_flows, read_flows
+from sklearn_advnids.metrics import detection_scorer, nids_scorers
 
 MEMBERS = [
     ("tree", DecisionTreeClassifier(max_depth=3, random_state=0)),
@@ -29,16 +36,112 @@ def table(n_classes=2):
 
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("cv", [None, 3])
-def test_equals_scikit_learns_stacking(n_classes, cv):
+@pytest.mark.parametrize("passthrough", [False, True])
+def test_equals_scikit_learns_stacking(n_classes, cv, passthrough):
     X, y = table(n_classes)
-    ours = SoftStackingClassifier(MEMBERS, cv=cv).fit(X, y)
+    final = LogisticRegression() if passthrough else None
+    ours = SoftStackingClassifier(MEMBERS, final, cv=cv, passthrough=passthrough)
+    ours.fit(X, y)
     members = list(ours.named_estimators_.items())
     theirs = StackingClassifier(
-        members,
-        GaussianNB() if n_classes == 2 else LogisticRegression(),
-        cv=cv or "prefit",
+        members, cv=cv or "prefit", passthrough=passthrough
     ).fit(X, y)
     assert_allclose(ours.predict_proba(X), theirs.predict_proba(X))
+
+
+def test_the_default_probabilities_rank_the_rows():
+    train, test = make_flows(3000, random_state=0), make_flows(3000, random_state=1)
+    model = make_pipeline(FlowPreprocessor(), SoftStackingClassifier(random_state=0))
+    model.fit(train.data, train.target)
+    proba = model.predict_proba(test.data)
+    assert np.all((proba > 1e-9) & (proba < 1 - 1e-9))
+    assert detection_scorer(0.001)(model, test.data, test.target) > 0.3
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_whole_weights_equal_repeated_rows(routing):
+    X, y = table(3)
+    weights = np.random.default_rng(0).integers(4, size=400)
+    logistic = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-9))
+    members = [("takes weights", logistic), ("does not", LinearDiscriminantAnalysis())]
+    stack = SoftStackingClassifier(members, GaussianNB(), random_state=0)
+    expected = clone(stack).fit(X.repeat(weights, axis=0), y.repeat(weights))
+    with config_context(enable_metadata_routing=routing):
+        stack.fit(X, y, sample_weight=weights)
+    assert_allclose(stack.predict_proba(X), expected.predict_proba(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1, 1e9])
+def test_resampling_follows_weights_of_any_size(scale):
+    X, y = table()
+    weights = scale * np.where(y == 1, 0.9, 0.1)
+    stack = SoftStackingClassifier(MEMBERS[1:], random_state=0)
+    priors = stack.fit(X, y, sample_weight=weights).estimators_[0].priors_
+    assert_allclose(priors, [0.1, 0.9], atol=0.03)
+
+
+def test_a_member_may_decline_the_weights():
+    X, y = table()
+    with config_context(enable_metadata_routing=True):
+        member = GaussianNB().set_fit_request(sample_weight=False)
+        stack = SoftStackingClassifier([("nb", member)])
+        stack.fit(X, y, sample_weight=1 + 5 * y)
+    assert_array_equal(stack.estimators_[0].class_count_, np.bincount(y))
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_a_weighted_search_of_the_default_stack(routing):
+    X, y = table()
+    grid = {"final_estimator__C": [1e-3, 10]}
+    stack = SoftStackingClassifier(random_state=0)
+    search = GridSearchCV(stack, grid, scoring=nids_scorers(), refit="competence", cv=2)
+    with config_context(enable_metadata_routing=routing):
+        search.fit(X, y, sample_weight=1 + 2 * y)
+    assert search.best_estimator_.final_estimator_.C == 10
+    assert search.best_estimator_.estimators_[2][-1].priors_[1] > 0.7
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_groups_stay_whole_in_the_folds(routing):
+    X, y = (part.repeat(3, axis=0) for part in table())
+    y = np.random.default_rng(0).integers(2, size=400).repeat(3)  # only memory helps
+    stack = SoftStackingClassifier([("nearest", KNeighborsClassifier(1))], cv=3)
+    order = np.random.default_rng(0).permutation(1200)
+    with config_context(enable_metadata_routing=routing):
+        leaky = clone(stack).fit(X[order], y[order])
+        stack.fit(X[order], y[order], groups=order // 3)
+    assert abs(stack.final_estimator_.coef_.item()) < 1 < leaky.final_estimator_.coef_
+
+
+def test_bad_fit_parameters():
+    X, y = table()
+    for params, error, message in [
+        ({"weights": y}, TypeError, "not {'weights'}"),
+        ({"sample_weight": y}, ValueError, "two classes"),
+        ({"sample_weight": y - 0.5}, ValueError, "Negative"),
+        ({"groups": y[1:]}, ValueError, "399 entries"),
+    ]:
+        with pytest.raises(error, match=message):
+            SoftStackingClassifier().fit(X, y, **params)
+
+
+def test_passthrough_names_and_scales_the_columns():
+    X, y = table()
+    X = pd.DataFrame(X * 1e6).add_prefix("c")
+    stack = SoftStackingClassifier(MEMBERS, passthrough=True)
+    stack.set_params(final_estimator__C=2).set_output(transform="pandas")
+    out = stack.fit(X, y).transform(X)
+    assert list(out) == ["tree_1", "lda_1", *X]
+    assert_array_equal(out[X.columns], X)
+    assert stack.final_estimator_[-1].C == 2
+    assert stack.score(X, y) > 0.8
+
+
+def test_the_notebook_diagram_shows_the_members():
+    html = estimator_html_repr(SoftStackingClassifier().set_params(lda="drop"))
+    assert "<label>tree</label>" in html
+    assert "<label>final_estimator</label>" in html
+    assert "<label>lda</label>" not in html
 
 
 def test_hard_votes_mark_the_predicted_class():

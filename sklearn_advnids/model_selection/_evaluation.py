@@ -1,26 +1,36 @@
-"""Recall under attack, beside false alarms."""
+"""Measure a detector under evasion, and against families of attacks hidden from it."""
 
-from collections.abc import Iterable, Sequence
-from numbers import Integral
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn import config_context
 from sklearn.base import clone
-from sklearn.utils.validation import check_consistent_length, column_or_1d
+from sklearn.metrics import roc_auc_score
+from sklearn.utils import check_consistent_length, column_or_1d
+from sklearn.utils.parallel import Parallel, delayed
+from tqdm.auto import tqdm
 
-from sklearn_advnids._estimator._labels import BENIGN_LABEL_CONSTRAINT
-from sklearn_advnids._estimator._sklearn import HasMethods, validate_params
+from sklearn_advnids._calibration import number_groups
+from sklearn_advnids._estimator._fitting import configured_clone, draw_seed
+from sklearn_advnids._estimator._labels import (
+    BENIGN_LABEL_CONSTRAINT,
+)
+from sklearn_advnids._estimator._sklearn import HasMethods, Interval, validate_params
 from sklearn_advnids._estimator._warnings import warn
-from sklearn_advnids._estimator._wrappers import split_steps
+from sklearn_advnids._estimator._wrappers import fit_arguments, split_steps
 from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import check_table
-from sklearn_advnids.adversarial._gradient import gradient_of
+from sklearn_advnids.adversarial._attacks import gradient_of
 from sklearn_advnids.adversarial._rules import Mask
 from sklearn_advnids.adversarial._search import EvasionSearch
 from sklearn_advnids.adversarial._threat_model import ThreatModel
 from sklearn_advnids.metrics._detector import Detector, split_context
+from sklearn_advnids.metrics._scorers import detection_at
+from sklearn_advnids.model_selection._split import Families, LeaveOneAttackOut
 
 
 @validate_params(
@@ -129,21 +139,13 @@ def evaluate_robustness(
     if attacks is None:
         attacks = ["query", "pgd"] if gradient_of(estimator) else ["query"]
 
+    options = {"benign_label": detector.label, "random_state": random_state}
     detected = {("none", 0): alerts}
     for attack in [attacks] if isinstance(attacks, str) else attacks:
         if isinstance(attack, str):
+            search = EvasionSearch(estimator, threat_model, int(budgets[-1]), **options)
             cost = (
-                EvasionSearch(
-                    estimator,
-                    threat_model,
-                    int(budgets[-1]),
-                    method=attack,
-                    benign_label=detector.label,
-                    random_state=random_state,
-                    verbose=verbose,
-                )
-                .search(X, y)
-                .n_queries
+                search.set_params(method=attack, verbose=verbose).search(X, y).n_queries
             )
             detected |= {(attack, int(n)): cost > n for n in budgets}
         else:
@@ -197,18 +199,11 @@ def _certified(estimator: Any, X: Any, threat_model: ThreatModel) -> Mask:
 
 
 def _perturbed(
-    perturber: Any,
-    X: Any,
-    y: Any,
-    malicious: Mask,
-    benign: Mask,
-    threat_model: ThreatModel,
+    perturber: Any, X: Any, y: Any, malicious: Mask, benign: Mask, threat_model: Any
 ) -> Any:
     """Return the perturber's rows, repaired to fit the threat model."""
     if not hasattr(perturber, "perturb"):
-        raise ValueError(
-            f"attacks must hold method names or perturbers; got {perturber!r}."
-        )
+        raise ValueError(f"attacks must hold method names or perturbers: {perturber}.")
     if hasattr(perturber, "fit") and not hasattr(perturber, "n_features_in_"):
         perturber, y = clone(perturber), malicious.astype(int)
         if getattr(perturber, "threat_model", "absent") is None:
@@ -221,3 +216,141 @@ def _perturbed(
         y = column_or_1d(y)
         y = np.where(malicious, y, y[benign.argmax()])
     return threat_model.repair(X, perturber.perturb(X, y))
+
+
+def _evaluate(
+    detector: Any, X: Any, y: Any, groups: Any, fold: Any, is_hidden: Any, alpha: float
+) -> dict[str, float]:
+    train, test = fold
+    is_novel = is_hidden[test]
+    if is_novel.all():
+        raise ValueError("There are too few distinct known rows to test on any.")
+    options = {} if groups is None else fit_arguments(detector, "groups", groups[train])
+    with config_context(enable_metadata_routing=False):
+        detector.fit(take_rows(X, train), y[train], **options)
+    rows = take_rows(X, test)
+    if not np.isin(predicted := detector.predict(rows), [-1, 1]).all():
+        raise ValueError(
+            "detector.predict must give +1 for known rows and -1 for novel ones, as "
+            f"scikit-learn's detectors do; it gave {np.unique(predicted)[:5].tolist()}."
+        )
+    alerts = predicted == -1
+    scores, n_novel = detector.decision_function(rows), is_novel.sum()
+    at_alpha = detection_at(is_novel, -scores, alpha) if n_novel else np.nan
+    return {
+        "detection_rate": alerts[is_novel].mean() if n_novel else np.nan,
+        "false_alarm_rate": alerts[~is_novel].mean(),
+        "auroc": roc_auc_score(~is_novel, scores) if n_novel else np.nan,
+        "detection_at_alpha": at_alpha,
+        "n_novel": n_novel,
+        "n_copies": is_hidden.sum() - n_novel,
+        "n_known": len(test) - n_novel,
+    }
+
+
+@validate_params(
+    {
+        "detector": [HasMethods(["fit", "predict", "decision_function"])],
+        "families": [Mapping, "array-like", None],
+        "alpha": [Interval(Real, 0, 1, closed="neither")],
+        "benign_label": BENIGN_LABEL_CONSTRAINT,
+        "n_jobs": [Integral, None],
+        "verbose": ["verbose"],
+        "random_state": ["random_state"],
+    },
+    prefer_skip_nested_validation=False,
+)
+def leave_one_attack_out(
+    detector: Any,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    families: Families = None,
+    groups: ArrayLike | None = None,
+    alpha: float = 0.05,
+    test_size: float = 0.3,
+    benign_label: Any = None,
+    n_jobs: int | None = None,
+    verbose: int = 0,
+    random_state: Any = None,
+) -> pd.DataFrame:
+    """Fit a detector without each family of attacks, and see if it flags that family.
+
+    Parameters
+    ----------
+    detector : estimator
+        One whose ``predict`` is -1 for novel rows and +1 for known ones, and whose
+        ``decision_function`` is higher for known ones: either of this package's,
+        ``IsolationForest``, or a Pipeline that ends in such a detector.
+    X : array-like of shape (n_samples, n_features)
+        Labelled traffic.
+    y : array-like of shape (n_samples,)
+        Its classes, benign included.
+    families : list or dict, default=None
+        The labels to hide, one at a time, or a dict from each family's name to its
+        labels. None takes every label but the benign one.
+    groups : array-like of shape (n_samples,), default=None
+        The flow, session or host of each row. A group's known rows stay on one side,
+        and a detector whose ``fit`` takes ``groups`` is given them.
+    alpha : float, default=0.05
+        The false-alarm rate of ``detection_at_alpha``. The detector keeps its own.
+    test_size : float, default=0.3
+        The share of distinct known rows, or of their groups, to test on.
+    benign_label : str, int or bool, default=None
+        The label that is never hidden, as in :class:`LeaveOneAttackOut`.
+    n_jobs : int, default=None
+        How many families are fitted at once, through joblib.
+    verbose : int or bool, default=0
+        Whether to show progress.
+    random_state : int, RandomState instance or None, default=None
+        Fixes the splits, and seeds a detector that has no seed of its own.
+
+    Returns
+    -------
+    results : DataFrame
+        A row for each ``family``. ``detection_rate`` and ``false_alarm_rate`` are the
+        shares that ``predict`` flags of its ``n_novel`` rows, and of ``n_known``
+        distinct known rows that training lacks. ``detection_at_alpha`` sets the
+        threshold on those known rows instead, to compare detectors at equal false
+        alarms, and ``auroc`` takes every threshold. ``n_copies`` of the family's rows
+        equal a training row, which no detector can tell apart, and are left out.
+
+    See Also
+    --------
+    LeaveOneAttackOut : The same folds, for ``GridSearchCV``.
+    sklearn_advnids.plotting.NoveltyDisplay : Plots the results.
+
+    Examples
+    --------
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn_advnids import NovelAttackDetector
+    >>> from sklearn_advnids.datasets import make_payloads
+    >>> from sklearn_advnids.model_selection import leave_one_attack_out
+    >>> packets = make_payloads(400, n_bytes=64, random_state=0)
+    >>> results = leave_one_attack_out(
+    ...     NovelAttackDetector(GaussianNB()), packets.data, packets.target
+    ... )
+    >>> results["family"].tolist()
+    ['Bot', 'Brute Force', 'DoS', 'PortScan', 'Web Attack']
+    """
+    table, labels = check_table(X), column_or_1d(y)
+    cv = LeaveOneAttackOut(
+        families,
+        test_size=test_size,
+        benign_label=benign_label,
+        random_state=random_state,
+    )
+    hidden, units = cv._hidden_rows(labels), number_groups(groups, len(labels))
+    rng = np.random.default_rng(draw_seed(random_state))
+    seeded = configured_clone(detector, rng, benign_label)
+    folds = zip(cv.split(table, labels, units), hidden.values(), strict=True)
+    records = Parallel(n_jobs=n_jobs, return_as="generator")(
+        delayed(_evaluate)(clone(seeded), table, labels, units, fold, rows, alpha)
+        for fold, rows in folds
+    )
+    progress = tqdm(records, total=len(hidden), unit="family", disable=not verbose)
+    results = pd.DataFrame(list(progress))
+    results.insert(0, "family", list(hidden))
+    if empty := results["family"][results["n_novel"] == 0].tolist():
+        warn(f"Every row of {empty} equals a training row, so detection rates are NaN.")
+    return results

@@ -1,4 +1,4 @@
-"""Plots of recall under attack."""
+"""Plots of recall under attack, and of how well hidden families are detected."""
 
 from typing import Any, Self
 
@@ -6,11 +6,32 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sklearn_advnids.model_selection._robustness import evaluate_robustness
+from sklearn_advnids.model_selection._evaluation import (
+    evaluate_robustness,
+    leave_one_attack_out,
+)
 from sklearn_advnids.plotting._axes import ABOVE, axes_or_new
 
 
-class RobustnessDisplay:
+class _ResultsDisplay:
+    def __init__(self, results: pd.DataFrame, *, name: str | None = None) -> None:
+        self.results = results
+        self.name = name
+
+    def _axes(self, ax: Any, **figure_options: Any) -> Any:
+        self.ax_ = axes_or_new(ax, **figure_options)
+        self.figure_ = self.ax_.figure
+        return self.ax_
+
+
+def _label_rows(ax: Any, names: pd.Series, sizes: pd.Series) -> None:
+    """Name the rows of bars from the top down, each with its number of flows."""
+    labels = [f"{name} ({size:,})" for name, size in zip(names, sizes, strict=True)]
+    ax.set_yticks(range(len(labels)), labels)
+    ax.set_ylim(len(labels) - 0.5, -0.5)
+
+
+class RobustnessDisplay(_ResultsDisplay):
     """Plot the results of :func:`~sklearn_advnids.model_selection.evaluate_robustness`.
 
     Parameters
@@ -43,10 +64,6 @@ class RobustnessDisplay:
     >>> display.ax_.get_ylabel()
     'Recall'
     """
-
-    def __init__(self, results: pd.DataFrame, *, name: str | None = None) -> None:
-        self.results = results
-        self.name = name
 
     @classmethod
     def from_estimator(
@@ -150,9 +167,7 @@ class RobustnessDisplay:
         ax = self._axes(ax)
         budget = self.results["n_queries"].max()
         clean = self.results.query("attack == 'none'")
-        attacked = self.results.query(
-            f"attack == 'strongest' and n_queries == {budget}"
-        )
+        attacked = self.results.query("attack == 'strongest' and n_queries == @budget")
         bars = {
             "No attack": clean["recall"],
             f"After {budget:,} queries": attacked["recall"],
@@ -161,9 +176,8 @@ class RobustnessDisplay:
         places = np.arange(len(clean))
         for offset, (label, recall) in zip((-0.27, 0, 0.27), bars.items(), strict=True):
             ax.barh(places + offset, recall, height=0.27, label=label)
-        names = zip(clean["category"], clean["n_rows"], strict=True)
-        ax.set_yticks(places, [f"{name} ({n_rows:,})" for name, n_rows in names])
-        ax.set(xlim=(0, 1), ylim=(len(places) - 0.5, -0.5), xlabel="Recall")
+        _label_rows(ax, clean["category"], clean["n_rows"])
+        ax.set(xlim=(0, 1), xlabel="Recall")
         ax.legend(title=self._title(), ncols=3, **ABOVE)
         return self
 
@@ -171,7 +185,101 @@ class RobustnessDisplay:
         rate = f"{self.results['false_alarm_rate'].iloc[0]:.1%} false alarms"
         return f"{self.name} ({rate})" if self.name else rate
 
-    def _axes(self, ax: Any) -> Any:
-        self.ax_ = axes_or_new(ax)
-        self.figure_ = self.ax_.figure
-        return self.ax_
+
+class NoveltyDisplay(_ResultsDisplay):
+    """Plot the table of :func:`~sklearn_advnids.model_selection.leave_one_attack_out`.
+
+    Parameters
+    ----------
+    results : DataFrame
+        What ``leave_one_attack_out`` returned.
+    name : str, default=None
+        The detector's name, for the legend.
+
+    Attributes
+    ----------
+    ax_ : matplotlib Axes
+        The axes of the last plot.
+    figure_ : matplotlib Figure
+        Their figure.
+
+    Examples
+    --------
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn_advnids import NovelAttackDetector
+    >>> from sklearn_advnids.datasets import make_payloads
+    >>> from sklearn_advnids.plotting import NoveltyDisplay
+    >>> packets = make_payloads(400, n_bytes=64, random_state=0)
+    >>> display = NoveltyDisplay.from_estimator(
+    ...     NovelAttackDetector(GaussianNB()), packets.data, packets.target
+    ... )
+    >>> len(display.results)
+    5
+    """
+
+    @classmethod
+    def from_estimator(
+        cls,
+        detector: Any,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        name: str | None = None,
+        ax: Any = None,
+        **options: Any,
+    ) -> Self:
+        """Fit a detector without each family in turn, and plot what it flags.
+
+        Parameters
+        ----------
+        detector : estimator
+            A novelty detector, which is cloned.
+        X : array-like of shape (n_samples, n_features)
+            Labelled traffic.
+        y : array-like of shape (n_samples,)
+            Its classes.
+        name : str, default=None
+            The detector's name, for the legend.
+        ax : matplotlib Axes, default=None
+            Where to draw. None makes a new figure.
+        **options : dict
+            Passed to ``leave_one_attack_out``.
+
+        Returns
+        -------
+        display : NoveltyDisplay
+            The display, with the table in ``results``.
+        """
+        return cls(leave_one_attack_out(detector, X, y, **options), name=name).plot(ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Plot each family's detection rate, false-alarm rate and AUROC.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw. None makes a new figure.
+
+        Returns
+        -------
+        display : NoveltyDisplay
+            This display.
+        """
+        results = self.results.sort_values("detection_rate", ascending=False)
+        ax = self._axes(ax, figsize=(7, 1.4 + 0.45 * len(results)))
+        places = np.arange(len(results))
+        handles = []
+        for offset, column, label in (
+            (-0.2, "detection_rate", "Detected"),
+            (0.2, "false_alarm_rate", "False alarms"),
+        ):
+            bars = ax.barh(places + offset, results[column], height=0.4, label=label)
+            ax.bar_label(bars, fmt="{:.1%}", padding=3, fontsize="small")
+            handles.append(bars)
+        # On the lower bar's line, where it hides no label.
+        handles += ax.plot(results["auroc"], places + 0.2, "kD", ms=4, label="AUROC")
+        _label_rows(ax, results["family"], results["n_novel"])
+        ax.set_xlim(0, 1.14)
+        ax.set(xlabel="Share of rows, or AUROC", ylabel="Hidden family (rows)")
+        ax.legend(handles=handles, title=self.name, ncols=3, **ABOVE)
+        return self
