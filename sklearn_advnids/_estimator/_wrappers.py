@@ -11,6 +11,8 @@ from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
+from sklearn_advnids._saving import SavedState
+
 
 def unwrap(model: Any) -> Any:
     """Return the model that a fitted wrapper hands its rows to, unchanged."""
@@ -44,18 +46,16 @@ def fit_arguments(model: Any, name: str, value: Any) -> dict[str, Any]:
     There are none unless the last step has one. A step that has declined it with
     ``set_fit_request`` gets None.
     """
-    if isinstance(model, GridSearchCV | RandomizedSearchCV):
+    if isinstance(model, GridSearchCV | RandomizedSearchCV | EncodedLabelClassifier):
         return fit_arguments(model.estimator, name, value)
     if isinstance(model, Pipeline):
         found = {key: fit_arguments(step, name, value) for key, step in model.steps}
         flat = {f"{step}__{k}": v for step in found for k, v in found[step].items()}
         return flat if found[model.steps[-1][0]] else {}
-    if not isinstance(model, BaseEstimator):
-        return {name: value} if has_fit_parameter(model, name) else {}
-    requests = model._get_metadata_request().fit.requests
-    return (
-        {name: None if requests[name] is False else value} if name in requests else {}
-    )
+    if not (has_fit_parameter(model, name) or name in getattr(model, "_fit_takes", ())):
+        return {}
+    stated = getattr(model, "_metadata_request", None)
+    return {name: None if stated and stated.fit.requests.get(name) is False else value}
 
 
 def fit_classifier(model: Any, X: Any, y: NDArray[Any], **params: Any) -> Any:
@@ -87,7 +87,7 @@ def _with_encoded_labels(model: Any) -> Any:
     return EncodedLabelClassifier(model)
 
 
-class EncodedLabelClassifier(ClassifierMixin, BaseEstimator):
+class EncodedLabelClassifier(SavedState, ClassifierMixin, BaseEstimator):
     """Give any labels to a classifier that takes only 0 to k - 1, as XGBoost does.
 
     This package's estimators wrap such a classifier themselves. Every method and

@@ -168,7 +168,8 @@ class SoftStackingClassifier(
         "benign_label": BENIGN_LABEL_CONSTRAINT,
         "passthrough": ["boolean"],
     }
-    __metadata_request__fit: ClassVar = {"sample_weight": True, "groups": True}
+    _fit_takes = ("sample_weight", "groups")
+    __metadata_request__fit: ClassVar = dict.fromkeys(_fit_takes, True)
 
     def __init__(
         self,
@@ -254,7 +255,7 @@ class SoftStackingClassifier(
         self : object
             The fitted stack.
         """
-        if unknown := fit_params.keys() - {"sample_weight", "groups"}:
+        if unknown := fit_params.keys() - set(self._fit_takes):
             raise TypeError(f"fit takes sample_weight and groups, not {unknown}.")
         table, labels = check_fit_input(self, X, y)
         self.classes_, _ = encode_labels(labels)

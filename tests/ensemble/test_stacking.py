@@ -92,7 +92,7 @@ def test_a_member_may_decline_the_weights():
 @pytest.mark.parametrize("routing", [False, True])
 def test_a_weighted_search_of_the_default_stack(routing):
     X, y = table()
-    grid = {"final_estimator__C": [1e-3, 10]}
+    grid = {"final_estimator__C": [0.1, 10]}
     stack = SoftStackingClassifier(random_state=0)
     search = GridSearchCV(stack, grid, scoring=nids_scorers(), refit="competence", cv=2)
     with config_context(enable_metadata_routing=routing):
