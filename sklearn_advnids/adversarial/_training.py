@@ -259,7 +259,7 @@ class AdversarialTrainingClassifier(SavedState, ClassifierMixin, TunableDefaults
         return self.estimator_
 
     def _defaults(self) -> dict[str, Any]:
-        perturber = EvasionSearch() if self.threat_model else LDAFGSMPerturber()
+        perturber = LDAFGSMPerturber() if self.threat_model is None else EvasionSearch()
         given = _as_list(perturber if self.perturbers is None else self.perturbers)
         model = HistGradientBoostingClassifier()
         if any(isinstance(p, EvasionSearch) for p in given):
