@@ -23,7 +23,7 @@ from sklearn_advnids import ThreatModel
 from sklearn_advnids.datasets import make_flows, read_flows
 from sklearn_advnids.model_selection import evaluate_robustness
 from sklearn_advnids.ood import FlowAnomalyDetector
-from sklearn_advnids.ood._evidence._flows._encoder import FlowEncoder
+from sklearn_advnids.ood._flow_encoder import FlowEncoder
 from sklearn_advnids.stream import HostContext, group_alerts
 
 # The design was chosen on the first of each pair, and on the first three streams.

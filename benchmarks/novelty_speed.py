@@ -16,8 +16,7 @@ from benchmarks._harness import best_seconds, show
 from benchmarks._payloads import load_payloads
 from sklearn_advnids import MannWhitneyOODDetector, NovelAttackDetector
 from sklearn_advnids.datasets import make_payloads
-from sklearn_advnids.ood._draws import certainty_draws
-from sklearn_advnids.ood._u_test import u_test
+from sklearn_advnids.ood._mann_whitney import certainty_draws, u_test
 
 DETECTORS = MannWhitneyOODDetector, NovelAttackDetector
 

@@ -14,6 +14,25 @@ from sklearn_advnids._saving._state import Part
 _CLASSES: dict[str, str] = {
     "adversarial._feature_mean": "FeatureMeanPerturber",
     "adversarial._lda_fgsm": "LDAFGSMPerturber",
+    "ood._evidence._clusters": "Centers",
+    "ood._evidence._flows._activity": "Activity Surplus Unfamiliarity",
+    "ood._evidence._flows._columns": "HostMeasure Magnitude Nominal",
+    "ood._evidence._flows._encoder": "FlowEncoder",
+    "ood._evidence._flows._index": "FlowIndex",
+    "ood._evidence._flows._isolation": "Isolation",
+    "ood._evidence._flows._profile": "FlowProfile",
+    "ood._evidence._flows._rarity": "Rarity",
+    "ood._evidence._flows._remoteness": "Remoteness",
+    "ood._evidence._format1": "Format1Profile",
+    "ood._evidence._labelled_flows._ambiguity": "Ambiguity",
+    "ood._evidence._labelled_flows._conflict": "Conflict",
+    "ood._evidence._labelled_flows._mahalanobis": "Mahalanobis",
+    "ood._evidence._labelled_flows._profile": "LabelledFlowProfile",
+    "ood._evidence._payloads._alphabet": "Alphabet",
+    "ood._evidence._payloads._isolation": "BroadIsolation Isolation",
+    "ood._evidence._payloads._profile": "PayloadProfile",
+    "ood._evidence._payloads._strings": "Strings",
+    "ood._evidence._payloads._template": "Template",
 }
 
 

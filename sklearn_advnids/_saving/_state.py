@@ -5,9 +5,11 @@ from typing import Any
 
 import pandas as pd
 
+from sklearn_advnids._estimator._threads import survive_forks
 from sklearn_advnids._saving._upgrades import FORMAT, KIND, upgrade
 
 _PARTS: dict[str, type] = {}
+_KINDS: dict[type, str] = {}
 
 
 class Part:
@@ -17,11 +19,9 @@ class Part:
     to move or be renamed. A ``cached_property`` is not saved, and is computed again.
     """
 
-    _saved_as: str
-
-    def __init_subclass__(cls, saved_as: str) -> None:
-        cls._saved_as = saved_as
-        _PARTS[saved_as] = cls
+    def __init_subclass__(cls, saved_as: str | None = None) -> None:
+        if saved_as:  # a base class needs none
+            _PARTS[saved_as], _KINDS[cls] = cls, saved_as
 
 
 class SavedState:
@@ -31,6 +31,7 @@ class SavedState:
         return _plain(_attributes(self)) | {"_format": FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        survive_forks()
         state = _plain(state)  # formats 1 and 2 held private objects
         number = state.pop("_format", 1)
         if number > FORMAT:
@@ -54,7 +55,7 @@ def _attributes(instance: Any) -> dict[str, Any]:
 def _plain(value: Any) -> Any:
     """Return ``value`` with a dict in place of each part and table in it."""
     if isinstance(value, Part):
-        return _plain(_attributes(value)) | {KIND: value._saved_as}
+        return _plain(_attributes(value)) | {KIND: _KINDS[type(value)]}
     if isinstance(value, pd.DataFrame):
         columns = {name: _plain_column(column) for name, column in value.items()}
         return {KIND: "table", "index": _plain_column(value.index), "columns": columns}

@@ -109,3 +109,67 @@ def _add_rate_and_burst_horizon(state: State) -> None:
 
 
 # ood
+
+
+@_to(2, "MannWhitneyOODDetector", "NovelAttackDetector")
+def _keep_the_rate_in_place_of_the_offset(state: State) -> None:
+    if state.pop("offset_", None) is not None:
+        state["_calibrated_rate"] = state["alpha"]
+
+
+@_to(2, "NovelAttackDetector")
+def _gather_the_training_rows_in_a_profile(state: State) -> None:
+    state.setdefault("min_flows", 5)
+    if "reference_" in state:
+        old = "reference_ reference_halves_ reference_spacings_ reference_bytes_"
+        profile = {KIND: "ood._evidence._format1.Format1Profile", "weights": {}}
+        names = zip(("points", "halves", "spacings", "heads"), old.split(), strict=True)
+        profile |= {new: state.pop(name) for new, name in names}
+        profile |= {k: state.pop(f"{k}_") for k in ("encoder", "strings", "n_learned")}
+        state |= {"profile_": profile, "absent_classes_": [], "_coarsened": ()}
+
+
+# What the code of format 2 held as constants, for each kind of part.
+_CONSTANTS: dict[str, State] = {
+    "flows.FlowIndex": {"n_neighbors": 4},
+    "format1.Format1Profile": {"power": 1, "tail_power": 4},
+    "labelled_flows.Ambiguity": {"least": 0.15},
+    "labelled_flows.Conflict": {"least": 0.5},
+    "labelled_flows.LabelledFlowProfile": {"power": 3, "tail_power": 12},
+    "payloads.Alphabet": {"rates": [0.7, 1.5, 3], "radius": 0.2},
+    "payloads.PayloadProfile": {"power": 1, "tail_power": 4, "centers": None},
+    "payloads.Strings": {"added_bytes": 20},
+    "payloads.Template": {"head_bytes": 256, "added_cost": 2},
+}
+
+
+@_to(3, "FlowAnomalyDetector", "NovelAttackDetector")
+def _move_constants_into_the_profile(state: State) -> None:
+    if "profile_" in state:
+        _upgrade_part(state["profile_"])
+
+
+def _upgrade_part(part: State) -> None:
+    """Bring a part of a profile to format 3, after the parts that it holds."""
+    for value in part.values():
+        for inner in value if isinstance(value, list) else [value]:
+            if isinstance(inner, dict) and KIND in inner:
+                _upgrade_part(inner)
+    _, _, family, *_, name = part[KIND].split(".")
+    kind = part[KIND] = f"{family[1:]}.{name}"
+    part |= _CONSTANTS.get(kind, {})
+    if kind == "flows.FlowIndex":
+        near = np.full_like(part["shares"], 0.15)
+        part["weights"] = np.vstack([part["weights"], near])
+    elif kind == "flows.FlowProfile":
+        part["weights"] = {"isolation": 1.5, "distance": 2.0, "rarity": 1.5}
+        part["weights"] |= {"activity": 2.0, "surplus": 3.0, "unfamiliarity": 2 / 3}
+    elif kind == "labelled_flows.LabelledFlowProfile":
+        part["evidence"] = [
+            {KIND: "labelled_flows.Unlabelled", "name": name}
+            for name in ("isolation", "distance", "rarity")
+        ] + [*filter(None, map(part.pop, ("conflict", "ambiguity", "mahalanobis")))]
+    elif kind == "payloads.PayloadProfile":
+        for some in [e for e in part["evidence"] if e[KIND] == "payloads.Isolation"]:
+            part["centers"] = some.pop("centers")
+            part["evidence"].append({KIND: "payloads.Distance"})

@@ -17,8 +17,8 @@ from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import check_fit_input, check_predict_input
 from sklearn_advnids.ood._base import FRACTION, Array, BaseDetector
-from sklearn_advnids.ood._evidence._flows._bursts import in_burst
-from sklearn_advnids.ood._evidence._flows._profile import FlowProfile
+from sklearn_advnids.ood._flow_evidence import FlowProfile
+from sklearn_advnids.ood._flow_index import in_burst
 
 _MAX_ROWS = 100_000
 _MAX_THREADS = 4  # more would only wait for the interpreter

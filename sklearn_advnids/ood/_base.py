@@ -19,14 +19,14 @@ from sklearn_advnids._calibration import (
 from sklearn_advnids._estimator._fitting import fit_method
 from sklearn_advnids._estimator._sklearn import Interval
 from sklearn_advnids._estimator._warnings import warn
+from sklearn_advnids._saving import SavedState
 from sklearn_advnids._table._validation import check_predict_input
-
-Array = NDArray[np.float64]
+from sklearn_advnids.ood._evidence import Array
 
 FRACTION = Interval(Real, 0, 1, closed="neither")
 
 
-class BaseDetector(BaseEstimator, ABC):
+class BaseDetector(SavedState, BaseEstimator, ABC):
     """Flags the rows that score lower than all but a stated share of known rows.
 
     A detector supplies ``_score_batch``, and its ``fit`` ends by handing the scores of

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from typing import Any, ClassVar, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
@@ -14,6 +15,8 @@ from sklearn_advnids._calibration import Indices
 from sklearn_advnids._estimator._fitting import configured_clone, draw_seed, fit_method
 from sklearn_advnids._estimator._labels import encode_labels
 from sklearn_advnids._estimator._sklearn import HasMethods, StrOptions
+from sklearn_advnids._table._cells import Table
+from sklearn_advnids._table._columns import column_names, is_frame
 from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import (
     accept_flow_tables,
@@ -22,12 +25,11 @@ from sklearn_advnids._table._validation import (
 )
 from sklearn_advnids.neural import HMCBayesianClassifier
 from sklearn_advnids.ood._base import FRACTION, Array, BaseDetector
-from sklearn_advnids.ood._draws import coarse
-from sklearn_advnids.ood._packets import may_encode_payloads
-from sklearn_advnids.ood._pseudonyms import MIN_FLOWS, rename_rare_levels
-from sklearn_advnids.ood._split import Split
+from sklearn_advnids.ood._split import Split, may_encode_payloads
 from sklearn_advnids.preprocessing._flow import FlowPreprocessor
+from sklearn_advnids.preprocessing._flow_leaks import leaking_columns
 
+MIN_FLOWS = 5  # what fewer flows hold is kept out of a saved model
 _MAX_LEVELS = 20  # of the text columns, for the default classifier
 
 
@@ -115,7 +117,7 @@ class LabelledDetector(BaseDetector):
         return pd.factorize(y)[0]
 
     def _set_calibration(self, scores: Array) -> None:
-        super()._set_calibration(coarse(scores))  # which errs towards fewer alarms
+        super()._set_calibration(round_for_privacy(scores))  # errs to fewer alarms
 
     def _calibrate_in_fit(self, X: Any) -> None:
         self._set_calibration(self._scores(X))
@@ -182,12 +184,6 @@ class LabelledDetector(BaseDetector):
         is_right = pd.Series(self._class_codes(rows) == truth)
         return float(is_right.groupby(truth < 0).mean().mean())
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "offset_" in state:  # format 1 stored it
-            state = {name: value for name, value in state.items() if name != "offset_"}
-            state["_calibrated_rate"] = state["alpha"]
-        super().__setstate__(state)
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
@@ -196,3 +192,45 @@ class LabelledDetector(BaseDetector):
         else:
             tags.input_tags.allow_nan = get_tags(self.estimator).input_tags.allow_nan
         return tags
+
+
+def round_for_privacy(values: Array) -> Array:
+    """Round down to seven bits, since an exact value would confirm a guess at a row."""
+    fractions, exponents = np.frexp(values)
+    return np.ldexp(np.floor(fractions * 128) / 128, exponents)
+
+
+def rename_rare_levels(X: Any, min_flows: int, n_copies: Any = None) -> Any:
+    """Return the table with a pseudonym for each level that fewer rows hold.
+
+    A model learns from it how common rare levels are, and later takes the real ones
+    for unseen. Addresses and ids stay, so that the model still knows to drop them.
+    ``n_copies`` says how many training rows each row of ``X`` stands for.
+    """
+    table = Table.read(X)
+    renamed = {}
+    for at in set(table.levels) - set(leaking_columns(X)):
+        codes = np.nan_to_num(table.values[:, at], nan=-1).astype(np.intp)
+        levels = np.array([*table.levels[at], None], dtype=object)
+        seen = pd.unique(codes[codes >= 0])  # in the rows' order, not the alphabet's
+        rare = seen[np.bincount(codes + 1, n_copies)[seen + 1] < min_flows]
+        if len(rare):
+            levels[rare] = list(map(_pseudonym, levels[rare], range(len(rare))))
+            renamed[at] = levels[codes]
+    if not renamed:
+        return X
+    if is_frame(X):
+        frame, names = nw.from_native(X), column_names(X) or []
+        return frame.with_columns(
+            nw.new_series(names[at], cells.tolist(), backend=frame.implementation)
+            for at, cells in renamed.items()
+        ).to_native()
+    X = X.astype(object)
+    for at, cells in renamed.items():
+        X[:, at] = cells
+    return X
+
+
+def _pseudonym(level: str, number: int) -> str:
+    # A column takes numbers later on only if most of its levels are digits and dots.
+    return f"0.0.{number}" if level.isdigit() else f"rare value {number}"

@@ -4,23 +4,23 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import ndtr
 
 from sklearn_advnids._calibration import Indices
 from sklearn_advnids._estimator._sklearn import StrOptions
 from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import check_predict_input
-from sklearn_advnids.ood._base import Array
-from sklearn_advnids.ood._draws import certainty_draws
+from sklearn_advnids.metrics import certainty_score
+from sklearn_advnids.ood._evidence import Array, Batch, drop_batch_noise
 from sklearn_advnids.ood._labelled import LabelledDetector
 from sklearn_advnids.ood._split import Split
-from sklearn_advnids.ood._u_test import tie_term, u_test
 
 _POOL_ROWS = 2000  # a larger pool changes U little, and slows every test
-_BLURRED_ROWS = 5
-_LEAST_BLURRED = 10_000  # in a smaller pool U ties often, and tied rows go unflagged
+_SMOOTHED_ROWS = 5
+_LEAST_POOL = 10_000  # in a smaller pool U ties often, and tied rows go unflagged
 
 
-def _blurred(pool: Array, width: int) -> Array:
+def _smooth_for_privacy(pool: Array, width: int) -> Array:
     """Smooth sorted values over ``width`` places, which keeps their distribution.
 
     A row's exact certainties would confirm a guess at that row.
@@ -28,7 +28,7 @@ def _blurred(pool: Array, width: int) -> Array:
     starts = np.arange(0, len(pool), width)
     ends = np.minimum(starts + width, len(pool)) - 1
     middles = (pool[starts] + pool[ends]) / 2
-    places = np.linspace(0, len(pool), max(len(pool), _LEAST_BLURRED))
+    places = np.linspace(0, len(pool), max(len(pool), _LEAST_POOL))
     return np.interp(places, [0, *(starts + ends + 1) / 2], [0, *middles])
 
 
@@ -142,7 +142,9 @@ class MannWhitneyOODDetector(LabelledDetector):
             )
         self.pool_ = np.sort(certainty[is_right])
         if not is_paper:
-            self.pool_ = _blurred(self.pool_, _BLURRED_ROWS * certainty.shape[1])
+            self.pool_ = _smooth_for_privacy(
+                self.pool_, _SMOOTHED_ROWS * certainty.shape[1]
+            )
         self.pool_ties_ = tie_term(self.pool_)
         self.class_pools_ = {}
         for code in np.unique(predicted[is_right]).tolist() if is_paper else ():
@@ -203,3 +205,38 @@ class MannWhitneyOODDetector(LabelledDetector):
         return np.concatenate(
             [u_test(some, self.pool_, self.pool_ties_)[1] for some in draws]
         )
+
+
+def certainty_draws(estimator: Any, X: Any) -> tuple[Array, Indices]:
+    """Return each draw's certainty and predicted class, both of shape (rows, draws)."""
+    proba = Batch(X, estimator).draws
+    # Rounding the doubt keeps certainties apart as they approach 1.
+    return 1 - drop_batch_noise(1 - certainty_score(proba).T), proba.argmax(axis=2).T
+
+
+def tie_term(pool: Array) -> float:
+    """Return the sum of ``t**3 - t`` over the sizes ``t`` of the pool's ties."""
+    sizes = np.unique(pool, return_counts=True)[1].astype(np.float64)
+    return float((sizes**3 - sizes).sum())
+
+
+def u_test(samples: Array, pool: Array, pool_ties: float) -> tuple[Array, Array]:
+    """Return U and the two-sided p-value of each row of ``samples`` against ``pool``.
+
+    NaN marks an absent value. ``pool`` is sorted and ``pool_ties`` is its
+    :func:`tie_term`, so a test takes one short search for each value and no ranking.
+    The p-value is the normal approximation, corrected for ties and continuity.
+    """
+    ordered, places = np.sort(samples, axis=1), np.arange(samples.shape[1])
+    is_present = ~np.isnan(ordered)
+    below, above = pool.searchsorted(ordered), pool.searchsorted(ordered, "right")
+    n_sample, u = is_present.sum(axis=1), np.sum((below + above) * is_present, 1) / 2
+    # A value that joins a tie of t values adds 3t(t + 1) to the sum of t**3 - t.
+    starts_tie = np.diff(ordered, axis=1, prepend=np.nan) != 0
+    t = above - below + places - np.maximum.accumulate(places * starts_tie, axis=1)
+    ties = pool_ties + np.sum(3.0 * t * (t + 1), axis=1)
+    n_pairs, n_all = n_sample * len(pool), n_sample + len(pool)
+    variance = n_pairs / 12 * (n_all + 1 - ties / np.maximum(n_all * (n_all - 1), 1))
+    excess = np.maximum(np.abs(u - n_pairs / 2) - 0.5, 0)
+    z = excess / np.sqrt(np.where(excess > 0, variance, 1))
+    return u, 2 * ndtr(-z)

@@ -1,6 +1,5 @@
 """Conformal detection of novel attacks, on several kinds of evidence."""
 
-from collections import ChainMap
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -8,26 +7,33 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from sklearn_advnids._calibration import even_out
+from sklearn_advnids._calibration import Indices, even_out
 from sklearn_advnids._estimator._sklearn import Interval, StrOptions
 from sklearn_advnids._estimator._wrappers import split_steps
 from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import check_predict_input
-from sklearn_advnids.ood._draws import coarse, steady
-from sklearn_advnids.ood._evidence._base import Array, Indices, Profile, Rows
-from sklearn_advnids.ood._evidence._certainty import Certainty
-from sklearn_advnids.ood._evidence._clusters import median_rows
-from sklearn_advnids.ood._evidence._format1 import Format1Profile
-from sklearn_advnids.ood._evidence._labelled_flows._profile import LabelledFlowProfile
-from sklearn_advnids.ood._evidence._payloads._profile import PayloadProfile
-from sklearn_advnids.ood._evidence._surprise import surprise
-from sklearn_advnids.ood._labelled import LabelledDetector
-from sklearn_advnids.ood._packets import holds_payloads, may_encode_payloads
-from sklearn_advnids.ood._pseudonyms import MIN_FLOWS
-from sklearn_advnids.ood._split import Split, in_turn
+from sklearn_advnids.ood import _format1  # noqa: F401  (old saved models hold its class)
+from sklearn_advnids.ood._clusters import median_rows
+from sklearn_advnids.ood._evidence import (
+    CERTAINTY,
+    Array,
+    Batch,
+    Profile,
+    drop_batch_noise,
+)
+from sklearn_advnids.ood._labelled import MIN_FLOWS, LabelledDetector, round_for_privacy
+from sklearn_advnids.ood._labelled_flow_evidence import LabelledFlowProfile
+from sklearn_advnids.ood._payload_evidence import PayloadProfile
+from sklearn_advnids.ood._split import (
+    Split,
+    holds_payloads,
+    in_turn,
+    may_encode_payloads,
+)
 
 _NOTABLE = 0.05  # evidence that is as strong against more known rows goes unmentioned
 _MOST_PHRASES = 3
+_NEGLIGIBLE = 1e-4  # added to both sides of a ratio of measures
 
 
 class NovelAttackDetector(LabelledDetector):
@@ -187,10 +193,10 @@ class NovelAttackDetector(LabelledDetector):
 
     def _chosen_evidence(self, X: Any) -> list[str]:
         kind = PayloadProfile if self.payloads_ else LabelledFlowProfile
-        offered = [*kind.offered, *Certainty.names]
+        offered = [*kind.offered, *CERTAINTY]
         if not hasattr(split_steps(self.estimator_)[1], "predict_proba_samples"):
             offered.remove("disagreement")
-        if not self.payloads_ and Rows(X[:1], self.estimator_).hidden is None:
+        if not self.payloads_ and Batch(X[:1], self.estimator_).hidden is None:
             offered.remove("mahalanobis")
         if self.evidence == "auto":
             return [name for name in kind.usual if name in offered]
@@ -214,22 +220,15 @@ class NovelAttackDetector(LabelledDetector):
         self.absent_classes_ = np.setdiff1d(range(len(self.classes_)), classes)
         # These measures read a payload as it is, and the held-out rows' are stored.
         revealing = self.evidence_ if may_encode_payloads(X) else ()
-        self._coarsened = Certainty.names if self.payloads_ else tuple(revealing)
-        fit = self._fit_payloads if self.payloads_ else self._fit_table
-        self.profile_: Profile = fit(X, classes, split, rng)
-
-    def _fit_payloads(
-        self, X: Any, classes: Indices, split: Split, rng: np.random.Generator
-    ) -> Profile:
+        self._coarsened = tuple(CERTAINTY if self.payloads_ else revealing)
+        if not self.payloads_:
+            self.profile_: Profile = self._fit_table(X, classes, split, rng)
+            return
         rows = self._rows_of_many_flows(classes, split, rng)
-        repeated = split.repeated(self.min_flows)[: self.max_reference]
-        return PayloadProfile().fit(
-            Rows(take_rows(X, rows), self.estimator_),
-            split.flows[rows],
-            self.min_flows,
-            np.asarray(X)[repeated],
-            self.evidence_,
-        )
+        known, flows = Batch(take_rows(X, rows), self.estimator_), split.flows[rows]
+        whole = np.asarray(X)[split.repeated(self.min_flows)[: self.max_reference]]
+        names = self.evidence_
+        self.profile_ = PayloadProfile(known, flows, self.min_flows, whole, names)
 
     def _fit_table(
         self, X: Any, classes: Indices, split: Split, rng: np.random.Generator
@@ -238,12 +237,18 @@ class NovelAttackDetector(LabelledDetector):
             rows = self._rows_of_many_flows(classes, split, rng)
             values = np.asarray(take_rows(X, rows), dtype=np.float64)
             values, members = median_rows(values, split.flows[rows], self.min_flows)
-            known, rows = Rows(X, self.estimator_).with_values(values), rows[members]
+            if len(members) < 2:
+                raise ValueError(
+                    "X looks like encoded payloads, of which only medians are kept, "
+                    f"and its {len(rows)} usable rows give just one. Fit on more rows, "
+                    "raise max_reference or lower min_flows."
+                )
+            known, rows = Batch(X, self.estimator_).with_values(values), rows[members]
         else:
             rows = in_turn(split.distinct(), classes, self.max_reference)
-            known = Rows(take_rows(X, rows), self.estimator_)
+            known = Batch(take_rows(X, rows), self.estimator_)
         n_copies = np.bincount(split.copies[split.train])[split.copies[rows]]
-        return LabelledFlowProfile().fit(
+        return LabelledFlowProfile(
             known, classes[rows], n_copies, classes[split.train], self.min_flows, rng
         )
 
@@ -261,21 +266,22 @@ class NovelAttackDetector(LabelledDetector):
             )
         return rows
 
-    @property
-    def _sources(self) -> list[Any]:
-        """Return the objects that give the evidence in use."""
-        needs_certainty = not set(self.evidence_).isdisjoint(Certainty.names)
-        return [self.profile_, Certainty()] if needs_certainty else [self.profile_]
+    def _ask(self, method: str, rows: Batch) -> list[Any]:
+        """Return what each of ``evidence_`` gives for ``measure`` or ``describe``."""
+        found = getattr(self.profile_, method)(rows)
+        return [
+            getattr(CERTAINTY[name], method)(rows) if name in CERTAINTY else found[name]
+            for name in self.evidence_
+        ]
 
-    def _measure(self, rows: Rows) -> Array:
+    def _measure(self, rows: Batch) -> Array:
         """Return a column for each of ``evidence_``, higher for novel rows."""
-        found = ChainMap(*(source.measure(rows) for source in self._sources))
-        measured = steady(np.column_stack([found[name] for name in self.evidence_]))
+        measured = drop_batch_noise(np.column_stack(self._ask("measure", rows)))
         is_coarse = [name in self._coarsened for name in self.evidence_]
-        return np.where(is_coarse, coarse(measured), measured)
+        return np.where(is_coarse, round_for_privacy(measured), measured)
 
     def _calibrate_in_fit(self, X: Any) -> None:
-        batches = [Rows(batch, self.estimator_) for batch in self._batches(X)]
+        batches = [Batch(batch, self.estimator_) for batch in self._batches(X)]
         none = np.empty((0, len(self.evidence_)))
         measured = np.vstack([none, *map(self._measure, batches)])
         self.known_evidence_ = np.sort(measured, axis=0)
@@ -286,13 +292,13 @@ class NovelAttackDetector(LabelledDetector):
         surprises *= np.vstack([none[:, :1], *map(self._relevance, batches)])
         self._set_calibration(self._join(surprises))
 
-    def _relevance(self, rows: Rows) -> Array:
+    def _relevance(self, rows: Batch) -> Array:
         """Return the chance that each row is of a class that the evidence has seen."""
         if not len(self.absent_classes_):
             return np.ones((rows.X.shape[0], 1))
         return 1 - rows.proba[:, self.absent_classes_].sum(axis=1, keepdims=True)
 
-    def _surprises(self, rows: Rows) -> Array:
+    def _surprises(self, rows: Batch) -> Array:
         known, tail = self.known_evidence_, self.profile_.tail_power
         return surprise(self._measure(rows), known, tail) * self._relevance(rows)
 
@@ -300,10 +306,10 @@ class NovelAttackDetector(LabelledDetector):
         weights = [self.profile_.weights.get(name, 1) for name in self.evidence_]
         power = self.profile_.power
         mean = np.average(surprises**power, axis=1, weights=weights) ** (1 / power)
-        return steady(np.exp(-mean))
+        return drop_batch_noise(np.exp(-mean))
 
     def _score_batch(self, X: Any) -> Array:
-        return self._join(self._surprises(Rows(X, self.estimator_)))
+        return self._join(self._surprises(Batch(X, self.estimator_)))
 
     def explain(self, X: ArrayLike) -> pd.DataFrame:
         """Return how unusual each row is by each kind of evidence.
@@ -321,7 +327,7 @@ class NovelAttackDetector(LabelledDetector):
             mean of a row, which for payloads is geometric.
         """
         table = check_predict_input(self, X, may_be_empty=True)
-        batches = (Rows(batch, self.estimator_) for batch in self._batches(table))
+        batches = (Batch(batch, self.estimator_) for batch in self._batches(table))
         none = np.empty((0, len(self.evidence_)))
         shares = np.exp(-np.vstack([none, *map(self._surprises, batches)]))
         index = table.index if isinstance(table, pd.DataFrame) else None
@@ -344,22 +350,38 @@ class NovelAttackDetector(LabelledDetector):
         """
         sentences = []
         for batch in self._batches(check_predict_input(self, X, may_be_empty=True)):
-            rows = Rows(batch, self.estimator_)
-            phrases = ChainMap(*(source.describe(rows) for source in self._sources))
+            rows = Batch(batch, self.estimator_)
+            phrases = self._ask("describe", rows)
             surprises = self._surprises(rows)
             is_notable = surprises > -np.log(_NOTABLE)
             flagged = np.flatnonzero(self._join(surprises) < self.offset_)
             is_notable[flagged, surprises[flagged].argmax(axis=1)] = True
             for row, order in enumerate(np.argsort(-surprises, axis=1, kind="stable")):
                 notable = order[is_notable[row, order]][:_MOST_PHRASES]
-                said = dict.fromkeys(phrases[self.evidence_[k]][row] for k in notable)
+                said = dict.fromkeys(phrases[k][row] for k in notable)
                 sentences.append("; ".join(said) or "nothing unusual")
         return np.array(sentences, dtype=object)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        state = {"min_flows": 5, **state}
-        if "reference_" in state:  # format 1
-            state["profile_"] = Format1Profile(state)
-            state["absent_classes_"] = np.empty(0, dtype=np.intp)
-            state["_coarsened"] = ()
-        super().__setstate__(state)
+
+def surprise(
+    values: Array, known: Array, tail_power: float, leave_one_out: bool = False
+) -> Array:
+    """Return minus the log of the chance that a known row's evidence is as large.
+
+    Both have a column for each kind of evidence, and ``known`` is sorted. The chance is
+    a rank, which goes on falling at ``tail_power`` beyond the largest known value.
+    ``leave_one_out`` says that ``values`` are the known rows, each of which is then
+    compared with the others.
+    """
+    n_known = len(known)
+    n_below = np.column_stack(
+        [
+            column.searchsorted(new)
+            for column, new in zip(known.T, values.T, strict=True)
+        ]
+    )
+    rank = n_known - n_below + (not leave_one_out)
+    # Left out, the largest is measured against the runner-up, which no other exceeds.
+    largest = known[: n_known - leave_one_out].max(axis=0, initial=0)
+    excess = np.log((values + _NEGLIGIBLE) / (largest + _NEGLIGIBLE)).clip(min=0)
+    return np.log((n_known + 1) / rank) + tail_power * excess

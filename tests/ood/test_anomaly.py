@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from sklearn_advnids.datasets import make_flows, read_flows
 from sklearn_advnids.ood import FlowAnomalyDetector, _anomaly
-from sklearn_advnids.ood._evidence._flows._index import FlowIndex
+from sklearn_advnids.ood._flow_index import FlowIndex
 from sklearn_advnids.stream import HostContext
 
 
@@ -388,7 +388,7 @@ def test_the_index_finds_the_neighbours_of_a_plain_search():
     rng = np.random.default_rng(0)
     known, new = rng.normal(size=(2, 2000, 3)).astype(np.float32)
     none, runs = np.empty((2000, 0), np.float32), np.arange(2000) // 80
-    index = FlowIndex().fit(known, none, runs, np.zeros(3, bool), rng)
+    index = FlowIndex(known, none, runs, np.zeros(3, bool), rng)
     gaps = np.abs(new[:, None] - index.points)
     distances = (3 * np.minimum(gaps, 0.15) + 0.7 * gaps) @ np.sqrt(index.shares)
     flows = index.locate(new, none)

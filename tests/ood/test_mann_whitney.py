@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 from sklearn_advnids import HMCBayesianClassifier, MannWhitneyOODDetector
 from sklearn_advnids.datasets import make_payloads
-from sklearn_advnids.ood._u_test import tie_term, u_test
+from sklearn_advnids.ood._mann_whitney import tie_term, u_test
 
 tied_values = st.lists(st.integers(0, 6).map(lambda k: k / 6), min_size=1, max_size=30)
 

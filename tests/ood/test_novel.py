@@ -23,12 +23,8 @@ from sklearn.preprocessing import OneHotEncoder, normalize
 from sklearn_advnids import FlowPreprocessor, HMCBayesianClassifier, NovelAttackDetector
 from sklearn_advnids.datasets import make_flows, make_payloads, read_flows
 from sklearn_advnids.model_selection import LeaveOneAttackOut
-from sklearn_advnids.ood._evidence._neighbors import (
-    find_neighbors,
-    half_squares,
-    to_points,
-)
-from sklearn_advnids.ood._evidence._surprise import surprise
+from sklearn_advnids.ood._clusters import find_neighbors, half_squares, to_points
+from sklearn_advnids.ood._novel import surprise
 
 
 def small_net():

@@ -12,17 +12,16 @@ from hypothesis.extra.numpy import arrays
 from scipy.spatial.distance import cdist
 
 from sklearn_advnids.datasets import make_payloads
-from sklearn_advnids.ood._evidence._base import Rows
-from sklearn_advnids.ood._evidence._clusters import cluster
-from sklearn_advnids.ood._evidence._neighbors import UNIT, to_points
-from sklearn_advnids.ood._evidence._payloads._profile import PayloadProfile
+from sklearn_advnids.ood._clusters import UNIT, cluster, to_points
+from sklearn_advnids.ood._evidence import Batch
+from sklearn_advnids.ood._payload_evidence import PayloadProfile
 
 WORDS = [b"GET /", b"Host: ", b"AAA", b"\x00\x01", b"\xc8\x99", b"x"]
 payloads = st.lists(st.sampled_from(WORDS), max_size=8).map(b"".join)
 
 
 def fitted(X, flows, min_flows, names):
-    return PayloadProfile().fit(Rows(X, None), flows, min_flows, X[:0], names)
+    return PayloadProfile(Batch(X, None), flows, min_flows, X[:0], names)
 
 
 def table(texts):
@@ -63,9 +62,9 @@ def test_redaction_and_strings(texts):
         )
         shares.append(len(plain - kept) / (len(plain) + 20))
     np.testing.assert_array_equal(
-        profile._read(Rows(X, None)).redacted, table(expected)
+        profile.read(Batch(X, None)).redacted, table(expected)
     )
-    np.testing.assert_allclose(profile.measure(Rows(X, None))["strings"], shares)
+    np.testing.assert_allclose(profile.measure(Batch(X, None))["strings"], shares)
 
 
 @given(st.lists(payloads, min_size=12, max_size=12))
@@ -88,13 +87,13 @@ def test_template(texts):
         expected.append(max((paid - usual) / np.sqrt(usual + 2) + 3, 0))
     X = table(texts)
     profile = fitted(X[:8], np.arange(8) // 2, 2, ["template"])
-    np.testing.assert_allclose(profile.measure(Rows(X, None))["template"], expected)
+    np.testing.assert_allclose(profile.measure(Batch(X, None))["template"], expected)
 
 
 def test_isolation_is_by_the_mean_square_distance_to_a_cluster_s_rows():
     X, flows = make_payloads(400, n_bytes=64, random_state=0).data, np.arange(300)
     profile = fitted(X[:300], flows, 5, ["isolation"])
-    known, new = np.split(profile._read(Rows(X, None)).points, [300])
+    known, new = np.split(profile.read(Batch(X, None)).points, [300])
     clusters = cluster(known, flows, 5)
     shares = np.eye(clusters.max() + 1)[clusters] / np.bincount(clusters)
     distances = np.sqrt(cdist(new, known, "sqeuclidean") @ shares) / UNIT
@@ -104,7 +103,7 @@ def test_isolation_is_by_the_mean_square_distance_to_a_cluster_s_rows():
     expected = (np.sort(distances)[:, :3].mean(axis=1) + floor) / (
         spacings[nearest].mean(axis=1) + floor
     )
-    found = profile.measure(Rows(X[300:], None))["isolation"]
+    found = profile.measure(Batch(X[300:], None))["isolation"]
     # Centres are rounded, which now and then changes the third nearest.
     assert np.mean(np.abs(found / expected - 1) < 0.02) > 0.95
 

@@ -1,27 +1,103 @@
-"""Many small clusters of points, none of which stands for only a few flows."""
+"""Nearest points, and many small clusters of which none stands for only a few flows."""
 
 import heapq
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from threading import Lock
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
+from threadpoolctl import ThreadpoolController
 
-from sklearn_advnids.ood._evidence._base import Array, Indices, Points
-from sklearn_advnids.ood._evidence._neighbors import (
-    UNIT,
-    find_neighbors,
-    half_squares,
-    isolation,
-    to_points,
-)
+from sklearn_advnids._calibration import Indices
+from sklearn_advnids._saving import Part
+from sklearn_advnids.ood._evidence import Array, Points
+
+# Points are whole numbers of so small a norm that float32 multiplies them exactly, in
+# any order. A row then has the same neighbours in every batch and on every machine.
+UNIT = 512
+_MAX_NORM = 4
+_BLOCK_CELLS = 2**18  # so many products between points stay in the cache
+_FEW_POINTS = 16  # for so few, limiting BLAS's threads takes longer than doing without
+_LIMITING = Lock()
 
 _MAX_CLUSTERS = 1536  # bounds the time to score a row
 _N_ROUNDS = 2
 _N_STEPS = 2
 
 
-class Centers:
+def to_points(views: list[NDArray[Any]]) -> Points:
+    """Join descriptions of the rows, each of about unit norm, into whole numbers."""
+    points = np.hstack(views, dtype=np.float64)
+    norms = np.sqrt(np.einsum("ij,ij->i", points, points))[:, None]
+    points *= UNIT * _MAX_NORM / np.maximum(norms, _MAX_NORM)
+    return np.rint(points, out=points).astype(np.float32)
+
+
+def half_squares(points: Points) -> Points:
+    """Return half the squared norm of each point."""
+    return np.einsum("ij,ij->i", points, points) / 2
+
+
+def find_neighbors(
+    points: Points,
+    reference: Points,
+    halves: Points,
+    n_neighbors: int,
+    spreads: Any = 0,
+) -> tuple[Indices, Array]:
+    """Return the nearest reference rows of each point, and its distances to them.
+
+    ``halves`` are the :func:`half_squares` of ``reference``. A row that stands for
+    a cluster adds the mean of those about its centre: the reference to ``halves``, and
+    the points as ``spreads``.
+    """
+    shape = len(points), min(n_neighbors, len(reference))
+    found, gaps = np.empty(shape, dtype=np.intp), np.empty(shape, dtype=np.float32)
+    step = max(_BLOCK_CELLS // len(reference), _FEW_POINTS)
+    with _one_blas_thread(len(points) > _FEW_POINTS):
+        for start in range(0, len(points), step):
+            block = points[start : start + step] @ reference.T
+            np.subtract(halves, block, out=block)
+            rows = np.arange(len(block))
+            for rank in range(shape[1]):  # for so few, faster than a partition
+                found[start + rows, rank] = nearest = block.argmin(axis=1)
+                gaps[start + rows, rank] = block[rows, nearest]
+                block[rows, nearest] = np.inf
+    squares = 2 * (gaps.astype(np.float64) + (half_squares(points) + spreads)[:, None])
+    return found, np.sqrt(squares) / UNIT
+
+
+@contextmanager
+def _one_blas_thread(is_worthwhile: bool) -> Iterator[None]:
+    """Keep BLAS's threads from fighting with torch's over the cores."""
+    # Two threads that set the limit at once would never lift it.
+    if not (is_worthwhile and _LIMITING.acquire(blocking=False)):
+        yield
+        return
+    try:
+        with _blas().limit(limits=1):
+            yield
+    finally:
+        _LIMITING.release()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def isolation(neighbors: Indices, distances: Array, spacings: Array) -> Array:
+    """Return each row's mean distance to its neighbours, over those rows' own."""
+    floor = spacings.mean() / 2 or 1.0  # near copies have next to no spacing
+    return (distances.mean(axis=1) + floor) / (spacings[neighbors].mean(axis=1) + floor)
+
+
+class Centers(Part, saved_as="clusters.Centers"):
     """Clusters, each known by its center and its spread.
 
     A spread is half the mean squared distance of a cluster's rows from the center.

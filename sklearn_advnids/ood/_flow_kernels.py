@@ -10,11 +10,16 @@ from typing import Any
 import numpy as np
 
 from sklearn_advnids._estimator._jit import inline, kernel
-from sklearn_advnids.ood._evidence._flows._distance import BLOCK, NEAR
 
+BLOCK = 128  # flows that are compared with another at once
 _PLACE = BLOCK - 1  # the low bits of a key hold a place in the block
 _TAKEN = 2**31 - 1
 _LAST_RESORT = 2**30  # lifts a key above those of all nearer points
+
+
+def as_block(points: Any) -> Any:
+    """Lay out up to ``BLOCK`` points by column, and repeat them to fill the block."""
+    return np.ascontiguousarray(points[np.arange(BLOCK) % len(points)].T)
 
 
 @kernel
@@ -30,11 +35,12 @@ def _measure(point: Any, block: Any, weights: Any, out: Any) -> None:
     for place in range(BLOCK):
         out[place] = 0
     for column in range(len(point)):
-        cell, steep, gentle = point[column], weights[0, column], weights[1, column]
+        cell, steep = point[column], weights[0, column]
+        gentle, near = weights[1, column], weights[2, column]
         if cell == cell:  # a missing cell adds nothing
             for place in range(BLOCK):
                 gap = abs(block[column, place] - cell)
-                out[place] += steep * min(gap, np.float32(NEAR)) + gentle * gap
+                out[place] += steep * min(gap, near) + gentle * gap
 
 
 @inline
@@ -52,8 +58,15 @@ def _least(keys: Any) -> Any:
     return least & _PLACE
 
 
+def distances(points: Any, others: Any, weights: Any) -> Any:
+    """Return the distance of each point to each of the others."""
+    blocks = (as_block(others[at : at + BLOCK]) for at in range(0, len(others), BLOCK))
+    found = np.hstack([_distances_to(points, block, weights) for block in blocks])
+    return found[:, : len(others)]
+
+
 @kernel
-def distances_to(points: Any, block: Any, weights: Any) -> Any:
+def _distances_to(points: Any, block: Any, weights: Any) -> Any:
     """Return the distance of each point to each one in ``block``."""
     out, sums = np.empty((len(points), BLOCK), np.float32), _new_sums()
     for row in range(len(points)):
@@ -63,33 +76,19 @@ def distances_to(points: Any, block: Any, weights: Any) -> Any:
 
 
 @kernel
-def nearest_in(points: Any, block: Any, weights: Any) -> Any:
-    """Return the place in ``block`` of the point that is nearest to each."""
-    found = np.empty(len(points), np.uint8)
+def nearest(points: Any, blocks: Any, weights: Any) -> Any:
+    """Return where each point's nearest is, counting on through all the ``blocks``."""
+    found = np.zeros(len(points), np.intp)
     sums, keys = _new_sums(), np.empty(BLOCK, np.int32)
     bits = sums.view(np.int32)
     for row in range(len(points)):
-        _measure(points[row], block, weights, sums)
-        _make_keys(bits, keys)
-        found[row] = _least(keys)
-    return found
-
-
-@kernel
-def nearest_among(points: Any, blocks: Any, weights: Any) -> Any:
-    """Return the point in any of the ``blocks`` that is nearest to each."""
-    found = np.empty_like(points)
-    sums, keys = _new_sums(), np.empty(BLOCK, np.int32)
-    bits = sums.view(np.int32)
-    for row in range(len(points)):
-        least, best_block, best_place = np.inf, 0, 0
+        least = np.inf
         for block in range(len(blocks)):
             _measure(points[row], blocks[block], weights, sums)
             _make_keys(bits, keys)
             place = _least(keys)
             if sums[place] < least:
-                least, best_block, best_place = sums[place], block, place
-        found[row] = blocks[best_block, :, best_place]
+                least, found[row] = sums[place], block * BLOCK + place
     return found
 
 
@@ -97,6 +96,7 @@ def nearest_among(points: Any, blocks: Any, weights: Any) -> Any:
 def search(
     points: Any,
     regions: Any,
+    by_region: Any,
     blocks: Any,
     members: Any,
     weights: Any,
@@ -113,10 +113,10 @@ def search(
     Otherwise one exact copy does, since it may be the very row that is being scored.
     """
     found = np.empty((len(points), n_neighbors + 1), np.intp)
-    distances = np.empty(found.shape, np.float32)
+    gaps = np.empty(found.shape, np.float32)
     sums, keys = _new_sums(), np.empty(BLOCK, np.int32)
     bits, trusted = sums.view(np.int32), np.empty(BLOCK, np.int32)
-    for row in _in_order_of(regions):  # so that a block stays in the cache
+    for row in by_region:  # so that a block stays in the cache
         region = regions[row]
         _measure(points[row], blocks[region], weights, sums)
         _make_keys(bits, keys)
@@ -136,19 +136,5 @@ def search(
             among = keys if rank < n_neighbors else trusted
             place = _least(among)
             keys[place] = _TAKEN
-            found[row, rank], distances[row, rank] = members[region, place], sums[place]
-    return found, distances
-
-
-@kernel
-def _in_order_of(regions: Any) -> Any:
-    """Return the rows sorted by their region, by counting."""
-    starts, rows = np.zeros(BLOCK + 1, np.intp), np.empty(len(regions), np.intp)
-    for region in regions:
-        starts[region + 1] += 1
-    for region in range(BLOCK):
-        starts[region + 1] += starts[region]
-    for row in range(len(regions)):
-        rows[starts[regions[row]]] = row
-        starts[regions[row]] += 1
-    return rows
+            found[row, rank], gaps[row, rank] = members[region, place], sums[place]
+    return found, gaps

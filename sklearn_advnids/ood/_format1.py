@@ -6,28 +6,25 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.preprocessing import normalize
 
+from sklearn_advnids._calibration import Indices
 from sklearn_advnids._estimator._wrappers import last_step
 from sklearn_advnids._table._cells import dense
-from sklearn_advnids.ood._evidence._base import Array, Indices, Profile, Rows
-from sklearn_advnids.ood._evidence._neighbors import (
-    find_neighbors,
-    isolation,
-    to_points,
-)
+from sklearn_advnids.ood._clusters import find_neighbors, isolation, to_points
+from sklearn_advnids.ood._evidence import Array, Batch, Points, Profile
 
 
-class Format1Profile(Profile):
+class Format1Profile(Profile, saved_as="format1.Format1Profile"):
     """Compares rows with the training rows themselves, which it holds."""
 
-    def __init__(self, state: dict[str, Any]) -> None:
-        """Take the old attributes out of a detector's state."""
-        self.encoder, self.strings = state.pop("encoder_"), state.pop("strings_")
-        self.points, self.n_learned = state.pop("reference_"), state.pop("n_learned_")
-        self.halves = state.pop("reference_halves_")
-        self.spacings = state.pop("reference_spacings_")
-        self.heads, self.weights = state.pop("reference_bytes_"), {}
+    encoder: Any
+    points: Points  # the training rows
+    n_learned: int  # how many of their last columns are the hidden layer
+    halves: Any  # the half_squares of the points, and of those columns
+    spacings: Any  # each row's distance from its neighbours, likewise
+    heads: Any  # the first bytes of the rows, if they are payloads
+    strings: Any  # the sorted 4-grams of each class, and their counts
 
-    def measure(self, rows: Rows) -> dict[str, Array]:
+    def measure(self, rows: Batch) -> dict[str, Array]:
         """Return the measures as format 1 took them."""
         classifier, inputs = last_step(rows.model, rows.X)
         if self.heads is None:
@@ -85,7 +82,7 @@ class Format1Profile(Profile):
             np.bincount(rows, None, n_rows) + 20
         )
 
-    def describe(self, rows: Rows) -> dict[str, list[str]]:
+    def describe(self, rows: Batch) -> dict[str, list[str]]:
         """Refuse, since format 1 kept nothing to put into words."""
         raise ValueError(
             "This detector was saved by release 0.1. Refit it to describe."

@@ -1,4 +1,4 @@
-"""Compiled loops over the strings of payloads.
+"""Compiled loops that find, count and redact the strings of payloads.
 
 A string is known by a 32-bit hash. A table is an array of such hashes whose length is
 a power of two, with zero in its empty slots.
@@ -9,15 +9,45 @@ from typing import Any
 import numpy as np
 
 from sklearn_advnids._estimator._jit import inline, kernel
-from sklearn_advnids.ood._evidence._payloads._redaction import (
-    RARE_BINARY,
-    RARE_TEXT,
-    STRING_BYTES,
-)
+
+STRING_BYTES = 5
+# The fillers are near the mean of the bytes that they replace, as a network reads them.
+RARE_TEXT, RARE_BINARY = 96, 128
+_SLOTS_PER_STRING = 8  # so that most searches end at their first slot
+
+# Byte values share bins, which halves the time to search. Each filler has its own.
+_N_BINS = 63
+_BINS = np.arange(256, dtype=np.uint8) % (_N_BINS - 2)
+_BINS[[RARE_TEXT, RARE_BINARY]] = _N_BINS - 2, _N_BINS - 1
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # the multiplier of Fibonacci hashing
 _START = 0xA5C3E1F79B  # stands for the bytes before the first
 _RUN = 7  # random bytes look like text so many times in a row at 1 place in 300
+
+
+def common_strings(
+    payloads: Any, ends: Any, flows: Any, min_flows: int, n_bytes: int = STRING_BYTES
+) -> Any:
+    """Return a table of the hashes of the strings that ``min_flows`` flows hold."""
+    keys = _strings_by_flow(payloads, ends, flows, n_bytes)
+    keys.sort()
+    hashes = _distinct(keys) >> np.uint64(32)  # once for each flow that holds it
+    later = hashes[min_flows - 1 :]
+    common = _distinct(later[later == hashes[: len(later)]])
+    table = np.zeros(2 ** (_SLOTS_PER_STRING * len(common)).bit_length(), np.uint32)
+    _fill_table(table, common)
+    return table
+
+
+def _distinct(ordered: Any) -> Any:
+    return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
+
+
+def byte_frequencies(payloads: Any, lengths: Any, bins: Any = _BINS) -> Any:
+    """Return the square root of the share of each row's bytes that is in each bin."""
+    counts = np.zeros((len(payloads), bins.max() + 1), dtype=np.int32)
+    _count_bytes(payloads, lengths, bins, counts)
+    return np.sqrt(counts / np.maximum(lengths, 1)[:, None])
 
 
 @inline
@@ -37,7 +67,7 @@ def _slot(table: Any, key: Any) -> Any:
 
 
 @kernel
-def fill_table(table: Any, keys: Any) -> None:
+def _fill_table(table: Any, keys: Any) -> None:
     """Put hashes into an empty table."""
     for key in keys:
         table[_slot(table, key)] = key
@@ -69,7 +99,7 @@ def hash_payloads(payloads: Any, lengths: Any) -> Any:
 
 
 @kernel
-def strings_by_flow(payloads: Any, ends: Any, flows: Any, n_bytes: int) -> Any:
+def _strings_by_flow(payloads: Any, ends: Any, flows: Any, n_bytes: int) -> Any:
     """Return the hash of each string's first ``n_bytes``, above its row's flow."""
     keys, n_keys = np.empty(ends.sum(), np.uint64), 0
     for row, payload in enumerate(payloads):
@@ -133,7 +163,7 @@ def redact(payloads: Any, lengths: Any, is_common: Any, redacted: Any) -> Any:
 
 
 @kernel
-def count_bytes(payloads: Any, lengths: Any, bins: Any, counts: Any) -> None:
+def _count_bytes(payloads: Any, lengths: Any, bins: Any, counts: Any) -> None:
     """Add up how many of each row's bytes fall into each bin."""
     for row, payload in enumerate(payloads):
         for byte in payload[: lengths[row]]:

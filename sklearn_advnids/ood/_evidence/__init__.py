@@ -1,1 +1,0 @@
-"""Measures of how unlike known traffic a row is: one kind of evidence a file."""
