@@ -24,8 +24,9 @@ from sklearn_advnids.datasets import make_flows, make_payloads
 N_FITTED = 300  # rows; the answers are for the 20 after them
 THREAT = nids.ThreatModel.unsw_nb15()
 SMALL = {"hidden_size": 8, "max_epochs": 5}
-CHAIN = {**SMALL, "n_samples": 8, "n_warmup": 20, "max_tree_depth": 3, "n_steps": 3}
-NET, BAYES = nids.NeuralClassifier(**SMALL), nids.HMCBayesianClassifier(**CHAIN)
+CHAIN = {**SMALL, "n_samples": 8, "n_warmup": 20}
+NET = nids.NeuralClassifier(**SMALL)
+BAYES = nids.HMCBayesianClassifier(max_tree_depth=3, **CHAIN)
 ON_FLOWS = make_pipeline(nids.FlowPreprocessor(), BAYES)
 CERTAINTY = ["entropy", "disagreement"]
 OF_PAYLOADS = "distance isolation broad_isolation alphabet template strings"
@@ -108,7 +109,7 @@ MODELS = {
     "HMCBayesianClassifier": ("bytes", BAYES),
     "HMCBayesianClassifier-all": (
         "numbers",
-        nids.HMCBayesianClassifier(weights="all", **CHAIN),
+        nids.HMCBayesianClassifier(weights="all", n_steps=3, **CHAIN),
     ),
     "MannWhitneyOODDetector": ("bytes", nids.MannWhitneyOODDetector(BAYES)),
     "MannWhitneyOODDetector-paper": (
