@@ -4,6 +4,8 @@ python -m benchmarks.midas_detection
 """
 
 import warnings
+from copy import copy
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,22 @@ from benchmarks._harness import data_dir, show
 from benchmarks.midas import VARIANTS, darpa
 from sklearn_advnids import MIDASScorer
 from sklearn_advnids.datasets import read_flows
+
+# The rules of calibration were chosen on these, with DARPA and UNSW-NB15.
+CHOSEN_ON = {
+    "CTU 008": "flows/zeek_conn_ctu_008.log.labeled.gz",
+    "IoT-23 20": "networks/iot23_20.csv.gz",
+    "Suricata, one host": "flows/suricata_eve_slips_test6.json",
+}
+HELD_BACK = {
+    "CTU 011": "flows/zeek_conn_ctu_011.log.labeled.gz",
+    "IoT-23 8": "networks/iot23_8.csv.gz",
+    "IoT-23 42": "networks/iot23_42.csv.gz",
+    "CICIDS2017, thinned": "flows/cicids2017_corrected.csv.gz",
+    "M57 office": "networks/m57_office.log.gz",
+    "RITA, three days": "flows/zeek_conn_rita_day*.log.gz",
+}
+PERIODS = [(0, 0.2), (0.15, 0.35), (0.3, 0.5), (0.45, 0.65), (0, 0.5)]  # of benign rows
 
 
 def unsw():
@@ -47,41 +65,50 @@ def steady(n_rows, n_ticks, n_hosts):
     return X, np.zeros(n_rows, bool)
 
 
-def alerts(name, X, attack):
-    """Calibrate at 1% on the benign rows of the first fifth; stream all later rows."""
-    cut = np.flatnonzero(~attack)[np.count_nonzero(~attack) // 5]
-    quiet, later, attack = X[:cut][~attack[:cut]], X[cut:], attack[cut:]
-    for variant in VARIANTS:
-        plain = MIDASScorer(variant)
-        threshold = np.quantile(plain.score_stream(quiet), 0.99)
-        row = {
-            "stream": name,
-            "variant": variant,
-            "plain quantile, quiet": np.mean(
-                plain.score_stream(later[~attack]) > threshold
-            ),
-            "calibrate, quiet": MIDASScorer(variant)
-            .calibrate(quiet)
-            .alert_stream(later[~attack])
-            .mean(),
-        }
-        if attack.any():
-            raised = MIDASScorer(variant).calibrate(quiet).alert_stream(later)
-            row["false alarms amid attacks"] = raised[~attack].mean()
-            row["detected"] = raised[attack].mean()
+def alerts(X, target, ticks):
+    """Calibrate at 1% on each period of benign rows, and stream all the later rows.
+
+    The baseline's threshold is the 99th percentile of the period's plain scores.
+    """
+    benign = np.flatnonzero(target == 0)
+    for variant, tick, period in product(VARIANTS, ticks, PERIODS):
+        start, stop = (int(share * len(benign)) for share in period)
+        quiet, cut = X.take(benign[start:stop], axis=0), benign[stop]
+        try:
+            scorer = MIDASScorer(variant, tick=tick).calibrate(quiet, 0.01)
+        except ValueError:  # the period has too few ticks
+            continue
+        plain = MIDASScorer(variant, tick=tick)
+        row, later = {"variant": variant}, X.take(benign[stop:], axis=0)
+        for name, one, limit in [
+            ("", scorer, scorer.alert_threshold_),
+            ("baseline ", plain, np.quantile(plain.score_stream(quiet), 0.99)),
+        ]:
+            row[f"{name}false alarms"] = np.mean(copy(one).score_stream(later) > limit)
+            if (attack := target[cut:] == 1).any():
+                raised = one.score_stream(X[cut:]) > limit
+                row[f"{name}detected"] = raised[attack].mean()
         yield row
 
 
-def short_periods(X):
-    """Calibrate on a fifth of the rows, from 11 starts; stream all later rows."""
-    for variant in VARIANTS:
-        rates = []
-        for start in np.linspace(0, len(X) / 2, 11, dtype=int):
-            stop = start + len(X) // 5
-            scorer = MIDASScorer(variant).calibrate(X[start:stop])
-            rates.append(scorer.alert_stream(X[stop:]).mean())
-        lowest, median, highest = np.quantile(rates, [0, 0.5, 1])
-        yield {"variant": variant, "min": lowest, "median": median, "max": highest}
+def logs(files):
+    """Yield each log in time order. The rows of an unlabelled one count as benign."""
+    for name, pattern in files.items():
+        flows = read_flows(sorted(data_dir().glob(pattern)))
+        edges = flows.edges.assign(target=0 if flows.target is None else flows.target)
+        edges = edges.sort_values("time", kind="stable")
+        yield name, edges, edges.pop("target").to_numpy(), ["1s", "1min"]
+
+
+def rates(title, streams):
+    runs = pd.DataFrame(
+        {"stream": name, **row} for name, *stream in streams for row in alerts(*stream)
+    )
+    means = runs.groupby("stream", sort=False).mean(numeric_only=True)
+    means["worst run"] = runs.groupby("stream")["false alarms"].max()
+    means.loc["mean"] = means.mean()
+    show(f"{title}: percent of rows that alert, asking for 1", 100 * means)
+    show("By variant", 100 * runs.groupby("variant").mean(numeric_only=True))
 
 
 def mishaps(name, X, second):
@@ -113,17 +140,6 @@ def zeek_days(**options):
     return [read_flows(path, **options) for path in paths]
 
 
-def later_days():
-    first, *days = (flows.edges for flows in zeek_days())
-    for variant in VARIANTS:
-        scorer, row = MIDASScorer(variant).calibrate(first), {"variant": variant}
-        for n, edges in enumerate(days, 2):
-            raised = pd.Series(scorer.alert_stream(edges))
-            hours = raised.groupby(edges.time.dt.floor("h")).mean()
-            row |= {f"day {n}, median hour": hours.median(), f"day {n}": raised.mean()}
-        yield row
-
-
 def keys(flows):
     for extra_keys in None, ["protocol"], ["protocol", "destination_port"]:
         row = {"extra_keys": str(extra_keys)}
@@ -136,17 +152,12 @@ def keys(flows):
 
 if __name__ == "__main__":
     real = unsw()
-    rows = [
-        *alerts("synthetic, 20 hosts", *steady(300_000, 30_000, 20)),
-        *alerts("synthetic, sparse, ever new hosts", *steady(30_000, 100_000, 10**6)),
-        *alerts("UNSW-NB15", real.edges, real.target == 1),
-        *alerts("DARPA", darpa()[0], darpa()[2]),
-    ]
-    show("Share of rows that raise an alert, asking for 0.01", rows)
-    rows = list(short_periods(real.edges[real.target == 0]))
-    show("False alarms on UNSW-NB15 as the quiet period moves", rows)
+    X, _, attack = darpa()
+    labelled = [("DARPA", X, attack, [1]), ("UNSW-NB15", real.edges, real.target, [1])]
+    rates("Chosen on", [*labelled, *logs(CHOSEN_ON)])
+    rates("Held back", logs(HELD_BACK))
+    rates("Steady, synthetic", [("20 hosts", *steady(300_000, 30_000, 20), [1])])
     show("AUC on UNSW-NB15 by extra keys", list(keys(real)))
-    show("Share of alerts on days 2 and 3 of a Zeek log", list(later_days()))
     rows = [
         *mishaps("synthetic, 20 hosts", steady(300_000, 30_000, 20)[0], 1),
         *mishaps("UNSW-NB15", real.edges[real.target == 0], pd.Timedelta("1s")),
