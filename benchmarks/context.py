@@ -5,6 +5,7 @@ python -m benchmarks.context [PART ...]
 
 import argparse
 import pickle
+import warnings
 from functools import partial
 
 import numpy as np
@@ -172,6 +173,7 @@ def classifiers():
 PARTS = {part.__name__: part for part in (speed, memory, chunks, classifiers)}
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", ".*Raise max_flows")  # as the floods mean to
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}")
     for name in parser.parse_args().parts or PARTS:

@@ -1,11 +1,14 @@
 import os
+import pickle
 import subprocess
 import sys
 from types import SimpleNamespace
 
 import pytest
 
-from sklearn_advnids._estimator._threads import import_lightgbm
+from sklearn_advnids import FlowPreprocessor
+from sklearn_advnids._estimator._threads import import_lightgbm, survive_forks
+from sklearn_advnids._table._validation import check_table
 
 FORK = """
 import multiprocessing, pickle
@@ -40,6 +43,18 @@ assert child.exitcode == 0, child.exitcode
 def test_a_forked_worker_predicts_after_its_parent_has():
     threads = {"OMP_NUM_THREADS": "2"}
     subprocess.run([sys.executable, "-c", FORK], env=os.environ | threads, check=True)
+
+
+def test_fitting_and_loading_guard_forks_and_validating_does_not():
+    saved = pickle.dumps(FlowPreprocessor().fit([[0], [1]]))
+    for action, guards in [
+        (lambda: check_table([[0]]), False),
+        (lambda: FlowPreprocessor().fit([[0], [1]]), True),
+        (lambda: pickle.loads(saved), True),
+    ]:
+        survive_forks.cache_clear()
+        action()
+        assert survive_forks.cache_info().currsize == guards
 
 
 @pytest.mark.parametrize(("platform", "expected"), [("darwin", [1]), ("linux", [])])

@@ -13,6 +13,7 @@ def survive_forks() -> None:
     """Make a process that is forked from now on run OpenMP on one thread.
 
     The child lacks its parent's OpenMP threads, and would wait for them for ever.
+    This is called when a model is fitted or loaded, so importing changes nothing.
     """
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_use_one_thread)

@@ -14,13 +14,11 @@ from sklearn.utils.validation import (
 )
 
 from sklearn_advnids._estimator._labels import check_labelled
-from sklearn_advnids._estimator._threads import survive_forks
 from sklearn_advnids._table._columns import column_names, is_frame
 
 
 def check_table(X: Any) -> Any:
     """Return ``X`` as a frame or a 2-D array, with at least one cell."""
-    survive_forks()  # every fit and every prediction passes here
     if not is_frame(X):
         if type(X) is np.ndarray and X.dtype.kind in "iuf" and X.ndim == 2 and X.size:
             return X
