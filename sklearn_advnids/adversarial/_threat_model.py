@@ -9,19 +9,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from sklearn_advnids._saving import SavedState
 from sklearn_advnids._table._cells import Table
 from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._validation import check_table
-from sklearn_advnids.adversarial._presets import (
-    _capture,
-    _cicids2017,
-    _common,
-    _netflow,
-    _suricata,
-    _unsw_nb15,
-    _zeek,
-)
-from sklearn_advnids.adversarial._presets._entry import arguments
+from sklearn_advnids.adversarial._presets import PRESETS, arguments
 from sklearn_advnids.adversarial._rules import (
     Rules,
     has_level,
@@ -32,19 +24,9 @@ from sklearn_advnids.adversarial._rules import (
 
 Column = str | int
 
-_PRESETS = (
-    "unsw_nb15",
-    "cicids2017",
-    "zeek",
-    "suricata",
-    "netflow",
-    "capture",
-    "common",
-)
-
 
 @dataclass(frozen=True, repr=False)
-class ThreatModel:
+class ThreatModel(SavedState):
     """Say which columns of a flow an attacker may change, and how.
 
     The safe way is to list the few columns that are ``fixed``, which leaves every other
@@ -160,12 +142,8 @@ class ThreatModel:
         for formula in self.at_least.values():
             inputs_of(formula)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(fixed=None, at_least={}, reasons={})  # format 1 lacks these
-        vars(self).update(state)
-
     def __repr__(self) -> str:
-        for name in _PRESETS:
+        for name in PRESETS:
             for increase_only, given in ((False, ""), (True, "increase_only=True")):
                 if self == getattr(self, name)(increase_only=increase_only):
                     return f"ThreatModel.{name}({given})"
@@ -190,7 +168,7 @@ class ThreatModel:
         threat_model : ThreatModel
             The preset; :meth:`audit` gives its reasons.
         """
-        return cls(**arguments(_unsw_nb15.ENTRIES, increase_only))
+        return cls(**arguments("unsw_nb15", increase_only))
 
     @classmethod
     def cicids2017(cls, *, increase_only: bool = False) -> Self:
@@ -206,7 +184,7 @@ class ThreatModel:
         threat_model : ThreatModel
             The preset; :meth:`audit` gives its reasons.
         """
-        return cls(**arguments(_cicids2017.ENTRIES, increase_only))
+        return cls(**arguments("cicids2017", increase_only))
 
     @classmethod
     def zeek(cls, *, increase_only: bool = False) -> Self:
@@ -222,7 +200,7 @@ class ThreatModel:
         threat_model : ThreatModel
             The preset; :meth:`audit` gives its reasons.
         """
-        return cls(**arguments(_zeek.ENTRIES, increase_only))
+        return cls(**arguments("zeek", increase_only))
 
     @classmethod
     def suricata(cls, *, increase_only: bool = False) -> Self:
@@ -238,7 +216,7 @@ class ThreatModel:
         threat_model : ThreatModel
             The preset; :meth:`audit` gives its reasons.
         """
-        return cls(**arguments(_suricata.ENTRIES, increase_only))
+        return cls(**arguments("suricata", increase_only))
 
     @classmethod
     def netflow(cls, *, increase_only: bool = False) -> Self:
@@ -254,7 +232,7 @@ class ThreatModel:
         threat_model : ThreatModel
             The preset; :meth:`audit` gives its reasons.
         """
-        return cls(**arguments(_netflow.ENTRIES, increase_only))
+        return cls(**arguments("netflow", increase_only))
 
     @classmethod
     def capture(cls, *, increase_only: bool = False) -> Self:
@@ -270,7 +248,7 @@ class ThreatModel:
         threat_model : ThreatModel
             The preset; :meth:`audit` gives its reasons.
         """
-        return cls(**arguments(_capture.ENTRIES, increase_only))
+        return cls(**arguments("capture", increase_only))
 
     @classmethod
     def common(cls, *, increase_only: bool = False) -> Self:
@@ -286,7 +264,7 @@ class ThreatModel:
         threat_model : ThreatModel
             The preset; :meth:`audit` gives its reasons.
         """
-        return cls(**arguments(_common.ENTRIES, increase_only))
+        return cls(**arguments("common", increase_only))
 
     def audit(self, X: ArrayLike) -> pd.DataFrame:
         """Show the rule that each column of a table falls under, and why.

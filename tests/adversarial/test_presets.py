@@ -60,6 +60,20 @@ def test_any_way_of_drawing_a_reply_is_a_valid_change_of_any_other(data, one, ot
         assert not model.is_valid(X, X.assign(**{protocol: "udp"})).any()
 
 
+@given(st.integers(0, 10**6), clients, clients, st.floats(1e-5, 100))
+def test_the_python_cicflowmeter_counts_frames_and_seconds(data, one, other, seconds):
+    def metered(client, duration):
+        row = reply("suricata", data, **client).iloc[:, :3]
+        row.columns = SENSORS["cicids2017"][:3]
+        return row.assign(total_fwd_packets=3, flow_duration=duration).eval("""
+            flow_packets_s = (3 + total_backward_packets) / flow_duration
+            fwd_packets_s = 3 / flow_duration
+        """)
+
+    changed = metered(other, seconds)
+    assert ThreatModel.cicids2017().is_valid(metered(one, 0.5), changed).all()
+
+
 @pytest.mark.parametrize("sensor", SENSORS)
 @pytest.mark.parametrize("increase_only", [False, True])
 def test_a_preset_frees_what_it_does_not_know(sensor, increase_only):

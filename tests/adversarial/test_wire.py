@@ -53,6 +53,17 @@ def test_replies_of_every_size(features):
     assert not threat_model.is_valid(X, X.assign(destination_bytes=0)).any()
 
 
+def test_replies_as_the_python_cicflowmeter_meters_them(data_dir):
+    X = read_flows(data_dir / "metered/replies.python_cicflowmeter.csv.gz").data
+    ours = read_flows(Path(__file__).with_name("replies.pcap.gz"))
+    resent = ours.data.eval("2 * destination_resent_bytes > destination_payload_bytes")
+    covered = ~X["source_port"].isin(ours.connections["source_port"][resent]).to_numpy()
+    ports = X["destination_port"].to_numpy()
+    one, other = np.nonzero((ports[:, None] == ports) & covered[:, None])
+    assert len(one) == 1698
+    assert ThreatModel.cicids2017().is_valid(X.iloc[one], X.iloc[other]).all()
+
+
 @pytest.mark.parametrize("column", ["destination_packets", "destination_bytes"])
 def test_losing_the_reply_is_not(metered, column):
     X, threat_model = metered

@@ -1,1 +1,0 @@
-"""The preset threat models, as one file of data for each sensor."""
