@@ -6,8 +6,10 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+from lightgbm import LGBMClassifier
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Bunch
@@ -82,9 +84,30 @@ def certify(name, threat_model, rate, *splitter):
     return runs.mean().to_dict() | {"lowest seed": runs["certified"].min()}
 
 
+def on_fixed_columns(name, rate):
+    """Return the figures of boosting on the fixed columns, where no alert can go."""
+    runs = []
+    for seed in SEEDS:
+        X, y, X_test, y_test, _ = sides(name, seed)
+        fixed = PRESETS[name].audit(X).query("rule == 'fixed'").index
+        X, held, y, y_held = train_test_split(
+            X[fixed], y, random_state=seed, stratify=y
+        )
+        score = LGBMClassifier(random_state=seed, verbose=-1).fit(X, y).predict_proba
+        threshold = np.quantile(
+            score(held[y_held == 0])[:, 1], 1 - rate, method="higher"
+        )
+        alerts = score(X_test[fixed])[:, 1] > threshold
+        runs.append([alerts[y_test == 0].mean(), alerts[y_test == 1].mean()])
+    names = "baseline's false alarms", "baseline's certified"
+    return dict(zip(names, np.mean(runs, axis=0), strict=True))
+
+
 def certificates():
     rows = [
-        {"data": name, "budget": rate} | certify(name, preset, rate)
+        {"data": name, "budget": rate}
+        | certify(name, preset, rate)
+        | on_fixed_columns(name, rate)
         for rate in (0.05, 0.01)
         for name, preset in PRESETS.items()
     ]
@@ -120,15 +143,14 @@ def ceilings():
 
 
 def assumptions():
-    def freeing(column):
-        return replace(UNSW, fixed=[name for name in UNSW.fixed if name != column])
+    def freeing(*columns):
+        return replace(UNSW, fixed=[name for name in UNSW.fixed if name not in columns])
 
     name = "UNSW partition"
     rows = {
-        f"{column} free": certify(name, freeing(column), 0.05)
-        for column in ("dttl", "service", "response_body_len")
+        f"{columns} free": certify(name, freeing(*columns), 0.05)
+        for columns in (["dttl"], ["service", "response_body_len"])
     }
-    rows["dttl free, 1%"] = certify(name, freeing("dttl"), 0.01)
     rows["increase_only"] = certify(name, UNSW.unsw_nb15(increase_only=True), 0.05)
     rows["duplicates on one side"] = certify(name, UNSW, 0.05, DuplicateAwareSplit)
     show(f"{name}, mean of 3 seeds", pd.DataFrame(rows).T)

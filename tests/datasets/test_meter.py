@@ -567,6 +567,8 @@ def test_a_tunnel_opens_only_if_a_packet_fills_it(files, name):
     assert sizes(wrap(large)) == sizes(wrap(large + b"FCS!")) == [548]
     assert sizes(wrap(small.ljust(46, b"\0") + b"FCS!")) == [28]
     assert sizes(wrap(large), open_tunnels=False) == [len(wrap(large))]
+    orphan = Packet(0, A, B, None, 500).fragments(8)[1]
+    assert sizes(wrap(orphan)) == [520]
     for content in (b"z" * 500, b"\x41" * 500, small + bytes(500), large + bytes(20)):
         assert sizes(wrap(content)) == [len(wrap(content))]
         assert sizes(wrap(wrap(content))) == [len(wrap(content))]

@@ -293,6 +293,7 @@ def dissect(
                 outcome = _transport_layer(data, body, stop, packet)
                 packet.body_start, packet.body_stop = body, stop
                 packet.body_size = end - body
+                packet.has_flow |= outer_end > 0  # without ports, if they are missing
             elif packet.offset == 0:  # fragments follow, and UDP says for how long
                 length = _short(data, body + 4) if protocol == UDP else 0
                 outer_body, outer_end = body, max(body + length, end + _TRAILER + 1)
