@@ -82,14 +82,17 @@ def hold_out(
     sizes = np.bincount(units)
     keys = np.linspace(1, 0, len(sizes)) if rng is None else rng.random(len(sizes))
     if groups is None:
-        # The largest of a key for each copy. A row is then held out about as often as
-        # a plain split would take all its copies, so the held-out rows resemble future
-        # rows that training lacks, and a row that is sure to recur is trained on.
+        # Units with the lowest keys are held out. A row with n copies gets the largest
+        # of n random keys, so it is held out only as often as a plain split would take
+        # all n. A row that is sure to recur is then trained on, and the held-out rows
+        # resemble the future rows that training lacks.
         keys **= 1 / sizes
+    # Each unit's place within its class, from 0 to 1, so each class gives its share.
     strata = np.empty(len(sizes), dtype=np.intp)
     strata[units] = classes
     by_class = pd.Series(keys).groupby(strata)
     place = ((by_class.rank() - 0.5) / by_class.transform("size")).to_numpy(copy=True)
+    # One unit of each class is never held out.
     last_of_class = pd.Series(place[units]).groupby(classes).idxmax().to_numpy()
     place[units[last_of_class]] = np.inf
     chosen = np.lexsort((keys, place))[: max(round(share * len(sizes)), 1)]

@@ -86,11 +86,15 @@ def distinct_text(X: Any, position: int) -> list[Any]:
     return _factorize(column)[1] if _as_numbers(column) is None else []
 
 
-def _read_few_rows(X: Any, levels: Levels, positions: Sequence[int]) -> Matrix:
+def as_objects(X: Any) -> NDArray[Any]:
+    """Return a copy of a small table's cells, each in its own type."""
     if isinstance(X, pd.DataFrame):
-        cells = X.to_numpy(dtype=object, copy=True)
-    else:
-        cells = np.array(nw.from_native(X).rows() if is_frame(X) else X, dtype=object)
+        return X.to_numpy(dtype=object, copy=True)
+    return np.array(nw.from_native(X).rows() if is_frame(X) else X, dtype=object)
+
+
+def _read_few_rows(X: Any, levels: Levels, positions: Sequence[int]) -> Matrix:
+    cells = as_objects(X)
     for position, codes in levels.items():
         cells[:, position] = [
             np.nan if pd.isna(cell) is True else level_codes([cell], codes, position)[0]

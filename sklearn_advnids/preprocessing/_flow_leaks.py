@@ -5,12 +5,11 @@ from datetime import date
 from itertools import islice
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
-import pandas as pd
 
-from sklearn_advnids._table._cells import Indices, Matrix, distinct_text
-from sklearn_advnids._table._columns import column_names, is_frame
+from sklearn_advnids._table._cells import Indices, Matrix, as_objects, distinct_text
+from sklearn_advnids._table._columns import column_names
+from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._vocabulary import (
     MISSING,
     is_address,
@@ -44,14 +43,8 @@ _SAMPLE_ROWS = 20
 def leaking_columns(X: Any) -> dict[int, str]:
     """Return the position of each such column of a checked table, and what it is."""
     rows = np.linspace(0, len(X) - 1, _SAMPLE_ROWS).astype(np.intp)
-    if isinstance(X, pd.DataFrame):
-        cells = X.take(rows).to_numpy(dtype=object)
-    else:
-        cells = np.array(
-            nw.from_native(X)[rows].rows() if is_frame(X) else X[rows], object
-        )
     found = {}
-    for at, sample in enumerate(cells.T):
+    for at, sample in enumerate(as_objects(take_rows(X, rows)).T):
         # In a table with columns for both IPv4 and IPv6, one may be nearly empty.
         if _identifies(_present(sample) or _present(distinct_text(X, at))):
             found[at] = "identifier"
@@ -65,7 +58,7 @@ def leaking_columns(X: Any) -> dict[int, str]:
 
 
 def names_the_benign_rows(codes: Matrix, levels: dict[str, int], y: Indices) -> bool:
-    """Tell whether a nominal column reads normal or benign in exactly one class."""
+    """Tell whether a nominal column reads as benign in exactly one class."""
     marked = np.isin(codes, [levels[text] for text in levels if reads_benign(text)])
     return np.array_equal(marked, y == y[marked.argmax()])
 

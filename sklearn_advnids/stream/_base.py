@@ -25,7 +25,7 @@ from sklearn_advnids.stream._keys import address_keys
 from sklearn_advnids.stream._times import Times, read_times
 
 Floats = NDArray[np.float64]
-State = dict[str, Any]  # new values for fitted attributes
+Updates = dict[str, Any]  # new values for fitted attributes
 
 COLUMN = [Integral, str, None]  # the constraint on a parameter that chooses a column
 MANY_LATE = 10  # rows; fewer are ordinary in any log
@@ -97,15 +97,12 @@ class BaseStream(SavedState, TransformerMixin, BaseEstimator, metaclass=ABCMeta)
         """Return what counts in a table besides its addresses and times."""
 
     @abstractmethod
-    def _advance(self, edges: Edges) -> tuple[Floats, State]:
+    def _advance(self, edges: Edges) -> tuple[Floats, Updates]:
         """Return the output for the stream's next rows, and the state after them."""
 
     @fit_method
     def _fit(self, X: Any) -> Floats:
-        return self._learn_first(self._start(X))
-
-    def _learn_first(self, edges: Edges) -> Floats:
-        return self._learn(edges)
+        return self._learn(self._start(X))
 
     def _stream(self, X: Any) -> Floats:
         """Learn the next rows, which may be the first, and return their output."""
@@ -159,7 +156,7 @@ class BaseStream(SavedState, TransformerMixin, BaseEstimator, metaclass=ABCMeta)
         middle = times[(len(times) - 1) // 2]
         return bool(middle > self._trusted_end or middle >= self.end_ < times[-1])
 
-    def _move_clock(self, times: Times, long_silence: float) -> tuple[bool, State]:
+    def _move_clock(self, times: Times, long_silence: float) -> tuple[bool, Updates]:
         """Return whether a batch sets the clock back, and the clock after the batch.
 
         The clock follows the latest time, so one wrong time could leave it ahead for

@@ -21,7 +21,7 @@ from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._table._columns import is_frame
 from sklearn_advnids._table._validation import is_empty
 from sklearn_advnids._vocabulary import DURATION, to_seconds
-from sklearn_advnids.stream._base import COLUMN, BaseStream, Floats, State
+from sklearn_advnids.stream._base import COLUMN, BaseStream, Floats, Updates
 from sklearn_advnids.stream._context_names import REGULARITY, context_name
 from sklearn_advnids.stream._edges import (
     EDGE_ROLES,
@@ -269,7 +269,7 @@ class HostContext(BaseStream):
             unanswered = _is_zero(replies)
         return {"port": ports, "unanswered": unanswered}
 
-    def _advance(self, edges: Edges) -> tuple[Floats, State]:
+    def _advance(self, edges: Edges) -> tuple[Floats, Updates]:
         if not self.dated_:
             check_seconds(self.origin_)
         context, n_cut_short = self._count(edges, self.recent_)
@@ -300,9 +300,13 @@ class HostContext(BaseStream):
     def _past_of(self, edges: Edges) -> Columns:
         """Return the remembered flows, less those that the batch holds again."""
         times, known_times = edges.times, self.recent_["time"]
-        if times[0] >= self.end_ < times[-1]:
+        if times[0] > self.end_:
             return self.recent_
         known = _fingerprints(self.recent_)
+        # Where times are so coarse that different flows look equal, a batch that begins
+        # at the stream's last time continues it.
+        if times[0] == self.end_ < times[-1] and not known.is_unique:
+            return self.recent_
         n_copies = known.map(_fingerprints(self._flows(edges)).value_counts())
         repeated = (known.groupby(known).cumcount() < n_copies).to_numpy()
         # A batch may end among flows of one time, and the rest of those come after it.

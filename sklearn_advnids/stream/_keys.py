@@ -18,7 +18,6 @@ from sklearn_advnids._estimator._warnings import warn
 Keys = NDArray[np.int64]
 
 _MISSING = np.iinfo(np.int64).min  # stands for NaN, None and empty text
-_FEW_ROWS = 100  # up to here, spelling every row is quicker than finding the repeats
 
 
 def address_keys(column: Any, name: str) -> Keys:
@@ -69,10 +68,9 @@ def _keys(column: Any, name: str) -> tuple[Keys, bool]:
             values = np.asarray(column, dtype=object)
             texts = pa.array(values, pa.large_binary(), from_pandas=True)
             return _text_keys(texts), True
-    if len(column) <= _FEW_ROWS:
-        return _spelled_keys(column), True
     codes, values = pd.factorize(column)
-    return np.append(_spelled_keys(values), _MISSING).take(codes), True
+    texts = pa.array([*map(_spell, values.tolist()), ""], pa.large_binary())
+    return _text_keys(texts).take(codes), True
 
 
 def _whole_numbers(column: Any, name: str) -> Keys | None:
@@ -105,14 +103,7 @@ def _spell(value: Any) -> str | bytes:
         if not math.isfinite(value):
             return ""
         return str(int(value) if value.is_integer() else float(value))
-    if value is None or value is pd.NA or value is pd.NaT:
-        return ""
     return value if isinstance(value, bytes) else str(value)
-
-
-def _spelled_keys(values: Any) -> Keys:
-    texts = [_spell(value) for value in values.tolist()]
-    return _text_keys(pa.array(texts, pa.large_binary()))
 
 
 def _text_keys(texts: Any) -> Keys:

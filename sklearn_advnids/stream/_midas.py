@@ -24,7 +24,7 @@ from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._table._columns import column_index
 from sklearn_advnids._table._validation import is_empty
 from sklearn_advnids._vocabulary import DURATION, is_number, to_seconds
-from sklearn_advnids.stream._base import COLUMN, MANY_LATE, BaseStream, Floats, State
+from sklearn_advnids.stream._base import COLUMN, MANY_LATE, BaseStream, Floats, Updates
 from sklearn_advnids.stream._edges import EDGE_ROLES, Columns, Edges, read_column
 from sklearn_advnids.stream._keys import combined_keys
 from sklearn_advnids.stream._times import Times, epoch_unit
@@ -485,8 +485,9 @@ class MIDASScorer(BaseStream):
         self.sketches_, self.clock_ = empty_sketches(self.sketches_.shape)
         self._n_skipped = 0  # the ticks since origin_ that the clock has left out
 
-    def _learn_first(self, edges: Edges) -> Floats:
-        rate = self.false_alarm_rate
+    @fit_method
+    def _fit(self, X: Any) -> Floats:
+        edges, rate = self._start(X), self.false_alarm_rate
         return self._learn(edges) if rate is None else self._calibrate(edges, rate)
 
     def _calibrate(
@@ -495,7 +496,7 @@ class MIDASScorer(BaseStream):
         """Set the threshold on a quiet period, and return the period's scores."""
         ticks, _ = _to_ticks(edges.times, self.origin_, self.tick_)
         steps = np.diff(np.unique(ticks))
-        usual = np.quantile(steps, 0.99, method="lower") if len(steps) else 1
+        usual: Any = np.quantile(steps, 0.99, method="lower") if len(steps) else 1
         self.max_silence_ = 3 * int(usual)
         ages = _skip_outages(ticks, ticks[0], self.max_silence_) - ticks[0]
         span = int(ages[-1])
@@ -535,7 +536,7 @@ class MIDASScorer(BaseStream):
             stream._restart(min(self.origin_, edges.times[0].item()))
         return stream._score(edges)[0]
 
-    def _advance(self, edges: Edges) -> tuple[Floats, State]:
+    def _advance(self, edges: Edges) -> tuple[Floats, Updates]:
         scores, state = self._score(edges)
         if state["n_set_back_"] > self.n_set_back_:
             warn(
@@ -556,7 +557,7 @@ class MIDASScorer(BaseStream):
             )
         return scores, state
 
-    def _score(self, edges: Edges, is_repeat: bool = False) -> tuple[Floats, State]:
+    def _score(self, edges: Edges, is_repeat: bool = False) -> tuple[Floats, Updates]:
         """Return the scores of the next edges, and the state after them.
 
         With ``is_repeat`` they go back in time, but are counted as if they came next.

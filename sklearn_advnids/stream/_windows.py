@@ -15,7 +15,7 @@ from sklearn_advnids._estimator._jit import kernel
 from sklearn_advnids.stream._edges import Columns, Edges
 
 Keys = NDArray[np.int64]
-Rows = NDArray[np.integer[Any]]
+Positions = NDArray[np.integer[Any]]
 
 _N_GAPS = 4  # regularity compares so many gaps
 
@@ -23,7 +23,7 @@ _N_GAPS = 4  # regularity compares so many gaps
 def measure_context(
     past: Columns,
     batch: Columns,
-    order: Rows | None,
+    order: Positions | None,
     lengths: list[float],
     regularity_length: float,
     max_rows: int,
@@ -61,7 +61,9 @@ def measure_context(
     return context, int(np.count_nonzero(is_cut & (places >= 0)))
 
 
-def _merge(past: Columns, batch: Columns, order: Rows | None, reach: float) -> Columns:
+def _merge(
+    past: Columns, batch: Columns, order: Positions | None, reach: float
+) -> Columns:
     """Return a batch and the past flows within its reach, together in time order.
 
     Their ``"place"`` is the column of the output, or -1 for the past flows.
@@ -77,18 +79,18 @@ def _merge(past: Columns, batch: Columns, order: Rows | None, reach: float) -> C
     return {"time": merged.times, **merged.columns}
 
 
-def _number(keys: Keys) -> Rows:
+def _number(keys: Keys) -> Positions:
     """Return a number from 0 for each distinct key."""
     return pd.factorize(keys)[0]
 
 
-def _link(first: Rows, second: Rows) -> Rows:
+def _link(first: Positions, second: Positions) -> Positions:
     """Return, for each row, the previous one with both numbers the same, or -1."""
     return _previous(_number(first * (second.max() + 1) + second))
 
 
 @kernel
-def _previous(numbers: Rows) -> Rows:
+def _previous(numbers: Positions) -> Positions:
     previous, last = np.empty(len(numbers), np.int32), np.full(numbers.max() + 1, -1)
     for row, number in enumerate(numbers):
         previous[row], last[number] = last[number], row
@@ -96,7 +98,7 @@ def _previous(numbers: Rows) -> Rows:
 
 
 @kernel
-def _window_starts(times: NDArray[Any], length: Any, max_rows: int) -> Rows:
+def _window_starts(times: NDArray[Any], length: Any, max_rows: int) -> Positions:
     """Return the first row of each row's window, which holds at most ``max_rows``."""
     starts = np.empty(len(times), np.int32)
     start = 0
@@ -109,12 +111,12 @@ def _window_starts(times: NDArray[Any], length: Any, max_rows: int) -> Rows:
 
 @kernel
 def _count_in_windows(
-    hosts: Rows,
-    same_peer: Rows,
-    same_port: Rows,
+    hosts: Positions,
+    same_peer: Positions,
+    same_port: Positions,
     unanswered: NDArray[np.bool_],
-    starts: Rows,
-    places: Rows,
+    starts: Positions,
+    places: Positions,
     out: NDArray[np.float64],
 ) -> None:
     """Write each host's flows, peers, ports and share unanswered in the row's window.
@@ -154,9 +156,9 @@ def _count_in_windows(
 @kernel
 def _measure_regularity(
     times: NDArray[Any],
-    same_pair: Rows,
-    starts: Rows,
-    places: Rows,
+    same_pair: Positions,
+    starts: Positions,
+    places: Positions,
     out: NDArray[np.float64],
 ) -> None:
     """Write the shortest of each pair's last gaps as a share of the longest."""

@@ -292,11 +292,17 @@ def test_native_features_have_ports_and_replies(data_dir, name):
     assert {"port", "reply"} <= set(context.columns_)
 
 
-@pytest.mark.parametrize("start", [140, 190, 198])
+@pytest.mark.parametrize("start", [140, 190, 198, 199])
 def test_a_batch_that_begins_with_learned_flows_counts_them_once(start):
     X = random_flows(steps=(1, 2, 10))
     found = HostContext().fit(X[:200]).transform(X[start:])
     assert_frame_equal(found, plain_context(X)[start:])
+
+
+def test_a_flood_with_coarse_times_may_be_split_within_a_second():
+    X = pd.DataFrame({"source": 1, "destination": 2, "time": np.arange(30) // 10})
+    found = HostContext().fit(X[:13]).transform(X[13:])
+    assert found["source_flows_10s"].tolist() == list(range(14, 31))
 
 
 def test_an_array_whose_addresses_lie_elsewhere_is_refused():
