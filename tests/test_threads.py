@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from sklearn_advnids import FlowPreprocessor
-from sklearn_advnids._estimator._threads import import_lightgbm, survive_forks
 from sklearn_advnids._table._validation import check_table
+from sklearn_advnids._threads import import_lightgbm, survive_forks
 
 FORK = """
 import multiprocessing, pickle

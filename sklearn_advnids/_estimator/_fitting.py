@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.utils import check_random_state
 
 from sklearn_advnids._estimator._sklearn import _fit_context
-from sklearn_advnids._estimator._threads import survive_forks
+from sklearn_advnids._threads import survive_forks
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from sklearn_advnids._estimator._threads import survive_forks
 from sklearn_advnids._saving._upgrades import FORMAT, KIND, upgrade
+from sklearn_advnids._threads import survive_forks
 
 _PARTS: dict[str, type] = {}
 _KINDS: dict[type, str] = {}
