@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from sklearn_advnids.datasets._captures._packet import SIDES
 from sklearn_advnids.datasets._tables._parts import Text
 
-_OCTETS = pa.array(map(str, range(256)))
+# The text of each half of an IPv4 address, from "0.0" to "255.255".
+_OCTETS = (pa.array(octets).cast("string") for octets in np.divmod(np.r_[:65536], 256))
+_HALVES = pc.binary_join_element_wise(*_OCTETS, ".")
 
 
 def protocols(records: NDArray[Any], names: dict[int, str]) -> Text:
@@ -43,9 +45,9 @@ def pop_addresses(columns: dict[str, Any], side: str) -> pd.Categorical:
     """Take one side's addresses out of regrouped columns."""
     numbers, ipv6 = columns.pop(f"{side}_ipv4"), columns.pop(f"{side}_ipv6")
     is_ipv4, codes = ipv6.codes < 0, ipv6.codes.astype(np.int32)
-    found, distinct = pd.factorize(numbers[is_ipv4])
+    distinct, found = np.unique(numbers[is_ipv4], return_inverse=True)
     codes[is_ipv4] = found + len(ipv6.categories)
-    octets = distinct.astype(">u4").view(np.uint8).reshape(-1, 4).T
-    ipv4 = pc.binary_join_element_wise(*map(_OCTETS.take, octets), ".")
+    halves = map(_HALVES.take, np.divmod(distinct, 1 << 16))
+    ipv4 = pc.binary_join_element_wise(*halves, ".")
     names = pa.chunked_array([pa.array(ipv6.categories, pa.string()), ipv4])
     return pd.Categorical.from_codes(codes, names.to_pandas(), validate=False)

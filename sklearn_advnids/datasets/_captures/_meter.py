@@ -53,10 +53,11 @@ _STATE = np.dtype(
         ("tcp_timeout", "i8"),
         ("other_timeout", "i8"),
         ("active_timeout", "i8"),
+        ("fetched", "i8"),  # never read, but it keeps _fetch from being optimized away
         ("secret", "u8", 6),  # keys the hash, so that nobody can craft collisions
     ]
 )
-_NEVER, _BATCH_SIZE = np.iinfo(np.int64).max, 1 << 13
+_NEVER, _BATCH_SIZE, _N_FETCHED = np.iinfo(np.int64).max, 1 << 13, 64
 # The clock moves once in so many packets, so that a stray time stamp ends no flow.
 _TICK = 32
 _HALF, _LOW_HALF = np.uint64(32), np.uint64(0xFFFFFFFF)
@@ -189,6 +190,15 @@ def _begin_row(flow: Any, packet: Any, sender: int, is_new: bool, state: Any) ->
     state.n_flows += 1
 
 
+@helper
+def _fetch(flows: Any, buckets: Any, state: Any, packets: Any) -> None:
+    """Load into the cache what some packets will look up, so that the waits overlap."""
+    for row in range(len(packets)):
+        place = buckets[_bucket(packets[row], state.secret, len(buckets))]
+        flow = flows[place % len(flows)]
+        state.fetched += flow.port[0] + flow.bytes[0]
+
+
 @kernel
 def _count_packets(
     ring: Batch, out: Batch, buckets: Any, states: Any, packets: Any, ids: Any
@@ -196,6 +206,8 @@ def _count_packets(
     """Count packets until the output is full, and return how many were counted."""
     flows, details, state, size = ring.flows, ring.details, states[0], len(ring.flows)
     for row in range(len(packets)):
+        if row % _N_FETCHED == 0:
+            _fetch(flows, buckets, state, packets[row : row + _N_FETCHED])
         packet, ids[row] = packets[row], -1
         if not packet.has_flow:
             continue
