@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Bunch
 
 from benchmarks._flows import SEEDS, load, split
-from benchmarks._harness import show
+from benchmarks._harness import data_dir, show
 from sklearn_advnids import (
     AdversarialTrainingClassifier,
     EvasionSearch,
@@ -25,6 +25,7 @@ from sklearn_advnids import (
     SoftStackingClassifier,
     ThreatModel,
 )
+from sklearn_advnids.datasets import read_flows
 from sklearn_advnids.model_selection import DuplicateAwareSplit
 
 UNSW = ThreatModel.unsw_nb15()
@@ -156,6 +157,31 @@ def assumptions():
     show(f"{name}, mean of 3 seeds", pd.DataFrame(rows).T)
 
 
+def swaps():
+    """Turn certified TCP attacks round, as a misled sensor would record them."""
+    flows = read_flows(
+        data_dir() / "flows/cicids2017_corrected.csv.gz", features="common"
+    )
+    keep = pd.notna(flows.attack) & ~pd.Series(flows.attack).isin(BOTH_ENDS).to_numpy()
+    X, y, rows = flows.data[keep], flows.target[keep].astype(int), []
+    for seed in SEEDS:
+        train, test = split(Bunch(data=X, target=y), seed)
+        model = RobustFlowClassifier(None, ThreatModel.common(), random_state=seed)
+        model.fit(X.iloc[train], y[train])
+        attacks = X.iloc[test][y[test] == 1].query("protocol == 'tcp'")
+        turned = attacks[model.certified(attacks)].copy()
+        for unit in ("packets", "bytes"):
+            pair = [f"source_{unit}", f"destination_{unit}"]
+            turned[pair] = turned[pair[::-1]].to_numpy()
+        alerts = [
+            model.predict(turned.assign(destination_port=p)) for p in (80, 443, 50000)
+        ]
+        rows.append(
+            rates(model, X.iloc[test], y[test]) | {"lost": 1 - np.min(alerts, 0).mean()}
+        )
+    show("Corrected CICIDS2017, common features, by seed", rows)
+
+
 def categories():
     for name in ("UNSW partition", "CICIDS2017"):
         X, y, X_test, _, attack = sides(name, 0)
@@ -183,7 +209,7 @@ def search():
         X, y, X_test, y_test, _ = sides(name, 0, most=(None, 3000))
         stack = SoftStackingClassifier(random_state=0)
         for label, model in {
-            "the paper's stack": make_pipeline(FlowPreprocessor(), stack),
+            "the stack": make_pipeline(FlowPreprocessor(), stack),
             "plain boosting": boosting(0),
             "RobustFlowClassifier": RobustFlowClassifier(None, preset, random_state=0),
         }.items():
@@ -228,6 +254,7 @@ PARTS = {
         certificates,
         ceilings,
         assumptions,
+        swaps,
         categories,
         search,
         training,
