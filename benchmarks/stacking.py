@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import StackingClassifier
-from sklearn.metrics import f1_score
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score, roc_curve
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 
@@ -20,6 +21,28 @@ from sklearn_advnids import (
     SoftStackingClassifier,
 )
 from sklearn_advnids.datasets import read_flows
+from sklearn_advnids.metrics import detection_scorer
+
+
+def prepared(flows, seed):
+    train, test = split(flows, seed)
+    y, preprocessor = flows.target[train], FlowPreprocessor()
+    X = preprocessor.fit_transform(flows.data.iloc[train], y)
+    return X, y, preprocessor.transform(flows.data.iloc[test]), flows.target[test]
+
+
+def stacks(seed):
+    ours = SoftStackingClassifier(random_state=seed)
+    members = [(name, ours.get_params()[name]) for name in ("logistic", "tree", "lda")]
+    theirs = StackingClassifier(members, LogisticRegression(max_iter=1000), cv=5)
+    seeds = [key for key in theirs.get_params() if key.endswith("random_state")]
+    return {
+        "default": ours,
+        "naive Bayes on top": SoftStackingClassifier(
+            None, GaussianNB(), random_state=seed
+        ),
+        "StackingClassifier": theirs.set_params(**dict.fromkeys(seeds, seed)),
+    }
 
 
 def accuracy():
@@ -27,30 +50,36 @@ def accuracy():
     for name in FILES:
         flows = load(name)
         for seed in SEEDS:
-            train, test = split(flows, seed)
-            y, y_test = flows.target[train], flows.target[test]
-            preprocessor = FlowPreprocessor()
-            X = preprocessor.fit_transform(flows.data.iloc[train], y)
-            X_test = preprocessor.transform(flows.data.iloc[test])
-            ours = SoftStackingClassifier(random_state=seed).fit(X, y)
-            members = list(ours.named_estimators_.items())
-            theirs = StackingClassifier(members, GaussianNB(), cv=5)
-            for model in (ours, theirs):
-                seconds = best_seconds(partial(model.fit, X, y), repeats=1)
-                alerts = model.predict(X_test)
+            X, y, X_test, y_test = prepared(flows, seed)
+            for label, model in stacks(seed).items():
+                alerts = model.fit(X, y).predict(X_test)
+                proba = model.predict_proba(X_test)[:, 1]
+                alarms, recall, _ = roc_curve(y_test, proba, drop_intermediate=False)
                 rows.append(
                     {
                         "data": name,
-                        "model": type(model).__name__,
-                        "columns": X.shape[1],
+                        "model": label,
                         "malicious F1": f1_score(y_test, alerts),
                         "recall": alerts[y_test == 1].mean(),
                         "false alarms": alerts[y_test == 0].mean(),
-                        "fit, s": seconds,
+                        "by probability": recall[alarms <= 0.001].max(),
+                        "by log-odds": detection_scorer(0.001)(model, X_test, y_test),
                     }
                 )
     means = pd.DataFrame(rows).groupby(["data", "model"], sort=False).mean()
     show("The stack, mean of 3 seeds", means.reset_index().to_dict("records"))
+
+
+def fit_speed():
+    rows = []
+    for name in FILES:
+        X, y, _, _ = prepared(load(name), 0)
+        ours, _, theirs = (partial(model.fit, X, y) for model in stacks(0).values())
+        seconds = [best_seconds(fit, repeats=1) for fit in (ours, theirs)]
+        rows.append(
+            {"data": name, "ours, s": seconds[0], "speed-up": seconds[1] / seconds[0]}
+        )
+    show("Fitting, against StackingClassifier", rows)
 
 
 def inputs():
@@ -110,6 +139,6 @@ def speed():
 
 
 if __name__ == "__main__":
-    parts = {"accuracy": accuracy, "inputs": inputs, "speed": speed}
+    parts = {part.__name__: part for part in (accuracy, fit_speed, inputs, speed)}
     for part in sys.argv[1:] or parts:
         parts[part]()

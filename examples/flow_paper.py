@@ -182,7 +182,7 @@ def tune_members(X, y):
 
 def level_two(members, X, y, X_test, y_test):
     """Train each classifier on the members' votes for the rows of T1, T2 and T3."""
-    stack = SoftStackingClassifier(members).fit(X, y)
+    stack = SoftStackingClassifier(members, GaussianNB()).fit(X, y)
     votes = {
         name: stack.transform(clone(perturber).fit_transform(X, y))
         for name, perturber in TRAINING_SETS.items()

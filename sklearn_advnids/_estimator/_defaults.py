@@ -12,6 +12,8 @@ class TunableDefaults(BaseEstimator):
     on the data. What was set waits in ``_default_params``, which ``clone`` keeps.
     """
 
+    _default_params: dict[str, dict[str, Any]]
+
     def _defaults(self) -> dict[str, Any]:
         """Return a new default for each parameter that has one."""
         raise NotImplementedError

@@ -114,7 +114,7 @@ class SoftStackingClassifier(
     final_estimator : estimator, default=None
         The classifier above them. None is logistic regression, which
         ``final_estimator__C`` tunes. The paper's ``GaussianNB()`` gives probabilities
-        of 0 or 1, which rank no rows. Another stack gives three levels.
+        that round to 0 or 1. Another stack gives three levels.
     voting : {"soft", "hard"}, default="soft"
         Whether members pass on their probabilities or their predicted classes.
     cv : int, cross-validation splitter or iterable, default=None

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.ensemble import IsolationForest
 from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Bunch
@@ -12,6 +13,7 @@ from sklearn_advnids import (
     FlowPreprocessor,
     HostContext,
     LDAFGSMPerturber,
+    MannWhitneyOODDetector,
     RobustFlowClassifier,
     ThreatModel,
 )
@@ -135,3 +137,14 @@ def test_certificates_hold_behind_host_context(train, test):
     results = evaluate_robustness(model, X, test.target, n_queries=20, random_state=0)
     assert (results["recall"] >= results["certified_recall"]).all()
     assert (results["certified_recall"] > 0).all()
+
+
+def test_a_novelty_detectors_plus_one_is_no_alert():
+    rng = np.random.default_rng(0)
+    y = np.arange(400) % 2
+    X = rng.normal(size=(400, 2)) + y[:, None]
+    detector = MannWhitneyOODDetector(GaussianNB(), alpha=0.2, random_state=0).fit(X, y)
+    results = evaluate_robustness(detector, X, y, ThreatModel(free=[0]), n_queries=1)
+    alerts = detector.predict(X) == -1
+    assert results["recall"][0] == alerts[y == 1].mean()
+    assert results["false_alarm_rate"][0] == alerts[y == 0].mean() < 0.5
