@@ -9,30 +9,58 @@ from typing import Any
 from sklearn.utils import Bunch
 
 from sklearn_advnids._estimator._sklearn import Interval, StrOptions, validate_params
+from sklearn_advnids._vocabulary import DURATION, to_seconds
 from sklearn_advnids.datasets._layouts._flows import FlowTables
-from sklearn_advnids.datasets._layouts._layout import Layout
-from sklearn_advnids.datasets._tables._files import (
-    are_captures,
-    list_sources,
-    open_files,
-)
+from sklearn_advnids.datasets._layouts._layout import Layout, as_sensor
+from sklearn_advnids.datasets._layouts._pairing import Pairing
+from sklearn_advnids.datasets._layouts._sensors import all_sensors
+from sklearn_advnids.datasets._tables import _files
+from sklearn_advnids.datasets._tables._parser import Options
+from sklearn_advnids.datasets._tables._parts import with_running_index
 
 _COUNT = [Interval(Integral, 1, None, closed="left")]
-_TIMEOUT = [Real, str, timedelta, None]
 _CONSTRAINTS = {
     "features": [StrOptions({"native", "common"})],
     "layout": [Layout, None],
     "benign_label": [str, Real, "boolean", list, tuple, set, None],
     "decimal": [StrOptions({".", ","}), None],
     "day_first": ["boolean", None],
-    "idle_timeout": _TIMEOUT,
-    "active_timeout": _TIMEOUT,
+    "link_header": [Interval(Integral, 0, None, closed="left"), None],
+    "idle_timeout": [*DURATION, None],
+    "active_timeout": [*DURATION, None],
     "max_open_flows": _COUNT,
     "drop_duplicates": ["boolean"],
     "open_tunnels": ["boolean"],
     "separate_vlans": ["boolean"],
     "verbose": ["verbose"],
 }
+
+
+def _read(
+    path_or_paths: Any,
+    chunk_size: int,
+    layout: Layout | None,
+    benign_label: Any,
+    decimal: str | None,
+    day_first: bool | None,
+    link_header: int | None,
+    **meter: Any,
+) -> Iterator[Bunch]:
+    """Check the files' headers now, and return one chunk of flows or more."""
+    sources = _files.list_sources(path_or_paths)
+    if _files.are_captures(sources):
+        from sklearn_advnids.datasets._captures._flows import capture_flows  # numba
+
+        return capture_flows(_files.open_files(sources), chunk_size, **meter)
+    idle, active = (
+        None if meter[name] is None else to_seconds(meter[name], name)
+        for name in ("idle_timeout", "active_timeout")
+    )
+    schemas = all_sensors() if layout is None else [as_sensor(layout)]
+    options = Options(schemas, decimal, day_first)
+    tables = FlowTables(sources, options, meter["features"], benign_label, link_header)
+    pairing = Pairing(idle, active, meter["max_open_flows"])
+    return tables.chunks(chunk_size, pairing, meter["verbose"])
 
 
 @validate_params(_CONSTRAINTS, prefer_skip_nested_validation=True)
@@ -44,6 +72,7 @@ def read_flows(
     benign_label: Any = None,
     decimal: str | None = None,
     day_first: bool | None = None,
+    link_header: int | None = None,
     idle_timeout: float | str | timedelta | None = None,
     active_timeout: float | str | timedelta | None = 1800,
     max_open_flows: int = 500_000,
@@ -54,19 +83,20 @@ def read_flows(
 ) -> Bunch:
     """Read flows from a public data set, a sensor's log or a packet capture.
 
-    The known layouts are UNSW-NB15, CICFlowMeter, NetFlow, Argus, nfstream, Zeek conn,
-    Suricata eve, ToN-IoT and NSL-KDD. The layout, separator and compression are told
-    from a file's content, not from its name. Rows keep their order. Duplicates,
-    negative values and rows with a missing value are kept. Flows that can't be read are
-    skipped, with one warning.
+    The known layouts are Zeek conn, Suricata eve, nfdump, goflow2, AWS VPC flow logs,
+    Elastic Common Schema, nProbe, Argus, nfstream, CICFlowMeter, UNSW-NB15, ToN-IoT and
+    NSL-KDD. The layout, separator and compression are told from a file's content, not
+    from its name. One-way records are paired into flows, with the opener as the source.
+    Rows keep their order. Duplicates, negative values and rows with a missing value are
+    kept. Flows that can't be read are skipped, with one warning.
 
     Parameters
     ----------
     path_or_paths : path-like, binary file object, DataFrame, or a list of these
-        CSV, TSV, JSON lines, Parquet, pcap or pcapng; plain, gzip, bzip2, xz, zstd, lz4
+        CSV, TSV, JSON, Parquet, pcap or pcapng; plain, gzip, bzip2, xz, zstd, lz4
         or zip. Several tables of one layout are joined, on the features that all of
         them have. Several captures are read as one, in the order given. A file object
-        that can't seek is first copied to a temporary file.
+        is first copied to a temporary file.
     features : {"native", "common"}, default="native"
         ``"native"`` gives all that the sensor measured. ``"common"`` gives
         ``protocol``, ``destination_port``, ``duration`` (seconds), ``source_packets``,
@@ -83,17 +113,23 @@ def read_flows(
         The decimal mark. None tells it from the numbers, and raises if they leave it
         open.
     day_first : bool, default=None
-        Whether 1/2/2017 is in February. None means True for CICFlowMeter; elsewhere
-        such a date raises.
+        Whether 1/2/2017 is in February. With None such a date raises, unless it is
+        spelled as CICFlowMeter does.
+    link_header : int, default=None
+        For the common features of tables: the bytes of link header that the sensor
+        counted with each packet, which are taken off. None means what is known of the
+        sensor. For Suricata and nfstream that is 14, unless the first rows show 0.
     idle_timeout : float, str or timedelta, default=None
-        For captures: the silence that ends a flow, in seconds or as a duration such as
-        ``"2min"``. None means 300 s for TCP and 60 s for other protocols, as in Zeek.
+        For captures and one-way records: the silence that ends a flow, in seconds or as
+        a duration such as ``"2min"``. None means 300 s for TCP and 60 s for other
+        protocols, as in Zeek.
     active_timeout : float, str, timedelta or None, default=1800
-        For captures: a flow that lasts longer goes on in a new row, with the same
-        source. None never cuts a flow.
+        For captures and one-way records: a flow that lasts longer goes on in a new row,
+        with the same source. None never cuts a flow.
     max_open_flows : int, default=500_000
         For captures: the most flows held at once. Beyond it the oldest silent flows are
-        written out early, and counted in ``n_ended_early``. No packet is lost.
+        written out early, and counted in ``n_ended_early``. No packet is lost. For
+        one-way records: how far apart in the files a flow's records are sure to meet.
     drop_duplicates : bool, default=False
         For captures: whether to leave out the copies that a mirror port makes, and
         count them in ``skipped``. A copy repeats a packet within a millisecond, perhaps
@@ -159,22 +195,7 @@ def read_flows(
     >>> flows.attack.tolist()
     ['Normal', 'Backdoor']
     """  # noqa: D301
-    (flows,) = iter_flows(
-        path_or_paths,
-        sys.maxsize,
-        features=features,
-        layout=layout,
-        benign_label=benign_label,
-        decimal=decimal,
-        day_first=day_first,
-        idle_timeout=idle_timeout,
-        active_timeout=active_timeout,
-        max_open_flows=max_open_flows,
-        drop_duplicates=drop_duplicates,
-        open_tunnels=open_tunnels,
-        separate_vlans=separate_vlans,
-        verbose=verbose,
-    )
+    (flows,) = _read(chunk_size=sys.maxsize, **locals())
     return flows
 
 
@@ -190,6 +211,7 @@ def iter_flows(
     benign_label: Any = None,
     decimal: str | None = None,
     day_first: bool | None = None,
+    link_header: int | None = None,
     idle_timeout: float | str | timedelta | None = None,
     active_timeout: float | str | timedelta | None = 1800,
     max_open_flows: int = 500_000,
@@ -216,6 +238,8 @@ def iter_flows(
         As in :func:`read_flows`.
     day_first : bool, default=None
         As in :func:`read_flows`.
+    link_header : int, default=None
+        As in :func:`read_flows`.
     idle_timeout : float, str or timedelta, default=None
         As in :func:`read_flows`.
     active_timeout : float, str, timedelta or None, default=1800
@@ -234,8 +258,9 @@ def iter_flows(
     Returns
     -------
     chunks : iterator of Bunch
-        Each has the fields that :func:`read_flows` returns. Their ``skipped`` counts
-        add up to those of the whole, and the warning comes with the last chunk.
+        Each has the fields that :func:`read_flows` returns, and none is empty. Their
+        frames' index runs on from one to the next. Their ``skipped`` counts add up to
+        those of the whole, and the warning comes with the last chunk.
         ``target`` and ``attack`` are None until some flow has had a label.
 
     Examples
@@ -248,21 +273,4 @@ def iter_flows(
     ...     [len(chunk.data) for chunk in iter_flows(path, 100)]
     [100, 100, 50]
     """
-    sources = list_sources(path_or_paths)
-    if not are_captures(sources):
-        tables = FlowTables(sources, features, layout, benign_label, decimal, day_first)
-        return tables.chunks(chunk_size, verbose)
-    from sklearn_advnids.datasets._captures._flows import capture_flows  # loads numba
-
-    return capture_flows(
-        open_files(sources),
-        chunk_size,
-        features=features,
-        idle_timeout=idle_timeout,
-        active_timeout=active_timeout,
-        max_open_flows=max_open_flows,
-        drop_duplicates=drop_duplicates,
-        open_tunnels=open_tunnels,
-        separate_vlans=separate_vlans,
-        verbose=verbose,
-    )
+    return (one for one in with_running_index(_read(**locals())) if len(one.data))

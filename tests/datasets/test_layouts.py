@@ -175,7 +175,7 @@ def test_protocols_without_ports():
 def test_nfstream_counts_one_way_through_a_file():
     text = NFSTREAM + "420,1168,52\n" + NFSTREAM.split("\n")[1] + "600,1168,100"
     chunks = iter_flows(io.BytesIO(text.encode()), 1, features="common")
-    assert [chunk.data.loc[0, "source_bytes"] for chunk in chunks] == [420, 600]
+    assert [chunk.data["source_bytes"].item() for chunk in chunks] == [420, 600]
     with pytest.raises(ValueError, match="accounting_mode=1"):
         read(NFSTREAM + "108,908,0", features="common")
 

@@ -75,13 +75,14 @@ def test_ports(tables, write):
         "0x20205321",
         "65536",
         "-1",
-        "http",
+        "https",
         "1.5",
+        "no such service",
     ]
-    with pytest.warns(UserWarning, match="5 of 10 flows.*'port out of range': 3"):
+    with pytest.warns(UserWarning, match="5 of 11 flows.*'port out of range': 3"):
         flows = read_flows(write(tables.raw(*({"dsport": port} for port in ports))))
     np.testing.assert_equal(
-        flows.data["dsport"].values, [49320, np.nan, 80, 80, np.nan]
+        flows.data["dsport"].values, [49320, np.nan, 80, 80, np.nan, 443]
     )
     assert flows.skipped == {"port out of range": 3, "unreadable dsport": 2}
 
@@ -184,7 +185,7 @@ def test_cicids(tables, write):
         ("2017-07-06T15:56:00", "2017-07-06 15:56:00"),
         ("6 Jul 2017 3:56", "2017-07-06 15:56:00"),
         ("42922.1638888889", "2017-07-06 15:56:00"),
-        ("1/2/2024 3:56", "2024-02-01 03:56:00"),
+        ("01/02/2024 03:56:00 AM", "2024-02-01 03:56:00"),
     ],
 )
 def test_cicids_times(tables, write, cell, expected):
@@ -192,7 +193,7 @@ def test_cicids_times(tables, write, cell, expected):
 
 
 @pytest.mark.parametrize(
-    "cell", ["3:56", "56:00.0", "1/13/2024 3:56", "now", "9999-01-01"]
+    "cell", ["3:56", "56:00.0", "13/13/2024 3:56", "now", "9999-01-01"]
 )
 def test_partial_times_are_not_filled_in(tables, write, cell):
     path = write(tables.cicids((cell, "Bot"), ("6/7/2017 9:00", "Bot")))

@@ -1,17 +1,20 @@
 """The common features, which have one meaning whatever the sensor."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from sklearn_advnids.datasets._layouts._layout import COMMON, Formula, Layout
+from sklearn_advnids.datasets._tables._parts import Columns, Text, to_categorical
 from sklearn_advnids.datasets._tables._values import PROTOCOLS
 
-ETHERNET, IP, TCP, UDP = 14, 20, 20, 8  # the least size of each header
-_WITH_PORTS = ["tcp", "udp", "sctp", "dccp", "udplite"]
+_WITH_PORTS = ("tcp", "udp", "sctp", "dccp", "udplite")
+_WITHOUT_PORTS = "|".join({*PROTOCOLS.values(), r"\d+", "r?arp"} - {*_WITH_PORTS})
 # Sensors that name an application, or spell a protocol their own way.
 _SYNONYMS = {
     **dict.fromkeys(["icmp6", "icmpv6", "icmp-v6"], "ipv6-icmp"),
@@ -34,11 +37,13 @@ def ways(layout: Layout, name: str) -> tuple[Formula, ...]:
     return formulas if isinstance(formulas, tuple) else (formulas,)
 
 
-def choose_formulas(layout: Layout, columns: Collection[str]) -> dict[str, Formula]:
-    """Return a formula for each common feature that these columns can give."""
+def choose_formulas(
+    layout: Layout, names: Iterable[str], columns: Collection[str]
+) -> dict[str, Formula]:
+    """Return a formula for each of ``names`` that these columns can give."""
     chosen: dict[str, Formula] = {}
-    for name in ("source_port", *COMMON):
-        known = {*columns, *chosen}
+    for name in names:
+        known = {*columns, *chosen}  # a formula may read the features before it
         for formula in ways(layout, name):
             if known.issuperset(inputs(formula, optional=False)):
                 chosen.setdefault(name, formula)
@@ -49,46 +54,41 @@ def evaluate(formula: Formula, columns: Mapping[str, Any]) -> Any:
     """Return a formula's value for each row."""
     if isinstance(formula, str):
         return columns[formula]
-    return formula(**{key: columns[key] for key in inputs(formula) if key in columns})
+    given = {key: columns[key] for key in inputs(formula) if key in columns}
+    texts = {
+        key: to_categorical(one) for key, one in given.items() if isinstance(one, Text)
+    }
+    return formula(**given | texts)
 
 
-def _rename(values: Any, spell: Callable[[Any], str]) -> pd.Categorical:
+def rename(values: Any, spell: Callable[[Any], str]) -> Text:
     """Spell each distinct value anew; several may get one name."""
-    if isinstance(values, pd.Categorical):
-        codes, distinct = values.codes, values.categories
+    if isinstance(values, Text):
+        codes, distinct = values.codes, values.names.to_pylist()
     else:
-        codes, distinct = pd.factorize(values)
-    names = pd.Categorical(pd.array(list(map(spell, distinct)), dtype=str))
-    return names.take(codes, allow_fill=True)
+        codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    names = [None if pd.isna(one) else spell(one) for one in distinct]
+    return Text(pa.array(names, pa.string()), codes)
 
 
-def _protocol_name(protocol: Any) -> str:
+def protocol_name(protocol: Any) -> str:
+    """Return IANA's name for a protocol such as ``6``, ``tcp6`` or ``TCP (6)``."""
     name = str(protocol).lower().removesuffix(".0")
-    if name.isdecimal():
-        return PROTOCOLS.get(int(name), name)
+    if number := re.search(r"^\d+(?= ?\(|$)|(?<=\()\d+(?=\))", name):
+        return PROTOCOLS.get(int(number[0]), number[0])
+    name = re.sub(r"^(tcp|udp|sctp)[-_ ]?v?[46]$", r"\1", name)
     return _SYNONYMS.get(name, name)
 
 
-def name_protocols(protocols: Any) -> pd.Categorical:
-    """Return protocols, given by number or by name, under IANA's names."""
-    return _rename(protocols, _protocol_name)
-
-
-def common_features(
-    formulas: Mapping[str, Formula], columns: Mapping[str, Any]
-) -> dict[str, Any]:
-    """Return the common features of some rows."""
-    found: dict[str, Any] = {}
-    for name in COMMON:  # a formula may read the features before it
-        found[name] = evaluate(formulas[name], found | dict(columns))
+def common_features(flows: Columns) -> Columns:
+    """Return the common features, with the marks that sensors differ in made alike."""
     # Zeek doesn't tell the two versions of ICMP apart.
-    protocol = _rename(
-        found.pop("protocol"),
-        lambda one: _protocol_name(one).replace("ipv6-icmp", "icmp"),
-    )
-    numbers = {name: np.array(values, np.float64) for name, values in found.items()}
+    protocol = rename(flows["protocol"], lambda one: one.replace("ipv6-icmp", "icmp"))
+    numbers = {name: np.array(flows[name], np.float64) for name in COMMON[1:]}
     # Sensors put ICMP's code there, or leave it blank.
-    numbers["destination_port"][~protocol.isin(_WITH_PORTS) & protocol.notna()] = 0
+    ports = numbers["destination_port"]
+    ports[np.isnan(ports) & ~protocol.holds(*_WITH_PORTS, None)] = 0
+    ports[protocol.matches(f"^({_WITHOUT_PORTS})$")] = 0
     # Packets a little out of order make a duration negative, and so do broken clocks.
     duration = numbers["duration"]
     duration[duration < -1] = np.nan

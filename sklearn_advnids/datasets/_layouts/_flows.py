@@ -1,8 +1,8 @@
 """From tables of a known layout to what ``read_flows`` returns."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, cast
 
@@ -12,51 +12,58 @@ import pyarrow as pa
 from sklearn.utils import Bunch
 
 from sklearn_advnids._estimator._warnings import warn
-from sklearn_advnids.datasets._layouts._common import (
-    choose_formulas,
-    common_features,
-    evaluate,
-    inputs,
-    name_protocols,
-    ways,
-)
+from sklearn_advnids._vocabulary import parse_address
+from sklearn_advnids.datasets._layouts import _common as common
 from sklearn_advnids.datasets._layouts._labels import Labels
-from sklearn_advnids.datasets._layouts._layout import (
-    COMMON,
-    ROLES,
-    Layout,
-    Sensor,
-    as_sensor,
-)
-from sklearn_advnids.datasets._layouts._recognise import open_known_table
-from sklearn_advnids.datasets._layouts._sensors import _payload_byte, all_sensors
-from sklearn_advnids.datasets._tables._clean import (
-    NEVER_ROWS,
-    POSITION,
-    clean_parts,
-    is_missing,
-    shared_columns,
-)
-from sklearn_advnids.datasets._tables._files import File, Source, open_files
-from sklearn_advnids.datasets._tables._parser import Options, Parser
-from sklearn_advnids.datasets._tables._parts import Part, Text, regroup, with_progress
-from sklearn_advnids.datasets._tables._times import from_seconds
+from sklearn_advnids.datasets._layouts._layout import COMMON, FOR_PAIRING, ROLES, Sensor
+from sklearn_advnids.datasets._layouts._pairing import INTERIM, Pairing, last_reports
+from sklearn_advnids.datasets._layouts._recognise import open_tables
+from sklearn_advnids.datasets._tables import _clean as clean
+from sklearn_advnids.datasets._tables import _parts
+from sklearn_advnids.datasets._tables._files import Source
+from sklearn_advnids.datasets._tables._parser import OTHER_EVENT, TOTALS_ROW, Options
+from sklearn_advnids.datasets._tables._parts import Columns, Part, Text, to_categorical
+from sklearn_advnids.datasets._tables._times import SECOND, from_seconds
 from sklearn_advnids.datasets._tables._values import to_ports
 
 _LABELS = {"label", "attack"}
 _EDGES = ["source", "destination", "time"]
+_OF_CONNECTIONS = ("source_port", *COMMON[:3])
+_DATA = "data."  # before the names of the features, among the other columns
+_PADDED = r"(?:^|:)0[^.]"  # an IPv6 address that may have a shorter spelling
 
 
-def _ids(own: pa.ChunkedArray | None, positions: Any) -> Any:
-    """Return the sensor's ids if it gives any, and else the rows' positions."""
-    if own is None or own.null_count == len(own):
-        return positions
-    if pa.types.is_string(own.type):
-        return own.to_pandas()
-    ids = own.to_pandas(types_mapper={pa.uint64(): pd.UInt64Dtype()}.get)
-    if own.null_count:
+def _ids(ids: Any) -> Any:
+    """Return the rows' positions or the sensor's ids, as pandas holds them."""
+    if isinstance(ids, np.ndarray):
         return ids
-    return ids.to_numpy(np.int64 if ids.max() < 2**63 else np.uint64)
+    ids = ids.to_pandas(types_mapper={pa.uint64(): pd.UInt64Dtype()}.get)
+    if ids.dtype != pd.UInt64Dtype() or ids.hasnans:
+        return ids
+    return ids.to_numpy(np.int64 if (ids < 2**63).all() else np.uint64)
+
+
+def _addresses(column: pd.Categorical) -> pd.Categorical:
+    """Spell IPv6 addresses in their shortest form, as the capture meter does."""
+    if not column.categories.astype(str).str.contains(_PADDED).any():
+        return column
+
+    def spell(one: str) -> str:
+        return str(parse_address(one) or one) if re.search(_PADDED, one) else one
+
+    return to_categorical(common.rename(column, spell))
+
+
+def _fill_from_others(columns: Columns) -> None:
+    """Fill blank addresses and times from the columns that stand in for them."""
+    for role in (*_EDGES, "end"):
+        other = columns.pop(f"other_{role}", None)
+        if other is not None and not clean.is_missing(other).all():
+            is_blank = clean.is_missing(columns[role])
+            if isinstance(other, Text):  # the unused version of IP has zeros
+                is_blank |= columns[role].holds("0.0.0.0")
+                is_blank &= ~other.holds(None, "::")
+            columns[role] = _parts.choose(is_blank, other, columns[role])
 
 
 class FlowTables:
@@ -65,26 +72,27 @@ class FlowTables:
     def __init__(
         self,
         sources: list[Source],
+        options: Options,
         features: str,
-        layout: Layout | None,
         benign_label: Any,
-        decimal: str | None,
-        day_first: bool | None,
+        link_header: int | None,
     ) -> None:
-        schemas = all_sensors() if layout is None else [as_sensor(layout)]
-        self.sources, self.options = sources, Options(schemas, decimal, day_first)
+        self.sources, self.options = sources, options
         self.is_common = features == "common"
         self.ignored: dict[str, None] = {}
         files: dict[Sensor, str] = {}
         found: list[set[str]] = []
-        for file, parser in self._tables():
-            files.setdefault(cast(Sensor, parser.schema), file.name)
-            found.append(parser.names)
+        for file, parser in open_tables(self.sources, self.options):
+            self.layout = cast(Sensor, parser.schema)
+            files.setdefault(self.layout, file)
+            stood_in = {role for role in ROLES if f"other_{role}" in parser.names}
+            found.append(parser.names | stood_in)
             self.ignored |= dict.fromkeys(parser.ignored)
-            if layout and (absent := layout.columns.keys() - parser.names):
+            columns = self.layout.columns
+            if len(options.schemas) == 1 and (absent := columns.keys() - parser.names):
                 raise ValueError(
-                    f"{file.name} lacks {[layout.columns[name] for name in absent]}, "
-                    f"of {layout.name}. Its columns are {parser.header}."
+                    f"{file} lacks {[columns[name] for name in absent]}, of "
+                    f"{self.layout.name}. Its columns are {parser.header}."
                 )
         if len(files) > 1:
             kinds = ", ".join(f"{file} is {one.name}" for one, file in files.items())
@@ -92,100 +100,163 @@ class FlowTables:
                 f"Files of different layouts can't be joined: {kinds}. Read them "
                 "apart; with features='common', pandas.concat joins their data."
             )
-        (self.layout,) = files
         has_names = any("attack" in names for names in found)
         self.labels = Labels(self.layout, benign_label, has_names)
-        self._choose_columns(found)
+        self._plan(found, link_header)
 
-    def _choose_columns(self, found: list[set[str]]) -> None:
-        """Set the columns to read, and the formulas that they allow."""
-        layout, everywhere = self.layout, set.intersection(*found)
+    def _plan(self, found: list[set[str]], link_header: int | None) -> None:
+        """Choose the formulas that the files allow, and the columns to read."""
+        layout = self.layout
+        # These may be missing for some rows, so it takes only one file to have them.
+        optional = {*layout.helpers, *_LABELS} | {"id", "event"} & set.union(*found)
+        present = set.intersection(*found) | optional & set.union(*found)
+        self.needed = COMMON if self.is_common else ()
+        names = [*_OF_CONNECTIONS, *(["is_interim"] if "id" in present else [])]
+        if layout.one_way:
+            self.needed = (
+                *_OF_CONNECTIONS[:3],
+                "source_packets",
+                "source_bytes",
+                *_EDGES,
+            )
+            names += [*FOR_PAIRING, *_EDGES]
+        if self.needed:
+            names += [*COMMON[3:], "link_header"]
         self.constants = {
             name: formula
             for name, formula in layout.constants.items()
-            if self.is_common and everywhere.issuperset(inputs(formula, False))
+            if (self.needed or layout.leave_out)
+            and present.issuperset(common.inputs(formula, False))
         }
-        self.formulas = choose_formulas(layout, {*everywhere, *self.constants})
-        wanted = {*layout.features, *ROLES}
-        if self.is_common:
-            if lacking := [name for name in COMMON if name not in self.formulas]:
-                self._refuse(lacking, everywhere)
-            formulas = (*self.formulas.values(), *self.constants.values())
-            wanted = {*ROLES, *(name for one in formulas for name in inputs(one))}
-        wanted.update(layout.helpers)
-        # These may be missing for some rows, so it takes only one file to have them.
-        optional = {*_LABELS, *layout.helpers, "id"}
+        self.formulas = common.choose_formulas(
+            layout, names, {*present, *self.constants}
+        )
+        if self.needed and link_header is not None:
+            told = {"link_header": lambda: link_header}
+            self.constants, self.formulas = self.constants | told, self.formulas | told
+        if lacking := [name for name in self.needed if name not in self.formulas]:
+            self._refuse(lacking, present)
+
+        formulas = (self.formulas | layout.leave_out).values()
+        used = set().union(*map(common.inputs, [*formulas, *self.constants.values()]))
+        native = () if self.is_common else layout.features
+        # The counts and ports of a one-way record give way to those of its flow.
+        replaced = {*used, *COMMON} if layout.one_way else ()
+        self.native = [name for name in native if name not in replaced]
+        wanted = {*ROLES, *layout.helpers, *layout.mend_needs, *native, *used}
         if layout.quirks.omits_unset:
             optional.update(layout.features)
-        shared = shared_columns(
-            [names & wanted - optional - {"event"} for names in found]
-        )
+        shared = clean.shared_columns([names & wanted - optional for names in found])
         self.names = shared | optional & wanted
-        self.options = self.options._replace(wanted=wanted)
+        self.options = self.options._replace(wanted={*wanted, *layout.quirks.row_keys})
 
     def _refuse(self, lacking: list[str], present: set[str]) -> None:
         needed: set[str] = set()
         for name in lacking:
-            known = {*present, *COMMON[: COMMON.index(name)], *self.layout.constants}
-            absent = [
-                set(inputs(way, False)) - known for way in ways(self.layout, name)
-            ]
+            known = {*present, *self.layout.constants} | {*COMMON} - {name}
+            ways = common.ways(self.layout, name)
+            absent = [set(common.inputs(way, False)) - known for way in ways]
             needed |= min(absent, key=lambda columns: len(columns - needed))
+        aim, advice = "give the common features", " Read it with features='native'."
+        if self.layout.one_way:
+            aim, advice = "be paired into flows without", ""
         raise ValueError(
-            f"{self.sources[0].name} can't give the common features {lacking}: as a "
-            f"table of {self.layout.name}, it would need the columns "
-            f"{sorted(needed)}. Read it with features='native'."
+            f"{self.sources[0].name} can't {aim} {lacking}: as a table of "
+            f"{self.layout.name}, it would need the columns {sorted(needed)}.{advice}"
         )
 
-    def _tables(self) -> Iterator[tuple[File, Parser]]:
-        for file in open_files(self.sources):
-            parser = open_known_table(file, self.options)
-            if parser.schema is _payload_byte.LAYOUT:
-                raise ValueError(
-                    f"{file.name} is a Payload-Byte table, not a flow table. Read it "
-                    "with read_payloads."
-                )
-            yield file, parser
-
-    def _inspect(self, columns: dict[str, Any]) -> dict[str, float]:
+    def _inspect(self, file: str, columns: Columns, is_first: bool) -> Columns:
         """Check a file's first rows, and return the constants that they show."""
-        counts = COMMON[3:] if self.is_common else ()
-        unset = {name for name in self.names if is_missing(columns[name]).all()}
-        if lacking := [
-            name
-            for name in counts
-            if unset.intersection(inputs(self.formulas[name], False))
-        ]:
+        unset = {name for name in columns if clean.is_missing(columns[name]).all()}
+        needs = {
+            one: common.inputs(self.formulas[one], False) for one in self.needed[3:]
+        }
+        if lacking := [name for name in needs if unset.intersection(needs[name])]:
             self._refuse(lacking, self.names - unset)
-        return {name: evaluate(one, columns) for name, one in self.constants.items()}
+        if is_first and "time" in columns and self.layout.kind("time") == "time":
+            seconds = (columns["time"] - np.datetime64(0, "s")) / SECOND
+            if 40_000 < np.fmin.reduce(seconds) <= np.fmax.reduce(seconds) < 50_000:
+                raise ValueError(
+                    f"{file} has times such as {np.fmin.reduce(seconds)}, which "
+                    "may be a spreadsheet's days or seconds since 1970. Write them as "
+                    "dates, or add the second at which the log began."
+                )
+        return {
+            name: common.evaluate(one, columns) for name, one in self.constants.items()
+        }
 
-    def _parts(self) -> Iterator[Part]:
-        n_before = 0
-        for file, parser in self._tables():
-            constants, n_records = None, 0
-            for part in clean_parts(file, parser, self.names):
-                columns, n_rows = part.columns, part.n_rows
-                if constants is None and n_rows:
-                    constants = self._inspect(columns)
-                for name in self.constants:
-                    columns[name] = np.full(n_rows, (constants or {}).get(name), float)
-                if self.layout.mend_times and "time" in columns:
-                    columns["time"] = self.layout.mend_times(columns["time"])
-                if self.layout.blank_attack and parser.names & _LABELS == {"attack"}:
-                    verdicts = pa.array([None, self.layout.blank_attack])
+    def _rows(self) -> Iterator[Part]:
+        """Yield the files' rows, with what is known to be wrong in them mended."""
+        n_records, n_rows, layout = 0, 0, self.layout
+        for file, parser in open_tables(self.sources, self.options):
+            constants = dict.fromkeys(self.constants, 0)
+            n_before, n_rows_before = n_records, n_rows
+            for part in clean.clean_parts(file, parser, self.names):
+                columns, skipped = part
+                n_records += part.n_rows + skipped.total()
+                columns[clean.POSITION] += n_before
+                _fill_from_others(columns)
+                if n_rows == n_rows_before and part.n_rows:
+                    constants = self._inspect(file, columns, is_first=not n_rows)
+                n_rows += part.n_rows
+                for name, value in constants.items():
+                    columns[name] = np.full(part.n_rows, value, float)
+                if layout.blank_attack and parser.names & _LABELS == {"attack"}:
+                    is_blank = columns["attack"].holds(None, "-")
                     columns["label"] = Text(
-                        verdicts, columns["attack"].holds(None, "-")
+                        pa.array([None, layout.blank_attack]), is_blank
                     )
-                columns[POSITION] += n_before
-                n_records += n_rows + part.skipped.total()
+                for reason, rule in layout.leave_out.items():
+                    if (is_out := np.asarray(common.evaluate(rule, columns))).any():
+                        skipped[reason] += int(is_out.sum())
+                        columns = _parts.take(columns, np.flatnonzero(~is_out))
                 self.ignored |= dict.fromkeys(parser.ignored)
-                yield part
-            n_before += n_records
+                yield Part(layout.mend(columns), skipped)
 
-    def _counted_parts(self, verbose: bool) -> Iterator[Part]:
+    def _derive(self, part: Part) -> Part:
+        """Return the columns of the result, under the names that all layouts share."""
+        columns, flows = part.columns, Columns()
+        for name, formula in self.formulas.items():
+            flows[name] = common.evaluate(formula, flows | columns)
+        header = flows.pop("link_header", None)
+        for side in _EDGES[:2]:
+            if header is not None and (name := f"{side}_bytes") in flows:
+                flows[name] = flows[name] - header * flows.get(f"{side}_packets", 0)
+        unknown = np.full(part.n_rows, np.nan)
+        flows = dict.fromkeys(_OF_CONNECTIONS, unknown) | flows
+        flows["protocol"] = common.rename(flows["protocol"], common.protocol_name)
+        if "observer" in flows:
+            flows["observer"] = common.rename(flows["observer"], str)
+        kept = (*ROLES.keys() - {"event"}, clean.POSITION)
+        flows |= {name: columns[name] for name in kept if name in columns}
+        flows.setdefault("time", unknown.astype("M8[ns]"))
+        if "end" not in flows:
+            flows["end"] = flows["time"] + from_seconds(np.fmax(flows["duration"], 0))
+        flows |= {
+            _DATA + name: columns[name] for name in self.native if name in columns
+        }
+        return Part(flows, part.skipped)
+
+    def _select(self, part: Part) -> Part:
+        """Keep only what the result holds, since all of it stays in memory."""
+        flows, data = part.columns, Columns()
+        if self.needed:
+            data = common.common_features(flows)
+        if "tcp_flags" in self.formulas and not self.is_common:
+            data["tcp_flags"] = flows["tcp_flags"].astype(float)
+        kept = {_DATA + name: values for name, values in data.items()}
+        kept |= {n: flows[n] for n in flows if n.startswith(_DATA) or n in _LABELS}
+        if self.names >= {*_EDGES[:2]}:
+            kept |= {name: flows[name] for name in (*_EDGES, "protocol", "end")}
+            for name in _OF_CONNECTIONS[::2]:
+                kept[name] = np.asarray(flows[name], np.float32)
+            kept["id"] = flows.get("id", flows[clean.POSITION])
+        return Part(kept, part.skipped)
+
+    def _counted(self, parts: Iterable[Part]) -> Iterator[Part]:
         """Yield the parts, and then warn of the flows that they lack."""
         lost, n_rows = Counter[str](), 0
-        for part in with_progress(self._parts(), verbose):
+        for part in parts:
             lost, n_rows = lost + part.skipped, n_rows + part.n_rows
             yield part
         if lost and not n_rows:
@@ -193,67 +264,38 @@ class FlowTables:
             raise ValueError(
                 f"There are no flows in {names}. Records left out: {dict(lost)}."
             )
-        for reason in NEVER_ROWS:
+        for reason in (OTHER_EVENT, TOTALS_ROW, INTERIM):
             del lost[reason]
         if lost:
             warn(
-                f"{lost.total():,} of {lost.total() + n_rows:,} flows were skipped, "
-                f"since they can't be read: {dict(lost)}."
+                f"{lost.total():,} of {lost.total() + n_rows:,} flows were skipped: "
+                f"{dict(lost)}."
             )
 
     def _has_benign(self) -> bool:
         """Read the files again, as far as their first benign flow."""
-        with closing(cast(Any, regroup(self._parts(), 100_000))) as parts:
-            return any(
-                self.labels.has_benign(part.columns["label"], part.columns["attack"])
-                for part in parts
-            )
-
-    def _connections(self, columns: dict[str, Any]) -> pd.DataFrame | None:
-        if not columns.keys() >= {"source", "destination"}:
-            return None
-        n_rows = len(columns[POSITION])
-
-        def common(name: str) -> Any:
-            formula = self.formulas.get(name)
-            return evaluate(formula, columns) if formula else np.full(n_rows, np.nan)
-
-        time, end = columns.get("time"), columns.get("end")
-        if time is None:
-            time = np.full(n_rows, "NaT", "M8[ns]")
-            end = time.copy() if end is None else end
-        elif end is None:
-            end = time + from_seconds(np.fmax(common("duration"), 0))
-        connections = {
-            "source": columns["source"],
-            "source_port": to_ports(common("source_port")),
-            "destination": columns["destination"],
-            "destination_port": to_ports(common("destination_port")),
-            "protocol": name_protocols(common("protocol")),
-            "time": time,
-            "end": end,
-            "id": _ids(columns["id"], columns[POSITION]),
-        }
-        return pd.DataFrame(connections, copy=False)
+        labels = ((rows["label"], rows["attack"]) for rows, _ in self._rows())
+        return any(self.labels.has_benign(*map(to_categorical, one)) for one in labels)
 
     def _bunch(self, size: int, part: Part) -> Bunch:
-        columns = part.columns
+        columns, connections, edges = part.columns, None, None
         target, attack = self.labels.read(
             columns["label"],
             columns["attack"],
             # Only a full chunk can have more rows after it.
             benign_elsewhere=lambda: part.n_rows == size and self._has_benign(),
         )
-        if self.is_common:
-            data = common_features(self.formulas, columns)
-        else:
-            data = {
-                name: columns[name] for name in self.layout.features if name in columns
-            }
-        connections = self._connections(columns)
-        edges = None
-        if connections is not None and "time" in columns:
-            edges = connections.filter(_EDGES)  # pandas copies them when either changes
+        if "source" in columns:
+            ends = {}
+            for side in _EDGES[:2]:
+                ends[side] = _addresses(columns[side])
+                ends[f"{side}_port"] = to_ports(columns.pop(f"{side}_port"))
+            ends |= {name: columns[name] for name in ("protocol", "time", "end")}
+            connections = pd.DataFrame(ends | {"id": _ids(columns["id"])}, copy=False)
+            if "time" in self.names:  # pandas copies them when either frame changes
+                edges = connections.filter(_EDGES)
+        names = [name for name in columns if name.startswith(_DATA)]
+        data = {name.removeprefix(_DATA): columns[name] for name in names}
         return Bunch(
             data=pd.DataFrame(data, copy=False),
             target=target,
@@ -264,8 +306,14 @@ class FlowTables:
             ignored_columns=list(self.ignored),
         )
 
-    def chunks(self, size: int, verbose: bool) -> Iterator[Bunch]:
+    def chunks(self, size: int, pair: Pairing, verbose: bool) -> Iterator[Bunch]:
         """Yield the flows, in chunks of ``size`` rows and then the rest."""
-        return map(
-            partial(self._bunch, size), regroup(self._counted_parts(verbose), size)
+        parts: Iterable[Part] = map(
+            self._derive, _parts.with_progress(self._rows(), verbose)
         )
+        if "is_interim" in self.formulas:
+            parts = last_reports(parts)
+        if self.layout.one_way:
+            parts = pair(parts)
+        parts = self._counted(map(self._select, parts))
+        return map(partial(self._bunch, size), _parts.regroup(parts, size))

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sklearn_advnids._table._columns import plain_name
-from sklearn_advnids.datasets._layouts._layout import Sensor, words
+from sklearn_advnids import _vocabulary as vocabulary
+from sklearn_advnids._vocabulary import MISSING, NO, YES, plain_name
+from sklearn_advnids.datasets._layouts._layout import Sensor
 from sklearn_advnids.datasets._layouts._sensors import all_sensors
-from sklearn_advnids.datasets._tables._values import MISSING
 
 NORMAL, UNKNOWN, UNNAMED = "Normal", "Unknown", "Attack"
 # What a label says. A blank leaves the verdict to the other label column.
@@ -20,13 +20,6 @@ _BLANK, _UNLABELLED, _BENIGN, _MALICIOUS = range(-2, 2)
 
 _PLACEHOLDERS = {*MISSING, "needmanuallabel", "nolabel"}
 _NO_VERDICT = re.compile("unknown|background.*|unlabell?ed|notlabell?ed")
-_NO, _YES = words("0 false no f n"), words("1 true yes t y")
-_BAD = "attack|malicious|anomaly|anomalous|abnormal|intrusion|malware"
-_BENIGN_WORDS = re.compile(
-    "(normal|benign|legitimate|legit)(traffic|flows?|activity|final)?"
-    f"|(no|non|not|notan?)({_BAD})s?(traffic)?"
-)
-_MALICIOUS_WORDS = re.compile(f"({_BAD})s?(traffic)?")
 # A name with one of these words in it is an attack's, in any data set.
 _ATTACK_WORDS = re.compile(
     "(?<![a-z])(d?dos|drdos|flood|(port)?scan|brute|patator|inject|xss|infilt|exploit"
@@ -77,23 +70,24 @@ class Labels:
         many = given if isinstance(given, list | tuple | set) else [given]
         self.benign = set(map(_key, many))
         # Whether the user has said that 0 and 1, or no and yes, mean something else.
-        self.recoded = any(is_code(key) or key in _YES for key in self.benign - {"0"})
+        self.recoded = any(is_code(key) or key in YES for key in self.benign - {"0"})
         # An empty list says that there is no benign label to look for.
         self.any_benign = benign_label is not None and not self.benign
         self.any_labelled, self.any_named = False, has_names
+        self.signs: set[str] = set()  # which of the labels 1 and -1 have been met
 
     def _verdict(self, label: str) -> int:
         key = _key(self.speller.spell(label))
         if key in self.benign or _key(label) in self.benign:
             return _BENIGN
-        if _BENIGN_WORDS.fullmatch(key) or (key in _NO and not self.recoded):
+        if vocabulary.reads_benign(key) or (key in NO and not self.recoded):
             return _BENIGN
         if key in _PLACEHOLDERS or (key == "-1" and not self.recoded):
             return _BLANK
         return _UNLABELLED if _NO_VERDICT.fullmatch(key) else _MALICIOUS
 
     def _says_only_malicious(self, name: str) -> bool:
-        return _key(name) in _YES or _MALICIOUS_WORDS.fullmatch(_key(name)) is not None
+        return _key(name) in YES or vocabulary.reads_malicious(name)
 
     def _is_known_attack(self, label: str) -> bool:
         name = self.speller.spell(label)
@@ -122,7 +116,11 @@ class Labels:
             used = pd.unique(attack.codes[blank])
             deciding.update(attack.categories[used[used >= 0]])
         taken = [one for one in deciding if self._verdict(one) == _MALICIOUS]
-        return verdict, sorted(one for one in taken if not self._is_known_attack(one))
+        strange = sorted(one for one in taken if not self._is_known_attack(one))
+        # scikit-learn's 1 is benign and its -1 is not, and others have it reversed.
+        self.signs |= deciding & {"-1", "1"}
+        is_open = len(self.signs) == 2 and not self.recoded
+        return verdict, sorted(self.signs) if is_open else strange
 
     def has_benign(self, label: pd.Categorical, attack: pd.Categorical) -> bool:
         """Tell whether any of these rows reads as benign."""

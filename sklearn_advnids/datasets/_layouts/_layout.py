@@ -5,16 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
-from sklearn_advnids._table._columns import plain_name
-from sklearn_advnids.datasets._tables._parser import (
-    ID_KINDS,
-    NUMBER_KINDS,
-    TEXT_KINDS,
-    TIME_KINDS,
-    Quirks,
-)
+from sklearn_advnids._vocabulary import ROLE_NAMES, plain_name
+from sklearn_advnids.datasets._tables._parser import KINDS, Quirks
 
 Formula = str | Callable[..., Any]
+
+
+def words(text: str) -> tuple[str, ...]:
+    """Return the names in a text, which white space separates."""
+    return tuple(text.split())
+
 
 # The columns that aren't features, and their kinds.
 ROLES = {
@@ -27,16 +27,23 @@ ROLES = {
     "attack": "verbatim",
     "event": "lower",
 }
-COMMON = (
-    "protocol",
-    "destination_port",
-    "duration",
-    "source_packets",
-    "destination_packets",
-    "source_bytes",
-    "destination_bytes",
-)
+COMMON = words("""
+    protocol destination_port duration source_packets destination_packets source_bytes
+    destination_bytes
+""")
+# What a layout may also give: the other port, the bytes to take
+# off each packet, and whether a row only reports a flow's totals so far.
+EXTRAS = ("source_port", "link_header", "is_interim")
+# The features of a one-way record, and what else helps to pair it.
+RECORD = words("""
+    protocol source_port destination_port source_packets source_bytes tcp_flags
+""")
+FOR_PAIRING = words("tcp_flags icmp_type sampling_rate clock_error observer is_two_way")
+ETHERNET, IP, TCP, UDP = 14, 20, 20, 8  # the least size of each header
 _KINDS = ROLES | {
+    **{f"other_{role}": kind for role, kind in ROLES.items()},
+    "observer": "text",
+    "tcp_flags": "bits",
     "protocol": "lower",
     "source_port": "port",
     "destination_port": "port",
@@ -44,26 +51,8 @@ _KINDS = ROLES | {
 _MIN_FEATURES = 5
 
 
-def words(text: str) -> tuple[str, ...]:
-    """Return the names in a text, which white space separates."""
-    return tuple(text.split())
-
-
-# What people call these columns when they publish any sensor's table again.
-_USUAL = {
-    "source": words("""
-        src_ip source_ip src_addr source_address orig_h origin_address src_ip_zeek
-    """),
-    "destination": words("""
-        dst_ip dest_ip destination_ip dst_addr destination_address resp_h
-        response_address dest_ip_zeek
-    """),
-    "source_port": words("source_port src_port origin_port src_port_zeek"),
-    "destination_port": words("""
-        destination_port dst_port dest_port response_port dest_port_zeek
-    """),
-    "protocol": words("protocol proto"),
-}
+# People rename these columns when they publish any sensor's table again.
+_RENAMED = ("source", "destination", "source_port", "destination_port", "protocol")
 
 
 @dataclass(eq=False)
@@ -89,6 +78,13 @@ class Layout:
         Its parameters name the columns that it needs, and it gets them as arrays. In
         place of a function, a column's name takes that column as it is, and a tuple
         gives several ways, of which the first that the file allows is used.
+    one_way : bool, default=False
+        Whether each row counts only what its source sent, as the records of routers
+        and clouds do. They are then paired into flows, with the opener as the source.
+        That takes ``source``, ``destination``, both ports, ``protocol``, ``time``,
+        ``source_packets`` and ``source_bytes``. It also uses ``duration`` or ``end``,
+        ``tcp_flags`` (a number, or letters such as ``...AP.SF``), ``icmp_type``,
+        ``sampling_rate``, and the ``observer`` that wrote the record.
     name : str, default="the layout"
         What error messages call the layout.
 
@@ -124,15 +120,15 @@ class Layout:
     _: KW_ONLY
     kinds: Mapping[str, str] = field(default_factory=dict)
     common: Mapping[str, Formula | tuple[Formula, ...]] = field(default_factory=dict)
+    one_way: bool = False
     name: str = "the layout"
 
     def __post_init__(self) -> None:
-        known = (*NUMBER_KINDS, *TEXT_KINDS, *TIME_KINDS, *ID_KINDS)
         for problem, wrong in {
             "kinds names columns that columns lacks": self.kinds.keys() - self._names(),
-            f"kinds may be {known}, not": set(self.kinds.values()).difference(known),
+            f"kinds may be {KINDS}, not": set(self.kinds.values()).difference(KINDS),
             f"common may have source_port and {COMMON}, not": (
-                self.common.keys() - {"source_port", *COMMON}
+                self.common.keys() - {*COMMON, *EXTRAS, *FOR_PAIRING}
             ),
         }.items():
             if wrong:
@@ -168,7 +164,7 @@ class Sensor(Layout):
     never: tuple[str, ...] = ()
     unnamed: Unnamed | None = None
     quirks: Quirks = Quirks()  # noqa: RUF009
-    # Columns that only the formulas in ``common`` read.
+    # Columns that aren't features. ``other_source`` fills blanks in ``source``, say.
     helpers: tuple[str, ...] = ()
     # What the formulas need to know about a whole file, told from its first rows.
     constants: Mapping[str, Callable[..., float]] = field(default_factory=dict)
@@ -178,8 +174,11 @@ class Sensor(Layout):
     relabel: Mapping[str, str] = field(default_factory=dict)
     # What a blank attack name means, where no label column decides.
     blank_attack: str = ""
-    # Undoes what is known to be wrong with the times of a public data set.
-    mend_times: Callable[[Any], Any] | None = None
+    # Undoes what is known to be wrong with the columns, given those that it needs.
+    mend: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    mend_needs: tuple[str, ...] = ()
+    # By reason, a formula that tells the rows to leave out.
+    leave_out: Mapping[str, Formula] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -187,20 +186,20 @@ class Sensor(Layout):
             name: (keys,) if isinstance(keys, str) else tuple(keys)
             for name, keys in self.columns.items()
         }
-        # The layout's spellings go before ours, since a log shipper may have added a
-        # source or a time that is something else.
-        theirs = [(name, key) for name, keys in self._spellings.items() for key in keys]
-        ours = [
-            name for name in (*self.features, *self.helpers, *ROLES) if name != "id"
+        self._theirs = [
+            (name, key) for name, keys in self._spellings.items() for key in keys
         ]
-        self._own = theirs + [(name, name) for name in ours]
-        self._own_keys = {plain_name(key) for _, key in self._own}
+        self._own = self._theirs + [(n, n) for n in (*self.features, *self.helpers)]
+        self._own_keys = {plain_name(key) for _, key in self._own} | ROLES.keys()
+        # Our names for the roles come last, since a log shipper may have added a source
+        # or a time that is something else.
         self._usual = [
             (name, key)
-            for role, keys in _USUAL.items()
+            for role in _RENAMED
             if (name := self.common.get(role, role)) in self._names()
-            for key in keys
-        ]
+            for key in ROLE_NAMES[role]
+            if key not in ROLES
+        ] + [(role, role) for role in ROLES if role != "id"]
 
     def _names(self) -> set[str]:
         return {*self.features, *self.helpers, *ROLES}
@@ -236,7 +235,8 @@ class Sensor(Layout):
     def score(self, header: Sequence[str]) -> tuple[Any, ...] | None:
         """Return how well a header fits, to compare layouts by; None if it doesn't."""
         keys = set(map(plain_name, header)) - {""}
-        signed = bool(self.signs) and {*map(str.lower, header)}.issuperset(self.signs)
+        spelled = {key.lower().replace("/", ".") for key in header}
+        signed = len(self.signs) * spelled.issuperset(self.signs)
         if not signed and len(keys & self._own_keys) < _MIN_FEATURES:
             return None
         found = self.match(header)
@@ -245,6 +245,9 @@ class Sensor(Layout):
         n_own = len(self._find(header, self._own).keys() & self.features)
         mostly = 2 * n_features >= len(self.features) or 2 * len(found) > len(keys)
         fits = n_own >= _MIN_FEATURES and mostly
+        if self.one_way:  # many a table has ports, packets and bytes
+            needed = {"source", "time", "protocol"} & self.columns.keys()
+            fits &= self._find(header, self._theirs).keys() >= needed
         if not (fits or signed) or keys.intersection(map(plain_name, self.never)):
             return None
         n_native = len(keys.intersection(map(plain_name, self.features)))
@@ -255,7 +258,8 @@ class Sensor(Layout):
         if self.unnamed is None:
             return None
         header, n_optional, beginning = self.unnamed
-        index = [""] if row[:2] == ["", "0"] else []  # as pandas writes one
+        # pandas writes an index before the cells, and a log service writes a time.
+        index = [""] if re.match(r",0$|\S+Z,", ",".join(row[:2])) else []
         cells = list(row[len(index) :])
         if 0 <= len(header) - len(cells) <= n_optional and (
             cells == list(map(str, range(len(cells))))
@@ -269,8 +273,7 @@ class _UserSensor(Sensor):
     """A user's layout, which reads the columns that it lists, and needs them all."""
 
     def match(self, header: Sequence[str]) -> dict[str, int]:
-        keys = [(name, key) for name, keys in self._spellings.items() for key in keys]
-        return self._find(header, keys)
+        return self._find(header, self._theirs)
 
     def spellings(self) -> dict[str, tuple[str, ...]]:
         return self._spellings
@@ -283,10 +286,4 @@ class _UserSensor(Sensor):
 def as_sensor(layout: Layout) -> Sensor:
     """Return a user's layout as a schema for the parsers."""
     features = tuple(name for name in layout.columns if name not in ROLES)
-    return _UserSensor(
-        layout.columns,
-        kinds=layout.kinds,
-        common=layout.common,
-        name=layout.name,
-        features=features,
-    )
+    return _UserSensor(**vars(layout), features=features)

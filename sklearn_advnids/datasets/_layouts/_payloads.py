@@ -9,30 +9,22 @@ from numpy.typing import NDArray
 from sklearn.utils import Bunch
 
 from sklearn_advnids.datasets._layouts._labels import UNKNOWN, Speller, is_code
-from sklearn_advnids.datasets._layouts._recognise import open_known_table
+from sklearn_advnids.datasets._layouts._recognise import open_tables
 from sklearn_advnids.datasets._layouts._sensors import all_sensors
 from sklearn_advnids.datasets._layouts._sensors._payload_byte import BYTE_COLUMN, LAYOUT
 from sklearn_advnids.datasets._tables._byte_columns import BYTES
 from sklearn_advnids.datasets._tables._clean import clean_parts, shared_columns
-from sklearn_advnids.datasets._tables._files import File, Source, open_files
+from sklearn_advnids.datasets._tables._files import Source
 from sklearn_advnids.datasets._tables._parser import Options, Parser
 from sklearn_advnids.datasets._tables._parts import Part, regroup, with_progress
 
 
-def _tables(sources: list[Source], options: Options) -> Iterator[tuple[File, Parser]]:
-    for file in open_files(sources):
-        parser = open_known_table(file, options)
-        if parser.schema is not LAYOUT:
-            raise ValueError(
-                f"{file.name} is a table of {parser.schema.name} flows, which has no "
-                "payloads. Read it with read_flows."
-            )
+def _tables(sources: list[Source], options: Options) -> Iterator[tuple[str, Parser]]:
+    for file, parser in open_tables(sources, options, of_payloads=True):
         count = sum(name.startswith(BYTE_COLUMN) for name in parser.names)
         for number in range(1, count + 1):
             if (name := f"{BYTE_COLUMN}{number}") not in parser.names:
-                raise ValueError(
-                    f"{file.name} has {count} byte columns, but lacks {name}."
-                )
+                raise ValueError(f"{file} has {count} byte columns, but lacks {name}.")
         yield file, parser
 
 

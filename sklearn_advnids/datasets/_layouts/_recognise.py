@@ -1,13 +1,19 @@
 """Opening a table of some layout, or saying what the file is instead."""
 
 import re
+from collections.abc import Iterator
 
-from sklearn_advnids._table._columns import plain_name
+from sklearn_advnids._vocabulary import plain_name
 from sklearn_advnids.datasets._layouts._sensors import all_sensors
-from sklearn_advnids.datasets._tables._clean import open_table
-from sklearn_advnids.datasets._tables._files import File, FileError, blaming
-from sklearn_advnids.datasets._tables._headers import SEPARATORS
-from sklearn_advnids.datasets._tables._parser import Options, Parser, UnknownTableError
+from sklearn_advnids.datasets._tables import _files as files
+from sklearn_advnids.datasets._tables._delimited import DelimitedParser
+from sklearn_advnids.datasets._tables._json_lines import JsonParser, is_json
+from sklearn_advnids.datasets._tables._parser import (
+    Options,
+    Parser,
+    UnknownTableError,
+    open_typed,
+)
 
 
 def _describe(head: str, options: Options) -> str:
@@ -17,7 +23,7 @@ def _describe(head: str, options: Options) -> str:
         return "is empty."
     if len(options.schemas) == 1:
         (layout,) = options.schemas
-        cells = set(map(plain_name, re.split(f"[{SEPARATORS}\n]", head)))
+        cells = set(map(plain_name, re.split(r"[,;\t|\n]", head)))
         spellings = layout.spellings().values()
         absent = [
             keys[0] for keys in spellings if cells.isdisjoint(map(plain_name, keys))
@@ -32,8 +38,8 @@ def _describe(head: str, options: Options) -> str:
         what = "an HTML or XML page, as a failed download leaves"
     elif start[0] in "[{":
         what = (
-            f"JSON that begins {start!r}, not one known flow on each line "
-            "(jq -c '.[]' makes such lines of an array)"
+            f"JSON that begins {start!r}, not a known flow in each object "
+            "(jq -c '.[]' splits an array that is all on one line)"
         )
     else:
         what = f"a table or text with no known header (it begins {start!r})"
@@ -44,10 +50,29 @@ def _describe(head: str, options: Options) -> str:
     )
 
 
-def open_known_table(file: File, options: Options) -> Parser:
-    """Return the parser of a file whose layout is among the options."""
-    with blaming(file.name):
-        try:
-            return open_table(file, options)
-        except UnknownTableError as error:
-            raise FileError(_describe(str(error), options)) from None
+def _open(file: files.File, options: Options) -> Parser:
+    if file.kind != files.TEXT:
+        return open_typed(file, options)
+    blocks = files.text_blocks(file)
+    head = next(blocks, b"")
+    if is_json(files.decode(head)):
+        return JsonParser(head, blocks, options)
+    return DelimitedParser.of_file(head, blocks, options)
+
+
+def open_tables(
+    sources: list[files.Source], options: Options, of_payloads: bool = False
+) -> Iterator[tuple[str, Parser]]:
+    """Yield the name and the parser of each file, which holds flows or payloads."""
+    for file in files.open_files(sources):
+        with files.blaming(file.name):
+            try:
+                parser = _open(file, options)
+            except UnknownTableError as error:
+                raise files.FileError(_describe(str(error), options)) from None
+            if (parser.schema.name == "Payload-Byte") != of_payloads:
+                raise files.FileError(
+                    f"is a {parser.schema.name} table. Read it with "
+                    f"{'read_flows' if of_payloads else 'read_payloads'}."
+                )
+        yield file.name, parser

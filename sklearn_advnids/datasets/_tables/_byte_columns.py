@@ -21,7 +21,8 @@ def _cell_values(lines: list[bytes], separator: bytes) -> NDArray[np.uint16]:
     digits = chars - np.uint8(ord("0"))
     is_digit = digits < 10
     digits *= is_digit.view(np.uint8)
-    # Work out what would end before each character, then keep what does.
+    # Read the three characters before every position as a number, all at once. Only
+    # the positions of separators and line ends do follow a cell, and those are kept.
     ones, tens, hundreds, before = (slice(start, start - 4) for start in (3, 2, 1, 0))
     whole = is_digit[hundreds] & boundary[before] | boundary[hundreds]
     whole = is_digit[ones] & (is_digit[tens] & whole | boundary[tens])

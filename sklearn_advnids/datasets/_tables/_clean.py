@@ -1,64 +1,32 @@
 """From a file that holds a table to its clean rows."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids.datasets._tables._byte_columns import BYTES, stack_bytes
-from sklearn_advnids.datasets._tables._delimited import TOTALS_ROW, DelimitedParser
-from sklearn_advnids.datasets._tables._files import (
-    FRAME,
-    PARQUET,
-    File,
-    FileError,
-    blaming,
-    decode,
-    text_blocks,
-)
-from sklearn_advnids.datasets._tables._json_lines import JsonParser, is_json
+from sklearn_advnids.datasets._tables._files import FileError, blaming
 from sklearn_advnids.datasets._tables._parser import (
+    GAP,
     ID_KINDS,
+    OTHER_EVENT,
     TEXT_KINDS,
     TIME_KINDS,
-    Options,
     Parser,
-    Rows,
+    Records,
     one_array,
 )
-from sklearn_advnids.datasets._tables._parts import Part, Text, map_in_threads
+from sklearn_advnids.datasets._tables._parts import Part, Text, map_in_threads, take
 from sklearn_advnids.datasets._tables._times import to_times
-from sklearn_advnids.datasets._tables._typed import TypedParser
 from sklearn_advnids.datasets._tables._values import Mask, to_ids, to_numbers, to_text
 
 POSITION = "record number"  # a column, which counts skipped records too
-OTHER_EVENT = "not a flow event"
-NEVER_ROWS = (OTHER_EVENT, TOTALS_ROW)  # nothing is lost when these are skipped
 _PATIENCE = 10_000  # unreadable rows at the top of a file
-
-
-class _Section(NamedTuple):
-    """Clean rows that came under one header."""
-
-    parser: Parser
-    part: Part
-
-
-def open_table(file: File, options: Options) -> Parser:
-    """Read as much of a file as tells its schema."""
-    if file.kind == FRAME:
-        return TypedParser.of_frame(file.stream, options)
-    if file.kind == PARQUET:
-        return TypedParser.of_parquet(file.stream, options)
-    blocks = text_blocks(file)
-    head = next(blocks, b"")
-    if is_json(decode(head)):
-        return JsonParser(head, blocks, options)
-    return DelimitedParser.of_file(head, blocks, options)
 
 
 def shared_columns(names: list[set[str]]) -> set[str]:
@@ -80,7 +48,8 @@ def _convert(parser: Parser, name: str, cells: pa.Array) -> tuple[Any, dict[str,
     if kind in ID_KINDS:
         return to_ids(cells, kind, decimal), {}
     if kind in TIME_KINDS:
-        times, unreadable = to_times(cells, kind, decimal, parser.options.day_first)
+        day_first, known = parser.options.day_first, parser.schema.quirks.day_first
+        times, unreadable = to_times(cells, kind, decimal, day_first, known)
         return times, {f"unreadable {name}": unreadable}
     values, unreadable = to_numbers(cells, kind, decimal)
     faults = {f"unreadable {name}": unreadable}
@@ -106,11 +75,8 @@ def is_missing(values: Any) -> Mask:
     """Tell which rows of a clean column are missing."""
     if isinstance(values, Text):
         return values.holds(None)
-    return (
-        np.isnan(values)
-        if isinstance(values, np.ndarray)
-        else np.asarray(values.is_null())
-    )
+    is_arrow = isinstance(values, pa.Array)
+    return np.asarray(values.is_null()) if is_arrow else np.isnan(values)
 
 
 def _all_missing(columns: list[Any], among: Mask) -> Mask:
@@ -121,7 +87,7 @@ def _all_missing(columns: list[Any], among: Mask) -> Mask:
     return among
 
 
-def _clean(rows: Rows, names: Collection[str]) -> _Section:
+def _clean(rows: Records, names: Collection[str]) -> tuple[Parser, Part]:
     parser, schema = rows.parser, rows.parser.schema
     cells = {name: one_array(column) for name, column in rows.cells.items()}
     n_rows = len(next(iter(cells.values())))
@@ -135,16 +101,18 @@ def _clean(rows: Rows, names: Collection[str]) -> _Section:
         faults.append(("not a byte from 0 to 255", not_bytes))
     elif payloads is not None:
         featureless = ~featureless
-    if "event" in cells and schema.quirks.event:
-        events = to_text(cells.pop("event"), "lower", None)
-        fits = pc.match_substring_regex(events.names, f"^({schema.quirks.event})$")
-        faults.append((OTHER_EVENT, ~np.asarray(fits.fill_null(True))[events.codes]))
+    quirks = schema.quirks
+    for reason, patterns in ((OTHER_EVENT, quirks.other_events), (GAP, quirks.gaps)):
+        for name in cells.keys() & patterns.keys():
+            text, pattern = to_text(cells[name], "lower", None), patterns[name]
+            found = [re.fullmatch(pattern, one or "") for one in text.names.to_pylist()]
+            faults.append((reason, np.array(found, dtype=bool)[text.codes]))
 
     columns = {}
     for name in names:
         if name in cells:
-            columns[name], found = _convert(parser, name, cells[name])
-            faults += found.items()
+            columns[name], unsound = _convert(parser, name, cells[name])
+            faults += unsound.items()
         else:
             columns[name] = _missing_column(schema.kind(name), n_rows)
     if payloads is None:
@@ -164,52 +132,50 @@ def _clean(rows: Rows, names: Collection[str]) -> _Section:
     columns[POSITION] = np.cumsum(~empty) - 1 if empty.any() else np.arange(n_rows)
     keep &= ~empty
     if not keep.all():
-        columns = {
-            name: values.filter(keep) if isinstance(values, pa.Array) else values[keep]
-            for name, values in columns.items()
-        }
-    return _Section(parser, Part(columns, +skipped))
+        columns = take(columns, np.flatnonzero(keep))
+    return parser, Part(columns, +skipped)
 
 
-def _sections(first: Parser, names: Collection[str]) -> Iterator[_Section]:
+def _sections(first: Parser, names: Collection[str]) -> Iterator[tuple[Parser, Part]]:
     """Clean blocks in threads, and again those that lay behind a change of header."""
     current = first
 
-    def clean(block: Any) -> tuple[Any, Parser, list[_Section]]:
+    def clean(block: Any) -> tuple[Any, Parser, list[tuple[Parser, Part]]]:
         parser = current
         return block, parser, [_clean(rows, names) for rows in parser.parse(block)]
 
     for block, assumed, sections in map_in_threads(clean, first.blocks):
         if assumed is not current:
             *_, sections = clean(block)
-        current = sections[-1].parser
+        current = sections[-1][0]
         yield from sections
 
 
-def clean_parts(file: File, first: Parser, names: Collection[str]) -> Iterator[Part]:
+def clean_parts(file: str, first: Parser, names: Collection[str]) -> Iterator[Part]:
     """Yield the columns ``names`` of a table, with missing values where it lacks one.
 
     Raises if the table has rows, and none can be read.
     """
-    n_rows, n_records, faults, known = 0, 0, Counter[str](), set(first.names)
+    n_rows, n_records, faults = 0, 0, Counter[str]()
+    known = {*first.names, *names, *first.schema.quirks.row_keys}
     # A row with several faults is counted under that of its leftmost column.
     names = sorted(names, key=lambda name: (first.positions.get(name, -1), name))
-    with blaming(file.name):
+    with blaming(file):
         for parser, part in _sections(first, names):
             first.ignored += [
                 name for name in parser.ignored if name not in first.ignored
             ]
-            if late := parser.positions.keys() - known - {*names, "event"}:
+            if late := parser.positions.keys() - known:
                 known |= late
                 warn(
-                    f"Only a later header in {file.name} has the columns "
+                    f"Only a later header in {file} has the columns "
                     f"{sorted(late)}, so these are left out. Split the file there."
                 )
             part.columns[POSITION] += n_records
             n_rows += part.n_rows
             n_records += part.n_rows + part.skipped.total()
             faults += part.skipped
-            del faults[OTHER_EVENT]
+            del faults[OTHER_EVENT], faults[GAP]
             if not n_rows and faults.total() > _PATIENCE:
                 break
             yield part

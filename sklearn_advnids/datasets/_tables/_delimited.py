@@ -1,80 +1,152 @@
 """Tables of delimited text, as programs write them and spreadsheets save them."""
 
+import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from sklearn_advnids._vocabulary import MISSING
 from sklearn_advnids.datasets._tables._byte_columns import BYTES, split_bytes
 from sklearn_advnids.datasets._tables._files import FileError, decode
-from sklearn_advnids.datasets._tables._headers import (
-    SEPARATORS,
-    Header,
-    find_header,
-    split_line,
-    split_sections,
-)
 from sklearn_advnids.datasets._tables._parser import (
     NUMBER_KINDS,
     TEXT_KINDS,
     TIME_KINDS,
+    TOTALS_ROW,
     Options,
     Parser,
-    Rows,
+    Records,
+    UnknownTableError,
     one_array,
 )
-from sklearn_advnids.datasets._tables._values import MISSING, Mask, find_decimal, is_in
+from sklearn_advnids.datasets._tables._values import Mask, find_decimal, is_in
 
-Columns = dict[int, Any]  # Arrow arrays, by position
+_Cells = dict[int, Any]  # Arrow arrays, by position
 
-TOTALS_ROW = "totals row"
+_SEPARATORS = ",;\t| "
+_MAX_TITLE_LINES = 100
+# Spreadsheet errors, such as #N/A, aren't comments.
+_COMMENT = r'"?#(?!N/A|[A-Z/0]+[!?]|#)'
+_NO_NUMBER = r'(?![^\n]*?[,;\t|][ "]*-?\d+\b|[^\n]*? \d+ \d+ )'
+_PERHAPS_NO_ROW = re.compile(rf"\n((?:{_COMMENT}|{_NO_NUMBER})[^\n]*)")
 _SAMPLE_LINES = 200
-# Arrow converts a table of many columns faster in pieces that stay in the cache.
-_WIDE, _PIECE_SIZE = 40, 1 << 18
-_WHOLE, _PLAIN = re.compile(r"-|\d*|0x\w+"), re.compile(r"-|[\d.]*")
-_FASTEST, _USUAL, _TEXT = range(3)
 _TOTALS = [
     spell(word)
     for word in ("total", "total:", "totals", "grand total", "sum", "average")
     for spell in (str.lower, str.upper, str.title, str.capitalize)
 ]
 _NULLS = [" ", "NaN", "NA", "N/A", *MISSING]
+_TYPES = {
+    "number": pa.float64(),
+    **dict.fromkeys((*TEXT_KINDS, "flag"), pa.dictionary(pa.int32(), pa.string())),
+}
 
 
-def _arrow_types(kind: str, sample: set[str]) -> tuple[pa.DataType, ...]:
-    """Return the types to try for a column: the fastest, the usual, and text."""
-    usual = pa.float64() if kind == "number" else pa.string()
-    if kind == "address" and len(sample) > _SAMPLE_LINES / 4:
-        fastest = usual  # so many differ that a dictionary for each block saves nothing
-    elif kind in (*TEXT_KINDS, "flag"):
-        fastest = usual = pa.dictionary(pa.int32(), pa.string())
-    elif kind in ("number", "hex", "id"):
-        fastest = usual
-    elif kind.startswith(("port", "numeric id")) and all(map(_WHOLE.fullmatch, sample)):
-        fastest = pa.int64()  # which Arrow reads in hexadecimal too
-    else:
-        fastest = pa.float64() if all(map(_PLAIN.fullmatch, sample)) else usual
-    return fastest, usual, pa.string()
+class _Header(NamedTuple):
+    """The names of a table's columns, and how its rows are written."""
+
+    names: list[str]
+    separator: str
+    # What else stands between cells, and what else marks a missing value.
+    other_separator: str = ""
+    missing: frozenset[str] = frozenset()
+    event: str = ""  # what the lines above the header say that every row is
+
+
+def _split_line(line: str, separator: str) -> list[str]:
+    """Return the cells of one line."""
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        return []
+    return list(map(str.strip, cells))
+
+
+def _filled(cells: list[str]) -> list[str]:
+    """Return cells up to the last one that isn't empty."""
+    return cells[: max((at + 1 for at, cell in enumerate(cells) if cell), default=0)]
+
+
+def _as_header(line: str, title: list[str], options: Options) -> _Header | None:
+    """Return the header that a line holds, if it is one of a known table."""
+    for separator in filter(line.__contains__, _SEPARATORS):
+        names = _filled(_split_line(line, separator))
+        schema = options.recognise(names)
+        if schema is None:
+            continue
+        if re.fullmatch(r"#\w+", names[0]) and 0 not in schema.match(names).values():
+            del names[0]  # a tag, such as #fields
+        other = schema.quirks.other_separator
+        apart = [part for name in names for part in name.split(other or separator)]
+        if len(schema.match(apart)) <= len(schema.match(names)):
+            apart, other = names, ""
+        above = "\n".join(title)
+        marks = frozenset(re.findall(schema.quirks.missing_mark, above))
+        event = "".join(re.findall(schema.quirks.title_event, above))
+        return _Header(apart, separator, other, marks, event)
+    return None
+
+
+def _find_header(head: str, options: Options) -> tuple[_Header, str]:
+    """Return the header at the top of a file, and the text below it."""
+    lines = head.split("\n")
+    for number, line in enumerate(lines[:_MAX_TITLE_LINES]):
+        if header := _as_header(line, lines[:number], options):
+            return header, "\n".join(lines[number + 1 :])
+        for separator in filter(line.__contains__, _SEPARATORS):
+            cells = _filled(_split_line(line, separator))
+            if names := options.header_for(cells):
+                # Lines with numbers above this one may be broken rows.
+                rows = _PERHAPS_NO_ROW.sub("", "\n".join(["", *lines[:number]]))
+                is_numbered = all(cell.isdigit() for cell in cells if cell)
+                below = "\n".join(lines[number + is_numbered :])
+                return _Header(names, separator), f"{rows}\n{below}".lstrip("\n")
+    raise UnknownTableError(head)
+
+
+def _split_sections(
+    text: str, header: _Header, options: Options
+) -> Iterator[tuple[_Header, str]]:
+    """Yield the lines under each header, without comments and empty rows."""
+    first, *pieces = _PERHAPS_NO_ROW.split("\n" + text)
+    rows = [first]
+    title: list[str] = []
+    for line, below in zip(pieces[::2], pieces[1::2], strict=True):
+        if found := _as_header(line, title, options):
+            found = found._replace(missing=found.missing | header.missing)
+            if found != header:
+                yield header, "".join([*rows, "\n"])[1:]
+                header, rows = found, []
+            title = []
+        elif re.match(_COMMENT, line):
+            title = [*title[-_MAX_TITLE_LINES:], line]
+        elif line.strip('"\x1a' + _SEPARATORS):
+            rows.append("\n" + line)
+        rows.append(below)
+    yield header, "".join([*rows, "\n"])[1:]
 
 
 class DelimitedParser(Parser):
     """Parses CSV or TSV, having learnt from its first rows how they are written."""
 
-    def __init__(self, form: Header, body: str, options: Options) -> None:
+    def __init__(self, form: _Header, body: str, options: Options) -> None:
         super().__init__(form.names, options)
         self.form, self.separator, n_names = form, form.separator, len(form.names)
         if body and form.separator not in body:  # a conversion skipped the comments
-            self.separator = max(form.separator + SEPARATORS, key=body.count)
+            self.separator = max(
+                form.separator + _SEPARATORS.strip(" "), key=body.count
+            )
         if form.other_separator:
             body = body.replace(form.other_separator, self.separator)
         sample = body.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
-        rows = [split_line(line, self.separator) for line in sample]
+        rows = [_split_line(line, self.separator) for line in sample]
         rows = [row for row in rows if len(row) >= n_names and not any(row[n_names:])]
         # Rows may end in empty columns that the header lacks.
         widths = Counter(map(len, filter(any, rows))).most_common(1)
@@ -82,12 +154,12 @@ class DelimitedParser(Parser):
         columns = list(zip(*rows, strict=False)) or [()] * n_names
         self.types, numbers = {}, set()
         for name, position in self.positions.items():
-            kind, cells = self.schema.kind(name), set(columns[position])
-            self.types[position] = _arrow_types(kind, cells - form.missing)
+            kind = self.schema.kind(name)
+            self.types[position] = _TYPES.get(kind, pa.string())
             if kind in NUMBER_KINDS + TIME_KINDS:
-                numbers |= cells
+                numbers.update(columns[position])
         self.decimal = options.decimal or find_decimal(numbers, self.separator)
-        self.first_attempt = _FASTEST
+        self.names |= {"event"} if form.event else set()
 
         places = [
             at
@@ -101,11 +173,11 @@ class DelimitedParser(Parser):
         cls, head: bytes, rest: Iterator[bytes], options: Options
     ) -> "DelimitedParser":
         """Return the parser of a file's first header."""
-        form, body = find_header(decode(head), options)
-        (_, sample), *later = split_sections(body, form, options)
+        form, body = _find_header(decode(head), options)
+        (_, sample), *later = _split_sections(body, form, options)
         if not sample:
             body += decode(next(rest, b""))
-            (_, sample), *later = split_sections(body, form, options)
+            (_, sample), *later = _split_sections(body, form, options)
         parser = cls(form, sample, options)
 
         def blocks() -> Iterator[bytes]:
@@ -115,19 +187,17 @@ class DelimitedParser(Parser):
         parser.blocks = blocks()
         return parser
 
-    def _read(self, text: bytes, first: int, attempt: int) -> Columns:
+    def _read(self, text: bytes, first: int, typed: bool) -> _Cells:
         """Parse lines that hold the columns from position ``first`` on."""
         types = {str(first): pa.string()}  # always read, since totals are named there
-        types |= {
-            str(at): ways[attempt] for at, ways in self.types.items() if at >= first
-        }
-        in_pieces = attempt == _FASTEST and self.width > _WIDE
+        for at in filter(first.__le__, self.types):
+            types[str(at)] = self.types[at] if typed else pa.string()
         table = pyarrow.csv.read_csv(
             pa.BufferReader(text or b"\n"),
             pyarrow.csv.ReadOptions(
                 column_names=list(map(str, range(first, self.width))),
                 use_threads=False,
-                block_size=_PIECE_SIZE if in_pieces else len(text) + 1,
+                block_size=len(text) + 1,
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=self.separator, quote_char='"' if b'"' in text else False
@@ -140,53 +210,54 @@ class DelimitedParser(Parser):
                 check_utf8=not text.isascii(),
             ),
         )
-        columns = map(one_array, table.combine_chunks().columns)
+        columns = map(one_array, table.columns)
         return dict(zip(map(int, types), columns, strict=True))
 
-    def _read_typed(self, text: bytes, first: int = 0) -> Columns | None:
+    def _read_typed(self, text: bytes, first: int = 0) -> _Cells | None:
         """Parse typed columns, if all is well with the lines."""
-        for attempt in range(self.first_attempt, _TEXT):
-            with suppress(pa.ArrowInvalid):
-                columns = self._read(text, first, attempt)
-                self.first_attempt = attempt
-                # A stray quote would have swallowed the lines after it.
-                if b'"' not in text or len(columns[first]) == text.count(b"\n"):
-                    return columns
+        with suppress(pa.ArrowInvalid):
+            columns = self._read(text, first, typed=True)
+            # A stray quote would have swallowed the lines after it.
+            if b'"' not in text or len(columns[first]) == text.count(b"\n"):
+                return columns
         return None
 
-    def _rows(self, columns: Columns, faults: dict[str, Mask]) -> Rows:
+    def _rows(self, columns: _Cells, faults: dict[str, Mask]) -> Records:
         if 0 in columns and not pa.types.is_primitive(columns[0].type):
             faults[TOTALS_ROW] = is_in(columns[0], _TOTALS)
         cells = {
             name: columns[at] for name, at in self.positions.items() if at in columns
         }
+        if self.form.event:
+            cells["event"] = pa.repeat(self.form.event, len(columns[0]))
         if marks := sorted(self.form.missing.difference(MISSING)):
             for name, one in cells.items():
                 if not pa.types.is_primitive(one.type):
                     unset = is_in(one, marks)
                     cells[name] = pc.if_else(unset, "", one.cast(pa.string()))
-        return Rows(self, cells, faults)
+        return Records(self, cells, faults)
 
-    def _parse_sound(self, text: bytes) -> Rows | None:
+    def _parse_sound(self, text: bytes) -> Records | None:
         """Parse lines that are all rows, and all sound, if these are such."""
-        if self.form.other_separator:
-            text = text.replace(
-                self.form.other_separator.encode(), self.separator.encode()
-            )
+        if other := self.form.other_separator:
+            text = text.replace(other.encode(), self.separator.encode())
         first = self.n_leading_bytes
         if first and (split := split_bytes(text, self.separator, first, self.width)):
             payloads, others = split
             if first == self.width:
-                return Rows(self, {BYTES: payloads}, {})
+                return Records(self, {BYTES: payloads}, {})
             columns = self._read_typed(others, first)
             if columns is not None and len(columns[first]) == len(payloads):
-                return Rows(self, self._rows(columns, {}).cells | {BYTES: payloads}, {})
+                return Records(
+                    self, self._rows(columns, {}).cells | {BYTES: payloads}, {}
+                )
         columns = self._read_typed(text)
         return None if columns is None else self._rows(columns, {})
 
-    def _parse_broken(self, text: str) -> Rows:
+    def _parse_broken(self, text: str) -> Records:
         """Parse lines of any kind, with an empty row in the place of a broken one."""
         mark = self.separator
+        text = re.sub(rf"(?m)^(?:{self.schema.quirks.summary})\W*?\n", "", text)
         if self.form.other_separator:
             text = text.replace(self.form.other_separator, mark)
         if has_quotes := '"' in text:
@@ -202,17 +273,17 @@ class DelimitedParser(Parser):
         misfit = np.asarray(pc.count_substring(bare, mark)) != self.width - 1
         lines = pc.if_else(unclosed | misfit, mark * (self.width - 1), lines)
         whole = "\n".join([*lines.to_pylist(), ""]).encode()
-        columns = self._read_typed(whole) or self._read(whole, 0, _TEXT)
+        columns = self._read_typed(whole) or self._read(whole, 0, typed=False)
         return self._rows(
             columns, {"unclosed quote": unclosed, "wrong number of fields": misfit}
         )
 
-    def parse(self, block: Any) -> list[Rows]:
+    def parse(self, block: Any) -> list[Records]:
         """Return the records of a block of lines, split where another header begins."""
         if b"#" not in block and (rows := self._parse_sound(block)):
             return [rows]
         parser, sections = self, []
-        for form, text in split_sections(decode(block), self.form, self.options):
+        for form, text in _split_sections(decode(block), self.form, self.options):
             if form != parser.form:
                 parser = DelimitedParser(form, text, self.options)
             if parser.schema is not self.schema:

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._table._columns import is_frame
 
 PathLike = str | os.PathLike[str]
@@ -28,6 +29,7 @@ _HEAD_SIZE = 1 << 16
 _BLOCK_SIZE = 1 << 22
 
 CAPTURE, PARQUET, TEXT, FRAME = "capture", "Parquet", "text", "frame"
+_EMPTY = "empty"
 PCAPNG_MAGIC = b"\n\r\r\n"
 _PCAP_MAGICS = (b"\xa1\xb2\xc3\xd4", b"\xa1\xb2\x3c\x4d")
 _DECOMPRESSORS: dict[bytes, Any] = {
@@ -78,32 +80,6 @@ def blaming(name: str) -> Iterator[None]:
         raise ValueError(f"{name} is damaged or cut off: {error}") from error
 
 
-class _Cursor(io.RawIOBase):
-    """A place of our own in a user's file object, which stays open when this closes."""
-
-    def __init__(self, file: Any) -> None:
-        self.file, self.position = file, 0
-
-    def readable(self) -> bool:
-        return True
-
-    seekable = readable
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if whence == os.SEEK_CUR:
-            offset, whence = self.position + offset, os.SEEK_SET
-        self.file.seek(offset, whence)
-        self.position = self.file.tell()
-        return self.position
-
-    def readinto(self, buffer: Any) -> int:
-        self.file.seek(self.position)
-        data = self.file.read(len(buffer))
-        buffer[: len(data)] = data
-        self.position += len(data)
-        return len(data)
-
-
 class Source:
     """A path, a binary file object or a DataFrame, which can be read more than once."""
 
@@ -122,21 +98,15 @@ class Source:
                 )
         elif hasattr(given, "read") and isinstance(given.read(0), bytes):
             self.name = str(getattr(given, "name", "") or "The file object")
-            if not getattr(given, "seekable", bool)() or given.tell():
-                self.content = tempfile.TemporaryFile()  # noqa: SIM115
-                weakref.finalize(self, self.content.close)
-                shutil.copyfileobj(given, self.content)
+            self.content = Path(tempfile.mkdtemp(), "copy")
+            weakref.finalize(self, shutil.rmtree, self.content.parent, True)
+            with self.content.open("wb") as copy:
+                shutil.copyfileobj(given, copy)
         else:
             raise TypeError(
                 "Pass a path, a file object opened in binary mode ('rb'), a DataFrame "
                 f"or a list of these, not {type(given).__name__}."
             )
-
-    def open(self) -> Any:
-        """Return the bytes as a new stream."""
-        if isinstance(self.content, Path):
-            return self.content.open("rb")
-        return io.BufferedReader(_Cursor(self.content))
 
 
 def list_sources(given: Any) -> list[Source]:
@@ -169,7 +139,7 @@ def _identify(name: str, stream: Any, stack: ExitStack) -> File:
                 head = stream.peek()
             break
     if not head:
-        raise FileError("is empty.")
+        return File(name, _EMPTY, stream)
     kinds = (kind for magic, kind in _KINDS.items() if head.startswith(magic))
     kind = next(kinds, TEXT)
     if kind == TEXT and head[257:262] == b"ustar":
@@ -195,13 +165,12 @@ def _members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     return members
 
 
-def open_files(sources: list[Source]) -> Iterator[File]:
-    """Open each file in turn; it stays open until the next one is asked for."""
+def _open_all(sources: list[Source]) -> Iterator[File]:
     for source in sources:
         if is_frame(source.content):
             yield File(source.name, FRAME, source.content)
             continue
-        with source.open() as stream, ExitStack() as stack:
+        with source.content.open("rb") as stream, ExitStack() as stack:
             if _peek(stream, 4) not in (b"PK\x03\x04", b"PK\x05\x06"):
                 with blaming(source.name):
                     file = _identify(source.name, stream, stack)
@@ -218,9 +187,19 @@ def open_files(sources: list[Source]) -> Iterator[File]:
                 yield file
 
 
+def open_files(sources: list[Source]) -> Iterator[File]:
+    """Open each file that isn't empty; it stays open until the next is asked for."""
+    return (file for file in _open_all(sources) if file.kind != _EMPTY)
+
+
 def are_captures(sources: list[Source]) -> bool:
-    """Tell whether the files are captures. Raise if only some of them are."""
-    names = {file.kind == CAPTURE: file.name for file in open_files(sources)}
+    """Tell whether the files are captures, and warn of those that are empty."""
+    kinds = [(file.name, file.kind) for file in _open_all(sources)]
+    names = {kind == CAPTURE: name for name, kind in kinds if kind != _EMPTY}
+    if not names:
+        raise ValueError(f"{kinds[0][0]} is empty.")
+    if empty := [name for name, kind in kinds if kind == _EMPTY]:
+        warn(f"These files are empty, and were passed over: {', '.join(empty)}.")
     if len(names) > 1:
         raise ValueError(
             f"A capture ({names[True]}) and a table ({names[False]}) can't be joined. "

@@ -1,10 +1,10 @@
-"""Tables with one JSON object on each line."""
+"""Tables with a JSON object for each record."""
 
 import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from sklearn_advnids.datasets._tables._files import decode
+from sklearn_advnids.datasets._tables._files import MAX_LINE, FileError, decode
 from sklearn_advnids.datasets._tables._parser import (
+    OTHER_EVENT,
     Options,
     Parser,
-    Rows,
+    Records,
     UnknownTableError,
 )
 
@@ -25,6 +26,8 @@ _Record = dict[_Path, Any]
 # A log shipper may put a time and a host in front of each record.
 _PREFIX = re.compile(rb"\n[^{\n]+(?=\{)")
 _BEGINNING = re.compile(r'(.*\n){0,9}[ \t\[]*+\{|\s*+[^{\n]*+\{\s*+".*\} *+\n')
+_INDENTED = re.compile(rb"\W{0,3}?\[?\s*?([ \t]*)\{\r?\n")
+_MAX_BLOCKS_TO_FIRST_ROW = 8
 _TYPES = {
     "number": pa.float64(),
     "port": pa.float64(),
@@ -36,6 +39,19 @@ _TYPES = {
 def is_json(head: str) -> bool:
     """Tell whether a JSON object begins near the top of a file."""
     return _BEGINNING.match(head) is not None
+
+
+def _one_on_each_line(blocks: Iterator[bytes], indent: bytes) -> Iterator[bytes]:
+    """Yield records that were printed over several lines, each on one."""
+    rest = b""
+    for block in blocks:
+        *records, rest = (rest + block).split(b"\n" + indent + b"}")
+        if len(rest) > MAX_LINE:
+            raise FileError(f"has a record longer than {MAX_LINE:,} bytes.")
+        lines = (one[one.find(b"{") :].translate(None, b"\r\n") for one in records)
+        yield b"}\n".join([*lines, b""])
+    if b"{" in rest:  # the last record is cut off
+        yield b"{\n"
 
 
 def _record(line: str) -> _Record:
@@ -67,11 +83,15 @@ def _arrow_type(kind: str, example: Any) -> pa.DataType:
     return _TYPES.get(kind, pa.string()) if example is None else pa.string()
 
 
+def _column(table: pa.Table, key: str, *inner: str) -> Any:
+    return pc.struct_field(table[key], list(inner)) if inner else table[key]
+
+
 def _first_set(columns: list[Any]) -> Any:
     """Return each row's first value among the spellings of one key."""
-    if len(columns) == 1:
-        return columns[0]
-    return pc.coalesce(*(column.cast(pa.string()) for column in columns))
+    if len({column.type for column in columns}) > 1:
+        columns = [column.cast(pa.string()) for column in columns]
+    return pc.coalesce(*columns)
 
 
 def _examples(records: list[_Record]) -> _Record:
@@ -85,12 +105,23 @@ class JsonParser(Parser):
     """Parses a log whose first lines show how it spells and types its keys."""
 
     def __init__(self, head: bytes, rest: Iterator[bytes], options: Options) -> None:
-        examples = _examples(_records(decode(head)))
-        header = ["/".join(path) for path in examples]
-        if options.recognise(header) is None:
+        blocks: Iterator[bytes] = chain([head], rest)
+        if indented := _INDENTED.match(head):
+            blocks = _one_on_each_line(blocks, indented[1])
+        read, examples, header, schema = [], _Record(), [], None
+        # A log of many kinds of event may run for a while before its first row.
+        for block in islice(blocks, _MAX_BLOCKS_TO_FIRST_ROW):
+            read.append(block)
+            examples = _examples([examples, *_records(decode(block))])
+            header = ["/".join(path) for path in examples]
+            if schema := options.recognise(header):
+                keys = schema.quirks.row_keys
+                if not keys or schema.match(header).keys() & keys:
+                    break
+        if schema is None:
             raise UnknownTableError(decode(head))
         super().__init__(header, options)
-        self.blocks = chain([head], rest)
+        self.blocks = chain(read, blocks)
         seen = list(examples)
         self.paths = {name: [seen[at]] for name, at in self.positions.items()}
         self._expect_later_keys(seen)
@@ -103,7 +134,8 @@ class JsonParser(Parser):
             is_label = name in ("label", "attack")
             if name in self.names or not (is_label or self.schema.quirks.omits_unset):
                 continue
-            paths = [tuple(key.split("/")) for key in keys]
+            flat = [key.replace("/", ".") for key in keys if "/" in key]
+            paths = [tuple(key.split("/")) for key in (*keys, *flat)]
             # A key can't hold both an object and a plain value.
             paths = [
                 path
@@ -113,7 +145,7 @@ class JsonParser(Parser):
             ]
             if paths and self.wants(name):
                 self.paths[name] = paths
-            if not is_label:
+            if not is_label and name != "id":
                 self.names.add(name)
 
     def _learn_types(self, examples: _Record) -> None:
@@ -134,30 +166,36 @@ class JsonParser(Parser):
             pa.BufferReader(text),
             pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
             pyarrow.json.ParseOptions(self.types, False, "ignore"),
-        ).flatten()
+        )
         table.validate(full=True)  # Arrow doesn't check the encoding as it reads
         return {
-            name: _first_set([table[".".join(path)] for path in paths])
+            name: _first_set([_column(table, *path) for path in paths])
             for name, paths in self.paths.items()
         }
 
-    def parse(self, block: bytes) -> list[Rows]:
+    def _rows(self, cells: dict[str, Any], faults: dict[str, Any]) -> list[Records]:
+        if keys := cells.keys() & self.schema.quirks.row_keys:
+            unset = [np.asarray(cells[key].is_null()) for key in keys]
+            faults[OTHER_EVENT] = np.all(unset, axis=0)
+        return [Records(self, cells, faults)]
+
+    def parse(self, block: bytes) -> list[Records]:
         """Return the known columns of a block of lines."""
         text = (
             block if block[:1] == b"{" else _PREFIX.sub(b"\n", b"\n" + block).lstrip()
         )
         if text[:1] == b"{":  # some releases of Arrow crash on a leading null
             with suppress(pa.ArrowInvalid):
-                return [Rows(self, self._parse_typed(text), {})]
+                return self._rows(self._parse_typed(text), {})
         # Some line is broken, or some value has another type than the first had.
         records, cells = _records(decode(block)), {}
         self._learn_types(_examples(records))
         for name, paths in self.paths.items():
             values = (
-                next((str(record[path]) for path in paths if path in record), "")
+                next((str(record[path]) for path in paths if path in record), None)
                 for record in records
             )
-            texts = [value.encode(errors="replace") for value in values]
+            texts = [value and value.encode(errors="replace") for value in values]
             cells[name] = pa.array(texts, pa.string())
         broken = np.array([not record for record in records], dtype=bool)
-        return [Rows(self, cells, {"invalid JSON": broken})]
+        return self._rows(cells, {"invalid JSON": broken})

@@ -1,18 +1,26 @@
-"""What the parsers of every file format share, and what they ask of a schema."""
+"""What a parser asks of a schema and gives back, and the parser of typed tables."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
+import narwhals.stable.v2 as nw
+import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet
 
-from sklearn_advnids.datasets._tables._files import FileError
+from sklearn_advnids.datasets._tables._files import PARQUET, File, FileError
 from sklearn_advnids.datasets._tables._values import Mask
 
 TEXT_KINDS = ("text", "lower", "upper", "verbatim", "address")
-TIME_KINDS = ("time", "milliseconds", "date", "day-first date")
+TIME_KINDS = ("time", "milliseconds", "date")
 ID_KINDS = ("id", "numeric id")
-NUMBER_KINDS = ("number", "count", "port", "port or -1", "hex", "flag", "byte")
+NUMBER_KINDS = ("number", "count", "port", "port or -1", "hex", "flag", "bits", "byte")
+KINDS = (*NUMBER_KINDS, *TEXT_KINDS, *TIME_KINDS, *ID_KINDS)
+# Reasons to leave a record out that lose no flow.
+OTHER_EVENT, TOTALS_ROW = "not a flow event", "totals row"
+GAP = "records that the sensor lost"
+_BLOCK_CELLS = 1 << 22
 
 
 class Quirks(NamedTuple):
@@ -20,10 +28,20 @@ class Quirks(NamedTuple):
 
     # Whether a column that a file lacks is unset in every row, and not unknown.
     omits_unset: bool = False
-    # A pattern for the column "event", in the records that are rows of this table.
-    event: str = ""
+    # By column, a pattern for its cells in the records that aren't rows.
+    other_events: Mapping[str, str] = {}
+    # The same, for the records that say that the program lost some rows.
+    gaps: Mapping[str, str] = {}
+    # Columns of which a JSON record needs one to be a row, and not another event.
+    row_keys: tuple[str, ...] = ()
+    # A pattern for the lines of a summary below the rows.
+    summary: str = "(?!)"
+    # A pattern that finds, above the header, the "event" that every row is.
+    title_event: str = "(?!)"
+    # A pattern for the dates that the program is known to write with the day first.
+    day_first: str = "^$"
     # A pattern that finds, above the header, how the file marks a missing value.
-    missing_mark: str = ""
+    missing_mark: str = "(?!)"
     # What stands between some of the columns, in place of the separator.
     other_separator: str = ""
     # By column, a text that is a category there, though elsewhere it means missing.
@@ -77,7 +95,7 @@ class UnknownTableError(FileError):
     """No schema fits. The argument is the text with which the file begins."""
 
 
-class Rows(NamedTuple):
+class Records(NamedTuple):
     """Some records, as a parser found them."""
 
     parser: "Parser"
@@ -92,7 +110,7 @@ def one_array(cells: Any) -> Any:
     return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
 
 
-class Parser(ABC):
+class Parser:
     """Parses the blocks of a file that come under one header."""
 
     blocks: Iterator[Any]  # the whole file's, on the parser of its first header
@@ -115,9 +133,44 @@ class Parser(ABC):
         """Tell whether a column is to be parsed."""
         return self.options.wanted is None or name in self.options.wanted
 
-    @abstractmethod
-    def parse(self, block: Any) -> list[Rows]:
+    def parse(self, block: Any) -> list[Records]:
         """Return the records of a block, split wherever another header begins.
 
-        Several threads call this at once.
+        Several threads call this at once. Here a block is a batch of Arrow columns.
         """
+        columns = pa.table(block).flatten().columns
+        cells = {name: columns[at] for name, at in self.positions.items()}
+        return [Records(self, cells, {})]
+
+
+def _from_series(series: pd.Series) -> pa.Array:
+    try:
+        return pa.array(series)
+    except (pa.ArrowException, OverflowError):  # numbers mixed with text, say
+        return pa.array(series.astype("string"))
+
+
+def _from_frame(frame: Any) -> pa.Table:
+    if not isinstance(frame, pd.DataFrame):
+        return nw.from_native(frame, eager_only=True).to_arrow()
+    if any(frame.index.names):
+        frame = frame.reset_index(allow_duplicates=True)
+    columns = [_from_series(series) for _, series in frame.items()]
+    return pa.table(columns, names=list(map(str, frame.columns)))
+
+
+def open_typed(file: File, options: Options) -> Parser:
+    """Return the parser of a Parquet file, or of a DataFrame of any library."""
+    if file.kind == PARQUET:
+        parquet = pyarrow.parquet.ParquetFile(file.stream)
+        table = parquet.schema_arrow.empty_table()
+    else:
+        table = _from_frame(file.stream)
+    header = table.flatten().column_names
+    parser = Parser(options.header_for(header) or header, options)
+    size = max(1, _BLOCK_CELLS // len(header))
+    batches = (table.slice(at, size) for at in range(0, len(table), size))
+    if file.kind == PARQUET:
+        batches = parquet.iter_batches(size)
+    parser.blocks = chain([next(batches, table)], batches)
+    return parser

@@ -2,9 +2,8 @@
 
 import sys
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +13,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+Columns = dict[str, Any]  # numpy arrays, Text or Arrow arrays, all of one length
+
 _MAX_THREADS = 8
-_MANY_ROWS = 50_000  # enough to be worth a thread for each column
-_LONG = 200_000  # rows, after which threads fill the columns too
-_PARTS_BEHIND = 4  # how far those threads may lag
-_MIDDLING = 1 << 18  # bytes of a column
 
 
 class Text:
@@ -32,40 +29,83 @@ class Text:
         return len(self.codes)
 
     def __getitem__(self, rows: Any) -> "Text":
-        return Text(self.names, self.codes[rows])
+        codes = self.codes[rows]
+        if len(codes) < len(self.names):  # a few rows needn't keep every name alive
+            return Text(self.names.take(codes), np.arange(len(codes)))
+        return Text(self.names, codes)
+
+    take = __getitem__
 
     def holds(self, *values: str | None) -> NDArray[np.bool_]:
         """Tell which rows hold one of ``values``; None stands for missing."""
         found = pc.is_in(self.names, pa.array(values, pa.string()))
         return np.asarray(found)[self.codes]
 
+    def matches(self, pattern: str) -> NDArray[np.bool_]:
+        """Tell which rows have a regular expression in them."""
+        found = pc.match_substring_regex(self.names, pattern).fill_null(False)
+        return np.asarray(found)[self.codes]
 
-def join_text(pieces: list[Text]) -> pd.Categorical:
+
+def concatenate(pieces: list[Any]) -> Any:
+    """Return the pieces of a column as one. Text then has each name only once."""
+    if isinstance(pieces[0], np.ndarray):
+        return np.concatenate(pieces)
+    if not isinstance(pieces[0], Text):
+        return pa.concat_arrays(pieces)
+    names = pa.chunked_array([piece.names for piece in pieces])
+    distinct = names.dictionary_encode("encode").combine_chunks()
+    codes = Text(distinct.dictionary, np.asarray(distinct.indices)).codes
+    firsts = np.cumsum([0, *(len(piece.names) for piece in pieces[:-1])])
+    recoded = [codes[at:][one.codes] for at, one in zip(firsts, pieces, strict=True)]
+    return Text(distinct.dictionary, np.concatenate(recoded))
+
+
+def to_categorical(*pieces: Text) -> pd.Categorical:
     """Return pieces as one column, whose categories are sorted and all in use."""
-    names = pa.chunked_array([piece.names for piece in pieces]).dictionary_encode()
-    distinct = names.combine_chunks()
-    firsts = np.cumsum([0, *(len(piece.names) for piece in pieces)])
-    positions = np.asarray(distinct.indices.fill_null(-1))
-    codes = np.concatenate(
-        [
-            positions[first:].take(piece.codes)
-            for piece, first in zip(pieces, firsts, strict=False)
-        ]
-    )
-    used = np.zeros(len(distinct.dictionary) + 1, dtype=bool)
-    used[codes] = True
-    order = np.asarray(pc.sort_indices(distinct.dictionary))
-    order = order[used[order]]
+    text = concatenate(list(pieces))
+    used = np.zeros(len(text.names), dtype=bool)
+    used[text.codes] = True
+    order = np.asarray(pc.sort_indices(text.names))
+    order = order[(used & np.asarray(text.names.is_valid()))[order]]
     ranks = np.full(len(used), -1, dtype=np.min_scalar_type(-1 - len(order)))
     ranks[order] = np.arange(len(order))
-    categories = distinct.dictionary.take(order).to_pandas()
-    return pd.Categorical.from_codes(ranks.take(codes), categories, validate=False)
+    categories = text.names.take(order).to_pandas()
+    return pd.Categorical.from_codes(ranks[text.codes], categories, validate=False)
+
+
+def take(columns: Columns, rows: NDArray[np.intp]) -> Columns:
+    """Return the rows at some positions."""
+    return {
+        name: values[rows] if isinstance(values, np.ndarray) else values.take(rows)
+        for name, values in columns.items()
+    }
+
+
+def join(tables: list[Columns]) -> Columns:
+    """Return the rows of several tables as one."""
+    return {name: concatenate([one[name] for one in tables]) for name in tables[0]}
+
+
+def choose(mask: NDArray[np.bool_], chosen: Any, other: Any) -> Any:
+    """Return the values of one column where ``mask`` is set, and else the other's."""
+    return concatenate([other, chosen]).take(np.arange(len(mask)) + mask * len(mask))
+
+
+def turn(columns: Columns, mask: NDArray[np.bool_], *pairs: Sequence[str]) -> Columns:
+    """Return columns in which each pair has changed places where ``mask`` is set."""
+    return columns | {
+        one: choose(mask, columns[other], columns[one])
+        for pair in (pairs if mask.any() else ())
+        for one, other in (pair, pair[::-1])
+        if one in columns and other in columns
+    }
 
 
 class Part(NamedTuple):
-    """Some rows as columns of one length, and the count of rows left out, by reason."""
+    """Some rows, and the count of the rows left out, by reason."""
 
-    columns: dict[str, Any]  # numpy arrays, Text or Arrow arrays
+    columns: Columns
     skipped: Counter[str]
 
     @property
@@ -74,15 +114,11 @@ class Part(NamedTuple):
         return len(next(iter(self.columns.values())))
 
 
-def _count_threads() -> int:
-    return min(pa.cpu_count(), _MAX_THREADS)
-
-
 def map_in_threads(
     function: Callable[[Any], Any], items: Iterable[Any]
 ) -> Iterator[Any]:
     """Yield results in order, taking no more items ahead than there are threads."""
-    n_threads = _count_threads()
+    n_threads = min(pa.cpu_count(), _MAX_THREADS)
     running: deque[Future[Any]] = deque()
     with ThreadPoolExecutor(n_threads) as pool:
         for item in items:
@@ -104,90 +140,24 @@ def with_progress(parts: Iterable[Part], verbose: bool) -> Iterator[Part]:
             yield part
 
 
-class _GrowingColumn:
-    """A column that rows are added to, so that the table is never held twice."""
-
-    def __init__(self, max_rows: int) -> None:
-        self._max_rows, self._size = max_rows, 0
-        self._array: NDArray[Any] | None = None
-        self._pieces: list[Any] = []
-
-    def add(self, values: Any) -> None:
-        if not isinstance(values, np.ndarray):
-            self._pieces.append(values)
-            return
-        start, self._size = self._size, self._size + len(values)
-        if self._array is None:
-            # Zeros take no memory until they are written to, so they are only counted.
-            is_number = values.ndim == 1 and values.dtype == np.float64
-            if is_number and not values.view(np.int64).any():
-                return
-            self._array = np.zeros((self._size, *values.shape[1:]), values.dtype)
-        elif self._size > len(self._array):
-            self._array = self._grown(self._array)
-        self._array[start : self._size] = values
-
-    def _grown(self, array: NDArray[Any]) -> NDArray[Any]:
-        # Wide rows, such as payloads, are most of the result: never hold them twice.
-        row_size = array[:1].nbytes
-        if array.nbytes < _MIDDLING or row_size > 32:
-            array.resize((self._size, *array.shape[1:]), refcheck=False)
-            return array
-        # A large new array gets huge pages, which are many times as fast to fill.
-        rows = max(self._size, 4 * len(array), 32 * _MIDDLING // row_size)
-        rows = min(rows, self._max_rows)
-        larger = np.empty((rows, *array.shape[1:]), array.dtype)
-        larger[: len(array)] = array
-        return larger
-
-    def finish(self) -> Any:
-        if self._array is not None:
-            self._array.resize((self._size, *self._array.shape[1:]), refcheck=False)
-            return self._array
-        if not self._pieces:
-            return np.zeros(self._size)
-        is_text = isinstance(self._pieces[0], Text)
-        return join_text(self._pieces) if is_text else pa.chunked_array(self._pieces)
+def _append(table: dict[str, Any], name: str, values: Any) -> None:
+    """Add rows to a column. Arrays grow in place, so that none is ever held twice."""
+    if not isinstance(values, np.ndarray):
+        table.setdefault(name, []).append(values)
+        return
+    column = table.setdefault(name, values[:0].copy())
+    column.resize((len(column) + len(values), *values.shape[1:]), refcheck=False)
+    column[len(column) - len(values) :] = values
 
 
-class _GrowingTable:
-    """The columns of a result. Each is filled by one thread, to keep its order."""
-
-    def __init__(self, max_rows: int, threads: list[ThreadPoolExecutor]) -> None:
-        self.n_rows = 0
-        self._max_rows, self._threads = max_rows, threads
-        self._columns: dict[str, _GrowingColumn] = {}
-        self._pending: deque[Future[None]] = deque()
-
-    def _add(self, part: Part, rows: slice, names: list[str]) -> None:
-        for name in names:
-            self._columns[name].add(part.columns[name][rows])
-
-    def add(self, part: Part, start: int, stop: int) -> None:
-        names, rows = list(part.columns), slice(start, stop)
-        self._columns = self._columns or {
-            name: _GrowingColumn(self._max_rows) for name in names
-        }
-        if self.n_rows < _LONG:
-            self._add(part, rows, names)
-        else:  # the wait for fresh memory is now the main cost, so threads share it
-            for first, thread in enumerate(self._threads):
-                share = names[first :: len(self._threads)]
-                self._pending.append(thread.submit(self._add, part, rows, share))
-            while len(self._pending) > _PARTS_BEHIND * len(self._threads):
-                self._pending.popleft().result()
-        self.n_rows += stop - start
-
-    def finish(self) -> dict[str, Any]:
-        """Return the columns, and start again with no rows."""
-        while self._pending:
-            self._pending.popleft().result()
-        with ThreadPoolExecutor(len(self._threads)) as pool:
-            each: Any = map if self.n_rows < _MANY_ROWS else pool.map
-            done = each(_GrowingColumn.finish, self._columns.values())
-            columns = dict(zip(self._columns, done, strict=True))
-        self._columns, self.n_rows = {}, 0
-        return columns
+def _finish(table: dict[str, Any]) -> Columns:
+    for name, pieces in table.items():
+        if isinstance(pieces, list):
+            is_text = isinstance(pieces[0], Text)
+            table[name] = (
+                to_categorical(*pieces) if is_text else pa.chunked_array(pieces)
+            )
+    return table
 
 
 def regroup(parts: Iterable[Part], size: int = sys.maxsize) -> Iterator[Part]:
@@ -195,20 +165,29 @@ def regroup(parts: Iterable[Part], size: int = sys.maxsize) -> Iterator[Part]:
 
     Text comes out as Categoricals.
     """
-    skipped: Counter[str] = Counter()
-    with ExitStack() as stack:
-        threads = [
-            stack.enter_context(ThreadPoolExecutor(1)) for _ in range(_count_threads())
-        ]
-        table = _GrowingTable(size, threads)
-        for part in parts:
-            start = 0
-            while True:
-                stop = min(part.n_rows, start + size - table.n_rows)
-                table.add(part, start, stop)
-                if (start := stop) == part.n_rows:
-                    break
-                yield Part(table.finish(), skipped)
-                skipped = Counter()
-            skipped += part.skipped
-        yield Part(table.finish(), skipped)
+    table: dict[str, Any] = {}
+    room, skipped = size, Counter[str]()
+    for part in parts:
+        start = 0
+        while True:
+            stop = min(part.n_rows, start + room)
+            for name, values in part.columns.items():
+                _append(table, name, values[start:stop])
+            room, start = room - (stop - start), stop
+            if stop == part.n_rows:
+                break
+            yield Part(_finish(table), skipped)
+            table, room, skipped = {}, size, Counter()
+        skipped += part.skipped
+    yield Part(_finish(table), skipped)
+
+
+def with_running_index(chunks: Iterable[Any]) -> Iterator[Any]:
+    """Yield Bunches whose frames are indexed by each row's position in the whole."""
+    start = 0
+    for chunk in chunks:
+        index = pd.RangeIndex(start, start := start + len(chunk.data))
+        for frame in chunk.values():
+            if isinstance(frame, pd.DataFrame):
+                frame.index = index
+        yield chunk

@@ -13,15 +13,18 @@ from sklearn_advnids.datasets._tables._files import FileError
 from sklearn_advnids.datasets._tables._values import (
     Mask,
     distinct_text,
+    matches,
     to_numbers,
     try_cast,
 )
 
 Times = NDArray[np.datetime64]
 
+SECOND = np.timedelta64(1, "s")
 _LAST_SECOND = 9e9  # datetime64[ns] ends in the year 2262
 _YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](?:20)?(\d\d)\b"
 _YEAR_LAST_1900S = r"^(\d\d?)[-/.](\d\d?)[-/.](19\d\d)\b"
+_YEAR_PERHAPS_FIRST = r"^(1[3-9]|[23]\d)[-/](0\d|1[0-2])[-/]([0-2]\d|3[01])\b"
 _HAS_DATE = r"^\d{4}\D\d\d?\D\d|\d.*[A-Za-z]{3}.*\d\d|[A-Za-z]{3}.*\d\D+\d\d"
 # The first two are many times as fast as the last, which reads anything.
 _FORMATS = ("ISO8601", "%Y-%m-%d %I:%M:%S %p", "mixed")
@@ -41,11 +44,24 @@ def from_seconds(seconds: NDArray[np.float64]) -> NDArray[np.timedelta64]:
     return durations
 
 
+def _from_digits(numbers: NDArray[np.float64]) -> Times | None:
+    """Read a column of dates that have no separators, such as 202410270230."""
+    largest = f"{np.fmax.reduce(numbers, initial=0):.0f}"
+    if len(largest) not in (8, 12, 14) or not "1990" < largest < "2100":
+        return None
+    texts = [f"{number:.0f}".ljust(14, "0") for number in numbers]
+    times = pd.to_datetime(texts, format="%Y%m%d%H%M%S", errors="coerce")
+    # Eight digits may also count the seconds since a sensor was switched on.
+    return None if len(largest) == 8 and times.hasnans else times.to_numpy("M8[ns]")
+
+
 def _from_numbers(numbers: NDArray[np.float64], kind: str) -> Times:
     """Read epoch seconds, or the smaller unit that the size of a number shows."""
     if kind == "milliseconds":
         numbers = numbers / 1000
-    elif kind != "time":  # it was a date, so a small number is a spreadsheet's
+    elif (times := _from_digits(numbers)) is not None:
+        return times
+    elif kind == "date":  # it was a date, so a small number is a spreadsheet's
         from_days = np.rint((np.minimum(numbers, 1e5) - _SPREADSHEET_EPOCH) * 86400)
         numbers = np.where(numbers < 1e5, from_days, numbers)
     for _ in ("milliseconds", "microseconds", "nanoseconds"):
@@ -60,11 +76,10 @@ def _from_dates(cells: pa.Array, order: str) -> Times:
     if (times := _from_iso(cells)) is not None:
         return times
     cells = pc.replace_substring_regex(cells, _YEAR_LAST_1900S, rf"\3-{order}")
+    # pandas reads GMT+2 as POSIX does, with the sign reversed. Kibana writes an @.
+    cells = pc.replace_substring_regex(cells, r"(?i)(?:GMT|UTC) ?([+-]\S+).*|@", r" \1")
     # A lenient parser would swap the month and day of 2003-13-02, or fill in today.
-    dated = pc.and_not(
-        pc.match_substring_regex(cells, _HAS_DATE),
-        pc.match_substring_regex(cells, r"^\d{4}-(1[3-9]|[2-9]\d)"),
-    )
+    dated = matches(cells, _HAS_DATE) & ~matches(cells, r"^\d{4}-(1[3-9]|[2-9]\d)")
     texts = np.asarray(pc.if_else(dated, cells, ""))
     times = np.full(len(texts), "NaT", "M8[ns]")
     for spelling in _FORMATS:
@@ -76,26 +91,31 @@ def _from_dates(cells: pa.Array, order: str) -> Times:
     return times
 
 
-def _from_text(cells: pa.Array, day_first: bool | None) -> Times:
+def _has_days_in_a_row(times: Times) -> bool:
+    return bool((np.diff(np.unique(times.astype("M8[D]"))).astype(int) == 1).any())
+
+
+def _from_text(cells: pa.Array, day_first: bool | None, known: str) -> Times:
+    """Read dates. Those that match ``known`` were written with the day first."""
     if day_first is not None:
         return _from_dates(cells, r"\2-\1" if day_first else r"\1-\2")
-    day_month, month_day = _from_text(cells, True), _from_text(cells, False)
+    day_month, month_day = (_from_text(cells, way, known) for way in (True, False))
     ambiguous = (day_month < month_day) | (day_month > month_day)
+    trusted = matches(cells, known)
+    # The table may have been saved again with the month first.
+    if not (trusted & np.isnat(day_month)).any() and (
+        _has_days_in_a_row(day_month[ambiguous])
+        or not _has_days_in_a_row(month_day[ambiguous])
+    ):
+        ambiguous &= ~trusted
+    ambiguous |= matches(cells, _YEAR_PERHAPS_FIRST)
     if ambiguous.any():
         raise FileError(
-            f"has the date {cells[ambiguous.argmax()].as_py()!r}, where either the day "
-            "or the month may come first. Pass day_first=True or day_first=False."
+            f"has the date {cells[ambiguous.argmax()].as_py()!r}, whose order is open. "
+            "Pass day_first=True or day_first=False, or write a year that comes first "
+            "with four digits."
         )
     return np.where(np.isnat(day_month), month_day, day_month)
-
-
-def _from_likely_day_first(cells: pa.Array) -> Times:
-    """Put the day first, unless several dates show that a spreadsheet swapped it."""
-    times = _from_text(cells, True)
-    if np.isnat(times).sum() < min(2, len(times)):
-        return times
-    swapped = _from_text(cells, False)
-    return times if np.isnat(swapped).any() else swapped
 
 
 def _from_iso(cells: pa.Array) -> Times | None:
@@ -109,7 +129,7 @@ def _from_iso(cells: pa.Array) -> Times | None:
 
 
 def to_times(
-    cells: pa.Array, kind: str, decimal: str, day_first: bool | None
+    cells: pa.Array, kind: str, decimal: str, day_first: bool | None, known: str
 ) -> tuple[Times, Mask]:
     """Return times, in UTC where cells name a zone, and the unreadable rows."""
     is_number = pa.types.is_primitive(cells.type) and not pa.types.is_temporal(
@@ -120,10 +140,8 @@ def to_times(
     rows: Any = slice(None)
     if not is_number:  # many flows share a date, so each is read once
         cells, rows = distinct_text(cells)
-    numbers, is_text = to_numbers(cells, decimal=decimal)
+    numbers, is_text = to_numbers(cells, kind, decimal)
     times = _from_numbers(numbers, kind)
-    if is_text.any() and day_first is None and kind == "day-first date":
-        times[is_text] = _from_likely_day_first(cells.filter(is_text))
-    elif is_text.any():
-        times[is_text] = _from_text(cells.filter(is_text), day_first)
+    if is_text.any():
+        times[is_text] = _from_text(cells.filter(is_text), day_first, known)
     return times[rows], (np.isnat(times) & (is_text | ~np.isnan(numbers)))[rows]

@@ -1,5 +1,6 @@
 """Turning a column's cells into numbers or categories."""
 
+import socket
 import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,12 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from sklearn_advnids._vocabulary import MISSING, NO, YES
 from sklearn_advnids.datasets._tables._files import FileError
 from sklearn_advnids.datasets._tables._parts import Text
 
 Mask = NDArray[np.bool_]
 
-MISSING = ["", "-", "(empty)", "?", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"]
 # IANA's keywords. Any other protocol goes by its number.
 PROTOCOLS = {
     **{1: "icmp", 2: "igmp", 4: "ipv4", 6: "tcp", 8: "egp", 9: "igp", 17: "udp"},
@@ -29,7 +30,8 @@ _INFINITE = [
     sign + word for sign in ("", "+", "-") for word in ("inf", "infinity", "∞", "nan")
 ]
 _HEXADECIMAL = "^0x[0-9a-f]{1,15}$"
-_FLAGS = {"t": 1, "true": 1, "yes": 1, "f": 0, "false": 0, "no": 0}
+# For systems that have no list of services.
+_SERVICES = {"ssh": 22, "smtp": 25, "domain": 53, "http": 80, "ntp": 123, "https": 443}
 _GROUPING = {".": "[, ']", ",": "[. ']"}
 
 
@@ -88,8 +90,23 @@ def _without(cells: pa.Array, missing: Mask) -> pa.Array:
     return pc.if_else(missing, None, cells) if missing.any() else cells
 
 
-def _matches(cells: pa.Array, pattern: str) -> Mask:
+def matches(cells: pa.Array, pattern: str) -> Mask:
+    """Tell which cells have a regular expression in them."""
     return np.asarray(pc.match_substring_regex(cells, pattern))
+
+
+def _from_words(cell: str, kind: str) -> float:
+    """Read a flag, a service's name, the letters of TCP flags, or a length of time."""
+    with suppress(OSError, ValueError):
+        if kind == "flag" and cell in NO + YES:
+            return cell in YES
+        if kind.startswith("port"):
+            return _SERVICES.get(cell) or socket.getservbyname(cell)
+        if kind == "bits" and fullmatch("[.fsrpauec]+", cell):
+            return sum(1 << "fsrpauec".index(letter) for letter in {*cell} - {"."})
+        if kind == "number" and fullmatch(r"(-?\d+ days?,? \+?)?\d+:\d\d:[\d.]+", cell):
+            return pd.Timedelta(cell).total_seconds()
+    return np.nan
 
 
 def _spelled_numbers(
@@ -99,18 +116,17 @@ def _spelled_numbers(
     cells = pc.utf8_lower(_tidy(cells))
     values = np.full(len(cells), np.nan)
     missing = is_in(cells, MISSING + _INFINITE)
-    if kind == "flag":
-        flags = pa.array(_FLAGS.values()).take(pc.index_in(cells, pa.array(_FLAGS)))
-        values = np.array(flags, np.float64)
-    if (missing | ~np.isnan(values)).all():
-        return values, np.zeros(len(cells), dtype=bool)
+    if missing.all():
+        return values, ~missing
     if kind == "hex":
         cells = pc.binary_join_element_wise("0x", cells, "")
-    found = _matches(cells, _number_pattern(decimal))
+    found = matches(cells, _number_pattern(decimal))
     digits = pc.replace_substring_regex(cells.filter(found), _GROUPING[decimal], "")
     values[found] = pc.replace_substring(digits, decimal, ".").cast(pa.float64())
-    hexadecimal = _matches(cells, _HEXADECIMAL)
+    hexadecimal = matches(cells, _HEXADECIMAL)
     values[hexadecimal] = cells.filter(hexadecimal).cast(pa.int64())
+    left = np.isnan(values) & ~missing
+    values[left] = [_from_words(cell, kind) for cell in cells.filter(left).to_pylist()]
     return values, np.isnan(values) & ~missing
 
 
@@ -177,12 +193,8 @@ def distinct_text(cells: pa.Array) -> tuple[pa.Array, NDArray[np.int32]]:
 
 def to_text(cells: pa.Array, kind: str, keep: str | None) -> Text:
     """Return cells in their kind's letter case; ``keep`` doesn't mean missing here."""
-    codes: NDArray[Any]
-    if kind == "address" and pa.types.is_string(cells.type):
-        names, codes = _tidy(cells), np.arange(len(cells))  # hashed once, when joined
-    else:
-        names, codes = distinct_text(cells)
-    lower = pc.ascii_lower(names) if kind == "address" else pc.utf8_lower(names)
+    names, codes = distinct_text(cells)
+    lower = pc.utf8_lower(names)
     marks = [""] if kind == "verbatim" else [mark for mark in MISSING if mark != keep]
     missing = is_in(lower, marks)
     if kind == "address":

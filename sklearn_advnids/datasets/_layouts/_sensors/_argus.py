@@ -1,7 +1,12 @@
 """Tables of Argus, such as CTU-13 and Bot-IoT, which count whole frames."""
 
-from sklearn_advnids.datasets._layouts._common import ETHERNET
-from sklearn_advnids.datasets._layouts._layout import Sensor, Unnamed, words
+from sklearn_advnids.datasets._layouts._layout import (
+    ETHERNET,
+    Quirks,
+    Sensor,
+    Unnamed,
+    words,
+)
 
 _BOT_IOT_HEADER = words("""
     pkSeqID stime flgs proto saddr sport daddr dport pkts bytes state ltime seq dur mean
@@ -58,16 +63,14 @@ LAYOUT = Sensor(
         "duration": "dur",
         "source_packets": "srcpkts",
         "destination_packets": ("dstpkts", lambda totpkts, srcpkts: totpkts - srcpkts),
-        "source_bytes": lambda srcbytes, srcpkts: srcbytes - ETHERNET * srcpkts,
+        "source_bytes": "srcbytes",
         "destination_bytes": (
-            lambda dstbytes, destination_packets: (
-                dstbytes - ETHERNET * destination_packets
-            ),
-            lambda totbytes, srcbytes, destination_packets: (
-                totbytes - srcbytes - ETHERNET * destination_packets
-            ),
+            "dstbytes",
+            lambda totbytes, srcbytes: totbytes - srcbytes,
         ),
     },
+    constants={"link_header": lambda: ETHERNET},
+    quirks=Quirks(other_events={"proto": "man"}),  # the sensor's own status
     unnamed=Unnamed(_BOT_IOT_HEADER, 3, r"\d+,\d{10}[.,]"),
     attacks=("DDoS", "DoS", "Reconnaissance", "Theft"),
     # CTU-13's authors vouch only for the flows that their own hosts began.

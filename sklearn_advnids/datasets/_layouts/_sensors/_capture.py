@@ -17,4 +17,5 @@ LAYOUT = Sensor(
     helpers=("source_port",),
     columns={"id": "id", "label": ("label", "target")},
     signs=("source_packets", "destination_packets", "destination_bytes"),
+    never=("network.transport", "network.iana_number"),
 )

@@ -8,65 +8,58 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_advnids.datasets._layouts._common import IP, TCP, UDP
-from sklearn_advnids.datasets._layouts._layout import Sensor, words
+from sklearn_advnids.datasets._layouts._layout import (
+    IP,
+    TCP,
+    UDP,
+    Quirks,
+    Sensor,
+    words,
+)
 
 # On each line, the name in CICIDS2017, and those in 2018, today and in Parquet copies.
 _DIALECTS = """
     total_fwd_packets tot_fwd_pkts total_fwd_packet
     total_backward_packets tot_bwd_pkts total_bwd_packets
-    total_length_of_fwd_packets totlen_fwd_pkts total_length_of_fwd_packet \
-        fwd_packets_length_total
-    total_length_of_bwd_packets totlen_bwd_pkts total_length_of_bwd_packet \
-        bwd_packets_length_total
-    fwd_packet_length_max fwd_pkt_len_max
-    fwd_packet_length_min fwd_pkt_len_min
-    fwd_packet_length_mean fwd_pkt_len_mean
-    fwd_packet_length_std fwd_pkt_len_std
-    bwd_packet_length_max bwd_pkt_len_max
-    bwd_packet_length_min bwd_pkt_len_min
-    bwd_packet_length_mean bwd_pkt_len_mean
-    bwd_packet_length_std bwd_pkt_len_std
     flow_bytes_s flow_byts_s
     flow_packets_s flow_pkts_s
-    fwd_iat_total fwd_iat_tot
-    bwd_iat_total bwd_iat_tot
-    fwd_header_length fwd_header_len
-    bwd_header_length bwd_header_len
-    fwd_packets_s fwd_pkts_s
-    bwd_packets_s bwd_pkts_s
     min_packet_length pkt_len_min packet_length_min
     max_packet_length pkt_len_max packet_length_max
     packet_length_mean pkt_len_mean
     packet_length_std pkt_len_std
     packet_length_variance pkt_len_var
-    fin_flag_count fin_flag_cnt
-    syn_flag_count syn_flag_cnt
-    rst_flag_count rst_flag_cnt
-    psh_flag_count psh_flag_cnt
-    ack_flag_count ack_flag_cnt
-    urg_flag_count urg_flag_cnt
     cwe_flag_count cwr_flag_count cwr_flag_cnt
-    ece_flag_count ece_flag_cnt
     average_packet_size pkt_size_avg avg_packet_size
-    avg_fwd_segment_size fwd_seg_size_avg fwd_segment_size_avg
-    avg_bwd_segment_size bwd_seg_size_avg bwd_segment_size_avg
-    fwd_avg_bytes_bulk fwd_byts_b_avg fwd_bytes_bulk_avg fwd_bytes_b_avg
-    fwd_avg_packets_bulk fwd_pkts_b_avg fwd_packet_bulk_avg
-    fwd_avg_bulk_rate fwd_blk_rate_avg fwd_bulk_rate_avg
-    bwd_avg_bytes_bulk bwd_byts_b_avg bwd_bytes_bulk_avg bwd_bytes_b_avg
-    bwd_avg_packets_bulk bwd_pkts_b_avg bwd_packet_bulk_avg
-    bwd_avg_bulk_rate bwd_blk_rate_avg bwd_bulk_rate_avg
-    subflow_fwd_packets subflow_fwd_pkts
-    subflow_fwd_bytes subflow_fwd_byts
-    subflow_bwd_packets subflow_bwd_pkts
-    subflow_bwd_bytes subflow_bwd_byts
     init_win_bytes_forward init_fwd_win_byts fwd_init_win_bytes init_fwd_win_bytes
     init_win_bytes_backward init_bwd_win_byts bwd_init_win_bytes init_bwd_win_bytes
     act_data_pkt_fwd fwd_act_data_pkts fwd_act_data_packets
     min_seg_size_forward fwd_seg_size_min
     total_tcp_flow_time total_connection_flow_time
 """
+_OF_EACH_WAY = """
+    total_length_of_fwd_packets totlen_fwd_pkts total_length_of_fwd_packet \
+        fwd_packets_length_total
+    fwd_packet_length_max fwd_pkt_len_max
+    fwd_packet_length_min fwd_pkt_len_min
+    fwd_packet_length_mean fwd_pkt_len_mean
+    fwd_packet_length_std fwd_pkt_len_std
+    fwd_iat_total fwd_iat_tot
+    fwd_header_length fwd_header_len
+    fwd_packets_s fwd_pkts_s
+    avg_fwd_segment_size fwd_seg_size_avg fwd_segment_size_avg
+    fwd_avg_bytes_bulk fwd_byts_b_avg fwd_bytes_bulk_avg fwd_bytes_b_avg
+    fwd_avg_packets_bulk fwd_pkts_b_avg fwd_packet_bulk_avg
+    fwd_avg_bulk_rate fwd_blk_rate_avg fwd_bulk_rate_avg
+    subflow_fwd_packets subflow_fwd_pkts
+    subflow_fwd_bytes subflow_fwd_byts
+"""
+_DIALECTS += _OF_EACH_WAY + _OF_EACH_WAY.replace("fwd", "bwd")
+_FLAGS = words("fin syn rst psh ack urg ece")
+# The meter's own way to write a time, and the dates in the public data sets.
+_DAY_FIRST = (
+    r"^\d\d/\d\d/\d{4} \d\d:\d\d:\d\d [AP]M$|/1970 "
+    r"|^(0?[3-7]\D0?7|0?7\D0?[3-7])\D(20)?17\b|^0?[1-3]\D0?[1-3]\D(20)?18\b"
+)
 # The days of the two data sets whose clock has twelve hours and no AM or PM.
 _TWELVE_HOUR_DAYS = np.r_[
     np.arange("2017-07-03", "2017-07-08", dtype="M8[D]"),
@@ -74,8 +67,10 @@ _TWELVE_HOUR_DAYS = np.r_[
 ]
 
 
-def _mend_times(times: Any) -> Any:
+def _mend_times(columns: dict[str, Any]) -> dict[str, Any]:
     """Put hours 1 to 7 in the afternoon, and undo a spreadsheet's swap of the date."""
+    if (times := columns.get("time")) is None:
+        return columns
     days = times.astype("M8[D]")
     clock, hour = times - days, np.timedelta64(1, "h")
     for year, month, day in (date.split("-") for date in _TWELVE_HOUR_DAYS.astype(str)):
@@ -85,7 +80,8 @@ def _mend_times(times: Any) -> Any:
             )
     # The corrected data sets have a sound clock, and give microseconds.
     early = (clock >= hour) & (clock < 8 * hour) & (times == times.astype("M8[s]"))
-    return days + clock + (early & np.isin(days, _TWELVE_HOUR_DAYS)) * 12 * hour
+    early &= np.isin(days, _TWELVE_HOUR_DAYS)
+    return columns | {"time": days + clock + early * 12 * hour}
 
 
 def _guess_protocol(
@@ -167,9 +163,10 @@ LAYOUT = Sensor(
     columns={
         "time": "Timestamp",
         "attack": "Label",
-        **{names[0]: names for names in map(words, _DIALECTS.strip().splitlines())},
+        **{names[0]: names for names in map(words, _DIALECTS.splitlines()) if names},
+        **{f"{flag}_flag_count": f"{flag}_flag_cnt" for flag in _FLAGS},
     },
-    kinds={"protocol": "number", "simillar_http": "text", "time": "day-first date"},
+    kinds={"protocol": "number", "simillar_http": "text", "time": "date"},
     constants={"ticks": _ticks},
     common={
         "protocol": ("protocol", _guess_protocol),
@@ -188,5 +185,6 @@ LAYOUT = Sensor(
         *words("FTP-BruteForce SSH-Bruteforce Infilteration"),
         *words("LDAP MSSQL NetBIOS Portmap Syn TFTP UDP UDP-lag WebDDoS"),
     ),
-    mend_times=_mend_times,
+    mend=_mend_times,
+    quirks=Quirks(day_first=_DAY_FIRST),
 )

@@ -8,16 +8,21 @@ from typing import Any
 import numpy as np
 
 from sklearn_advnids.datasets._layouts._layout import Sensor, words
+from sklearn_advnids.datasets._tables._times import SECOND
 
 _WRAP = 2**32 // 1000
+_LONGEST = 130_000  # milliseconds; nProbe cut those flows after two minutes
 
 
 def _duration(
-    flow_duration_milliseconds: Any, duration_in: Any = 0, duration_out: Any = 0
+    flow_duration_milliseconds: Any,
+    duration_in: Any = 0,
+    duration_out: Any = 0,
+    end: Any = None,
 ) -> Any:
-    """Mend version 2, whose durations were negative in 32 unsigned bits."""
+    """Mend version 2, which has no times, and negative durations in unsigned bits."""
     written = flow_duration_milliseconds
-    wrapped = (written > 0.9 * _WRAP) & (written <= _WRAP)
+    wrapped = (written > _WRAP - _LONGEST) & (written <= _WRAP) & (end is None)
     wrapped &= ~(np.fmax(duration_in, duration_out) > written / 2)
     return np.where(wrapped, _WRAP - written, written) / 1000
 
@@ -38,9 +43,14 @@ LAYOUT = Sensor(
         src_to_dst_iat_avg src_to_dst_iat_stddev dst_to_src_iat_min dst_to_src_iat_max
         dst_to_src_iat_avg dst_to_src_iat_stddev
     """),
+    helpers=words("other_source other_destination other_time other_end"),
     columns={
-        "source": ("IPV4_SRC_ADDR", "IPV6_SRC_ADDR"),
-        "destination": ("IPV4_DST_ADDR", "IPV6_DST_ADDR"),
+        "other_source": "IPV6_SRC_ADDR",
+        "other_destination": "IPV6_DST_ADDR",
+        "other_time": ("FIRST_SWITCHED", "FLOW_START_SEC", "FLOW_START_MICROSECONDS"),
+        "other_end": ("LAST_SWITCHED", "FLOW_END_SEC", "FLOW_END_MICROSECONDS"),
+        "source": "IPV4_SRC_ADDR",
+        "destination": "IPV4_DST_ADDR",
         "time": "FLOW_START_MILLISECONDS",
         "end": "FLOW_END_MILLISECONDS",
     },
@@ -54,10 +64,7 @@ LAYOUT = Sensor(
     common={
         "source_port": "l4_src_port",
         "destination_port": "l4_dst_port",
-        "duration": (
-            _duration,
-            lambda time, end: (end - time) / np.timedelta64(1, "s"),
-        ),
+        "duration": (_duration, lambda time, end: (end - time) / SECOND),
         "source_packets": "in_pkts",
         "destination_packets": "out_pkts",
         "source_bytes": "in_bytes",

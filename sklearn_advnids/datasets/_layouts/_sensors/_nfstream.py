@@ -4,8 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_advnids.datasets._layouts._common import ETHERNET, IP, TCP, UDP
-from sklearn_advnids.datasets._layouts._layout import Sensor, words
+from sklearn_advnids.datasets._layouts._layout import (
+    ETHERNET,
+    IP,
+    TCP,
+    UDP,
+    Sensor,
+    words,
+)
 
 _WAYS = ("bidirectional", "src2dst", "dst2src")
 _SUMMARIES = ("min", "mean", "stddev", "max")
@@ -76,11 +82,7 @@ LAYOUT = Sensor(
         "duration": lambda bidirectional_duration_ms: bidirectional_duration_ms / 1000,
         "source_packets": "src2dst_packets",
         "destination_packets": "dst2src_packets",
-        "source_bytes": lambda src2dst_bytes, source_packets, link_header: (
-            src2dst_bytes - link_header * source_packets
-        ),
-        "destination_bytes": lambda dst2src_bytes, destination_packets, link_header: (
-            dst2src_bytes - link_header * destination_packets
-        ),
+        "source_bytes": "src2dst_bytes",
+        "destination_bytes": "dst2src_bytes",
     },
 )

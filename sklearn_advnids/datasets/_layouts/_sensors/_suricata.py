@@ -1,13 +1,23 @@
-"""The flow events in Suricata's eve log, which count whole frames."""
+"""The flow events in Suricata's eve log.
+
+They count whole frames, but only IP bytes on a raw interface or inside a tunnel.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from sklearn_advnids.datasets._layouts._common import ETHERNET
-from sklearn_advnids.datasets._layouts._layout import Sensor, words
-from sklearn_advnids.datasets._tables._parser import Quirks
+from sklearn_advnids.datasets._layouts._layout import (
+    ETHERNET,
+    IP,
+    TCP,
+    UDP,
+    Quirks,
+    Sensor,
+    words,
+)
 
+_ENDS = ("src_port", "dest_port", "proto", "app_proto")
 _IN_FLOW = words(
     "pkts_toserver pkts_toclient bytes_toserver bytes_toclient age state reason"
 )
@@ -20,17 +30,31 @@ def _duration(time: Any, end: Any, age: Any = np.nan) -> Any:
     return np.where(np.isnan(seconds), age, seconds)
 
 
+def _is_outer(proto: Any, dest_port: Any, link_header: Any = 0) -> Any:
+    """Tell the flows of VXLAN and Geneve, where Suricata has looked inside them."""
+    return (proto == "udp") & np.isin(dest_port, [4789, 6081]) & (link_header == 0)
+
+
+def _link_header(
+    proto: Any,
+    dest_port: Any,
+    pkts_toserver: Any,
+    bytes_toserver: Any,
+    pkts_toclient: Any = 0,
+    bytes_toclient: Any = 0,
+) -> float:
+    """Return 0 if a packet is too small for a frame, or if all came through tunnels."""
+    least = ETHERNET + IP + np.where(proto == "tcp", TCP, UDP * (proto == "udp"))
+    small = bytes_toserver < least * pkts_toserver
+    small |= bytes_toclient < least * pkts_toclient
+    packets, is_outer = pkts_toserver + pkts_toclient, _is_outer(proto, dest_port)
+    outer, inner = np.nansum(packets[is_outer]), np.nansum(packets[~is_outer])
+    return 0 if small.any() or abs(outer - inner) < 0.05 * inner else ETHERNET
+
+
 LAYOUT = Sensor(
     name="Suricata eve",
-    features=(
-        "src_port",
-        "dest_port",
-        "proto",
-        "app_proto",
-        *_IN_FLOW,
-        *_IN_TCP,
-        "tcp_state",
-    ),
+    features=(*_ENDS, *_IN_FLOW, *_IN_TCP, "tcp_state"),
     columns={
         "id": "flow_id",
         "event": "event_type",
@@ -56,13 +80,15 @@ LAYOUT = Sensor(
         "duration": (_duration, "age"),
         "source_packets": "pkts_toserver",
         "destination_packets": "pkts_toclient",
-        "source_bytes": lambda bytes_toserver, source_packets: (
-            bytes_toserver - ETHERNET * source_packets
-        ),
-        "destination_bytes": lambda bytes_toclient, destination_packets: (
-            bytes_toclient - ETHERNET * destination_packets
-        ),
+        "source_bytes": "bytes_toserver",
+        "destination_bytes": "bytes_toclient",
     },
+    constants={"link_header": _link_header},
+    leave_out={"a tunnel whose inner flows are listed": _is_outer},
     signs=("event_type", "timestamp"),
-    quirks=Quirks(omits_unset=True, event="flow"),
+    quirks=Quirks(
+        omits_unset=True,
+        other_events={"event": "(?!flow$).+"},
+        row_keys=("end", "age"),
+    ),
 )

@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from sklearn_advnids.datasets._layouts._layout import words
+from sklearn_advnids.datasets._layouts._layout import Quirks, words
 from sklearn_advnids.datasets._layouts._sensors._zeek import LAYOUT as ZEEK
-from sklearn_advnids.datasets._tables._parser import Quirks
 
 _NUMBERS = words("""
     dns_qclass dns_qtype dns_rcode http_trans_depth http_request_body_len
@@ -40,4 +39,5 @@ LAYOUT = replace(
     signs=("src_ip_bytes", "dst_ip_bytes"),
     never=("uid", "orig_pkts"),
     quirks=Quirks(),
+    mend=dict,
 )

@@ -1,7 +1,6 @@
 """UNSW-NB15, raw and partitioned. Unlike other Argus tables, it counts IP bytes."""
 
-from sklearn_advnids.datasets._layouts._layout import Sensor, Unnamed, words
-from sklearn_advnids.datasets._tables._parser import Quirks
+from sklearn_advnids.datasets._layouts._layout import Quirks, Sensor, Unnamed, words
 
 _RAW_HEADER = words("""
     srcip sport dstip dsport proto state dur sbytes dbytes sttl dttl sloss dloss service

@@ -4,14 +4,31 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_advnids.datasets._layouts._layout import Sensor, words
-from sklearn_advnids.datasets._tables._parser import Quirks
+from sklearn_advnids.datasets._layouts._common import rename
+from sklearn_advnids.datasets._layouts._layout import Quirks, Sensor, words
+from sklearn_advnids.datasets._tables._parts import Columns, choose, turn
+
+_PAIRS = [("source", "destination"), ("local_orig", "local_resp")]
+_PAIRS += [(f"orig_{one}", f"resp_{one}") for one in words("p bytes pkts ip_bytes")]
 
 
 def _protocol(proto: Any, ip_proto: Any = np.nan) -> Any:
     """Take the number where Zeek, since 7.1, logs a protocol that it doesn't follow."""
     numbered = (proto == "unknown_transport") & ~np.isnan(ip_proto)
     return np.where(numbered, ip_proto, proto) if numbered.any() else proto
+
+
+def _opener_first(columns: Columns) -> Columns:
+    """Turn a flow round if its responder sent the first datagram, or the first SYN.
+
+    Zeek goes by the ports there, and a client is free to choose its own.
+    """
+    history, proto = columns["history"], columns["proto"]
+    swapped = proto.holds("udp") & history.matches(r"^\^[a-z]")
+    swapped |= proto.holds("tcp") & history.matches("^[^S]*s")
+    if swapped.any():
+        columns["history"] = choose(swapped, rename(history, str.swapcase), history)
+    return turn(columns, swapped, *_PAIRS)
 
 
 LAYOUT = Sensor(
@@ -34,7 +51,7 @@ LAYOUT = Sensor(
             detailedlabel detailed-label detailed_label label_tactic
             mitre_attack_tactics tunnel_parents_label_detailed_label
         """),
-        "event": "_path",
+        "event": ("_path", "@stream"),
     },
     kinds={
         "orig_p": "port",
@@ -55,11 +72,17 @@ LAYOUT = Sensor(
         "destination_packets": "resp_pkts",
         "source_bytes": "orig_ip_bytes",
         "destination_bytes": "resp_ip_bytes",
+        "is_interim": lambda event: event == "conn_long",
     },
+    mend=_opener_first,
+    mend_needs=("history",),
     signs=("_path", "ts"),
     quirks=Quirks(
         omits_unset=True,
-        event=r"conn([_.]\w+)?",  # Corelight has conn_red and conn_long
+        # Corelight has conn_red too.
+        other_events={"event": r"(?!conn([_.]\w+)?$).+"},
+        row_keys=("orig_pkts", "orig_bytes"),
+        title_event=r"(?m)^#path\W(conn_long)",
         missing_mark=r"(?m)^#(?:unset|empty)_field\W([^,;\t\n]+)",
         other_separator="   ",  # before the labels of IoT-23
     ),
