@@ -1,8 +1,12 @@
 """What holds for the package as a whole."""
 
+import ast
 import inspect
 import subprocess
 import sys
+from collections import defaultdict
+from graphlib import TopologicalSorter
+from pathlib import Path
 
 import pytest
 from numpydoc.docscrape import NumpyDocString
@@ -57,3 +61,45 @@ def test_docstring_lists_the_parameters(public):
     ]
     actual = [name for name in inspect.signature(public).parameters if name != "self"]
     assert sorted(documented) == sorted(actual)
+
+
+def imports_by_module():
+    """Return the modules of ours that each one imports, in functions too."""
+    root = Path(sklearn_advnids.__file__).parent
+    paths = {}
+    for path in root.rglob("*.py"):
+        parts = path.relative_to(root.parent).with_suffix("").parts
+        paths[".".join(parts).removesuffix(".__init__")] = path
+    imports = {module: set() for module in paths}
+    for module, path in paths.items():
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                imports[module] |= {alias.name for alias in node.names} & set(paths)
+            elif isinstance(node, ast.ImportFrom) and node.module in paths:
+                names = (f"{node.module}.{alias.name}" for alias in node.names)
+                imports[module] |= {n if n in paths else node.module for n in names}
+    return imports
+
+
+def imports_by_subpackage():
+    imports = defaultdict(set)
+    for module, imported in imports_by_module().items():
+        [own], others = (
+            {".".join(name.split(".")[:2]) for name in names}
+            for names in ([module], imported)
+        )
+        imports[own] |= others - {own}
+    return imports
+
+
+@pytest.mark.parametrize("imports", [imports_by_module, imports_by_subpackage])
+def test_imports_have_no_cycle(imports):
+    graph = imports()
+    assert any(graph.values())
+    TopologicalSorter(graph).prepare()  # its CycleError lists the modules
+
+
+def test_nothing_imports_datasets():
+    imported = set().union(*imports_by_subpackage().values())
+    assert "sklearn_advnids._table" in imported
+    assert "sklearn_advnids.datasets" not in imported

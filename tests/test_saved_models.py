@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from pathlib import Path
+from zipfile import ZipFile
 
 import joblib
 import numpy as np
@@ -60,9 +61,16 @@ def assert_has_every_parameter(model):
             assert set(part.get_params(deep=False)) <= set(vars(part))
 
 
-def skip_if_saved_by_a_later_scikit_learn(writer):
-    if parse_version(sklearn.__version__) < parse_version(str(writer)):
+def skip_what_scikit_learn_cannot_open(path, writer):
+    ours, theirs = (
+        parse_version(str(v)).release for v in (sklearn.__version__, writer)
+    )
+    if ours < theirs:
         pytest.skip(f"saved with a later scikit-learn, {writer}")
+    # The constructor of its trees changes, as in 1.10, and fails before our code runs.
+    with ZipFile(path) as archive:
+        if ours[:2] != theirs[:2] and b"sklearn.tree" in archive.read("schema.json"):
+            pytest.skip(f"holds a decision tree of scikit-learn {writer}")
 
 
 def test_every_estimator_is_covered():
@@ -110,7 +118,7 @@ def test_saved_by_an_earlier_release(path):
         with np.load(path.with_suffix(".npz")) as stored:
             expected = dict(stored)
         kind, writer = expected.pop("input"), expected.pop("sklearn")
-    skip_if_saved_by_a_later_scikit_learn(writer)
+    skip_what_scikit_learn_cannot_open(path, writer)
     X = pd.read_parquet(path.parent / f"{kind}.parquet")
     for model in both_copies(path):
         assert_has_every_parameter(model)
@@ -121,6 +129,15 @@ def test_saved_by_an_earlier_release(path):
                 found.pop("score_samples", None)
             found = {"all": np.concatenate([some.ravel() for some in found.values()])}
         assert_same(found, expected, 1e-5)
+
+
+@pytest.mark.parametrize("name", ["1/LDAFGSMPerturber", "2/FlowAnomalyDetector"])
+def test_modules_that_are_gone_in_a_new_process(name):
+    """The first file begins with such a module, before anything of ours is imported."""
+    program = "import sys, joblib; print(joblib.load(sys.argv[1]).__class__.__name__)"
+    command = [sys.executable, "-c", program, FOLDER / f"{name}.joblib"]
+    printed = subprocess.check_output(command, cwd=FOLDER.parent.parent, text=True)
+    assert printed.strip() == Path(name).name
 
 
 @pytest.mark.parametrize(
