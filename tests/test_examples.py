@@ -9,15 +9,35 @@ import pytest
 from matplotlib import pyplot
 
 from benchmarks._captures import sessions, write_capture
+from sklearn_advnids import datasets
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A block that needs the reader's own files or cluster is fenced as ```py.
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+ANY_BLOCK = re.compile(r"^```py(?:thon)?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+ZEEK_NAMES = {
+    "time": "ts",
+    "source": "id.orig_h",
+    "destination": "id.resp_h",
+    "protocol": "proto",
+    "duration": "duration",
+    "destination_port": "id.resp_p",
+    "source_packets": "orig_pkts",
+    "destination_packets": "resp_pkts",
+    "source_bytes": "orig_ip_bytes",
+    "destination_bytes": "resp_ip_bytes",
+}
 
 
 def detects(detected, false_alarms):
     return detected > 0.8 and false_alarms < 0.1
+
+
+def chose_the_highest(*numbers):
+    """Check a search's table, with three numbers a row, and then its best value."""
+    scores = dict(zip((0.1, 1, 10), numbers[:-1:3], strict=True))
+    return scores[numbers[-1]] == max(scores.values()) > min(scores.values())
 
 
 # What each example must print: lines, with # for a number, and what must hold of those.
@@ -54,7 +74,7 @@ PRINTS = {
     },
     "tune_detector.py": {
         r"\n0\.5###": lambda _, *rates: detects(*rates),
-        r"(?s)prior_scale.*Best:#": lambda best: best in (0.1, 1, 10),
+        r"prior_scale.*\n.*\n0.1###\n1.0###\n10.0###\nBest:#": chose_the_highest,
     },
 }
 
@@ -93,24 +113,54 @@ def test_quickstart_on_real_files(data_dir, monkeypatch, capsys):
     assert "nan" not in report.lower()
 
 
+@pytest.mark.filterwarnings("ignore:The training traffic looks too short")
 @pytest.mark.parametrize(
     "page",
     [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))],
     ids=lambda p: p.name,
 )
 def test_guide(page):
-    code = "\n".join(BLOCK.findall(page.read_text("utf-8")))
-    exec(compile(code, page.name, "exec"), {"__name__": "guide"})
+    text = page.read_text("utf-8")
+    if page.name in ("README.md", "own-traffic.md"):
+        run_on_the_files_it_names("\n".join(ANY_BLOCK.findall(text)))
+        return
+    exec(
+        compile("\n".join(BLOCK.findall(text)), page.name, "exec"),
+        {"__name__": "guide"},
+    )
+
+
+def write_zeek_log(path, day, attacks):
+    """Write a synthetic office's day, and return the sources of its attacks."""
+    flows = datasets.make_network_log(attacks=attacks, random_state=day)
+    log = flows.data.join(flows.edges)
+    seconds = (log["time"] - log["time"].min()).dt.total_seconds()
+    log["time"] = 1_740_992_400 + 86_400 * day + seconds
+    log = log.rename(columns=ZEEK_NAMES)[list(ZEEK_NAMES.values())]
+    log = log.astype(dict.fromkeys(list(log)[5:], int))
+    log = log.assign(**{"id.orig_p": 50_000, "conn_state": "SF"})
+    log.to_json(path, orient="records", lines=True)
+    return flows.edges["source"][flows.target == 1].unique()
+
+
+def run_on_the_files_it_names(code):
+    """Run a page's code unchanged, and return the hosts that attack in its logs."""
+    names = dict.fromkeys(re.findall(r'"([\w.-]+\.(?:pcap|log|log\.gz))"', code))
+    attackers = set()
+    for day, name in enumerate(names):
+        if name.endswith(".pcap"):
+            write_capture(Path(name), sessions, 30_000)
+        else:
+            attacks = name == "conn.log" or day == len(names) - 1
+            attackers.update(write_zeek_log(name, day, attacks))
+    exec(compile(code, "page", "exec"), {"__name__": "guide"})
+    return attackers
 
 
 @pytest.mark.filterwarnings("ignore:The training traffic looks too short")
-@pytest.mark.parametrize("rate", ["0.01", "0.0"], ids=["alerts", "a quiet day"])
-def test_the_readmes_first_example(rate):
-    for day in ("monday", "tuesday"):
-        write_capture(Path(f"{day}.pcap"), sessions, 30_000)
-    code = (ROOT / "README.md").read_text("utf-8").split("```py\n")[1].split("```")[0]
-    alerts = f"model[1].p_values(model[0].transform(X)) <= {rate}"
-    names = {}
-    exec(code.replace("model.predict(X) == -1", alerts), names)
-    assert names["incidents"]["reason"].str.contains("usually|seen").all()
-    assert names["incidents"].empty == (rate == "0.0")
+def test_the_readmes_first_example(capsys):
+    first, *_ = ANY_BLOCK.findall((ROOT / "README.md").read_text("utf-8"))
+    attackers = run_on_the_files_it_names(first)
+    printed = capsys.readouterr().out.split()
+    assert "reason" in printed
+    assert attackers <= set(printed)
