@@ -150,7 +150,7 @@ def fcnn(sets, device):
                 hamiltorch_timer(plain_fcnn(sizes), X, y, 16, device),
                 blackjax_timer(sizes, X, y, 16, n_samples),
             )
-            ours, hamiltorch, blackjax = take_turns(timers, 5)
+            ours, hamiltorch, blackjax = take_turns(timers, 3)
             rows.append(
                 {
                     "data": name,

@@ -108,6 +108,13 @@ def _add_rate_and_burst_horizon(state: State) -> None:
 # neural
 
 
+@_to(3, "BaseNetworkClassifier")
+def _add_class_weight(state: State) -> None:
+    state["class_weight"] = None
+    if state["architecture"] != "fcnn":  # the others took no notice of it
+        state["hidden_size"] = "auto"
+
+
 # ood
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import ExitStack
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sklearn_advnids.neural._globals import seeded_global_generator
-from sklearn_advnids.neural._padding import Block, length_blocks, row_widths
+from sklearn_advnids.neural._inputs import Block, length_blocks, row_widths
 
 Architecture = str | Callable[[int, int], nn.Module]
 
@@ -86,7 +87,9 @@ class CNN1d(nn.Module):
     computed once, and the rest only as far as the given columns reach.
     """
 
-    def __init__(self, n_features: int, n_classes: int, strided: bool) -> None:
+    def __init__(
+        self, n_features: int, n_classes: int, hidden_size: int, strided: bool
+    ) -> None:
         super().__init__()
         self.n_features = n_features
         self.stages = nn.ModuleList(
@@ -94,8 +97,8 @@ class CNN1d(nn.Module):
             for sizes in ((1, 32, 4), (32, 64, 8), (64, 128, 16))
         )
         n_positions = math.ceil(n_features / (4 * 8 * 16)) if strided else n_features
-        self.hidden = nn.Linear(128 * n_positions, 5 * n_classes)
-        self.output = nn.Linear(5 * n_classes, n_classes)
+        self.hidden = nn.Linear(128 * n_positions, hidden_size)
+        self.output = nn.Linear(hidden_size, n_classes)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.training and x.is_cpu:  # a shuffled batch mixes short and long rows
@@ -120,6 +123,37 @@ class CNN1d(nn.Module):
         return _extend(x, blank, blank.shape[-1]).flatten(1)
 
 
+def _embeddings(module: nn.Module) -> list[nn.Module]:
+    return [
+        x for x in module.modules() if isinstance(x, nn.Embedding | nn.EmbeddingBag)
+    ]
+
+
+def _as_indices(_: nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return tuple(x.long() for x in arguments[:1]) + arguments[1:]
+
+
+@torch.no_grad()
+def takes_integers(module: nn.Module, n_features: int) -> bool:
+    """Tell whether a module, or an embedding in it, drops its input's fractions."""
+    seen: list[Tensor] = []
+
+    def differ(*values: float) -> NDArray[np.bool_]:
+        seen.clear()
+        for value in values:
+            module(torch.full((2, n_features), value, dtype=torch.float32))
+        return ~np.array([*map(torch.equal, seen, seen[len(seen) // 2 :])])
+
+    with ExitStack() as hooks:
+        for layer in [module, *_embeddings(module)]:
+            hooks.enter_context(
+                layer.register_forward_hook(lambda *a: seen.append(a[2].clone()))
+            )
+        steps = differ(0, 1) & ~differ(0, 0.4)
+        # Only then is it safe to go above 1: the module may multiply by 255 itself.
+        return bool(steps.any() and (steps & ~differ(1, 1.4)).any())
+
+
 def _checked(module: object, n_features: int, n_classes: int) -> nn.Module:
     """Refuse a user's module unless it maps rows to logits."""
     if not isinstance(module, nn.Module):
@@ -127,6 +161,8 @@ def _checked(module: object, n_features: int, n_classes: int) -> nn.Module:
             "architecture(n_features, n_classes) must return a torch.nn.Module, "
             f"not {type(module).__name__}."
         )
+    for embedding in _embeddings(module):
+        embedding.register_forward_pre_hook(_as_indices)
     with torch.no_grad():
         output = module.float().cpu().eval()(torch.rand(2, n_features))
     if getattr(output, "shape", None) != (2, n_classes):
@@ -143,7 +179,7 @@ def outline(
     architecture: Architecture,
     n_features: int,
     n_classes: int,
-    hidden_size: int,
+    hidden_size: int | str,
     seed: int = 0,
 ) -> nn.Module:
     """Build the network. Ours get no storage for their weights, which is quick."""
@@ -155,10 +191,12 @@ def outline(
     if callable(architecture):
         with seeded_global_generator(seed):
             return _checked(architecture(n_features, n_classes), n_features, n_classes)
+    if isinstance(hidden_size, str):
+        hidden_size = 128 if architecture == "fcnn" else 5 * n_classes
     with torch.device("meta"):
         if architecture == "fcnn":
             return FcNN(n_features, n_classes, hidden_size)
-        return CNN1d(n_features, n_classes, strided=architecture == "cnn1d")
+        return CNN1d(n_features, n_classes, hidden_size, architecture == "cnn1d")
 
 
 def initialize(module: nn.Module, seed: int) -> nn.Module:

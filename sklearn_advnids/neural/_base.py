@@ -4,15 +4,19 @@ Modules that import torch are imported inside methods, so that it loads on first
 """
 
 import re
+import threading
 from collections.abc import Callable
 from contextlib import nullcontext
+from inspect import signature
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, ClassVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_scalar
+from sklearn.utils.class_weight import compute_class_weight
 
 from sklearn_advnids._estimator._labels import encode_labels
 from sklearn_advnids._estimator._sklearn import (
@@ -20,6 +24,8 @@ from sklearn_advnids._estimator._sklearn import (
     StrOptions,
     _check_sample_weight,
 )
+from sklearn_advnids._estimator._warnings import warn
+from sklearn_advnids._saving import SavedState
 from sklearn_advnids._table._validation import (
     check_fit_input,
     check_numbers,
@@ -27,7 +33,6 @@ from sklearn_advnids._table._validation import (
 )
 from sklearn_advnids.metrics import certainty_score
 from sklearn_advnids.neural._inputs import Inputs, fit_scaling, merge_duplicates
-from sklearn_advnids.neural._reuse import reuse
 
 if TYPE_CHECKING:
     from torch import nn
@@ -40,13 +45,16 @@ COUNT = Interval(Integral, 1, None, closed="left")
 POSITIVE = Interval(Real, 0, None, closed="neither")
 AUTO = StrOptions({"auto"})
 
+_THREAD = threading.local()
 
-class BaseNetworkClassifier(ClassifierMixin, BaseEstimator):
+
+class BaseNetworkClassifier(SavedState, ClassifierMixin, BaseEstimator):
     """Trains a network, and predicts with its weights or with draws of them."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "architecture": [StrOptions({"fcnn", "cnn1d", "cnn1d-paper"}), callable],
-        "hidden_size": [COUNT],
+        "hidden_size": [COUNT, AUTO],
+        "class_weight": [dict, StrOptions({"balanced"}), None],
         "scaling": [StrOptions({"auto", "standard", "none"})],
         "max_epochs": [COUNT, AUTO],
         "batch_size": [COUNT],
@@ -56,6 +64,13 @@ class BaseNetworkClassifier(ClassifierMixin, BaseEstimator):
         "verbose": ["verbose"],
         "random_state": ["random_state"],
     }
+
+    def _warn_if_set(self, name: str, reason: str) -> None:
+        """Warn of a parameter that has no effect, lest a search over it tie unseen."""
+        value = getattr(self, name)
+        parameter = signature(type(self)).parameters.get(name)  # a subclass may lack it
+        if parameter and value != parameter.default:
+            warn(f"{name}={value!r} has no effect {reason}.")
 
     def _validate_training(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None
@@ -68,14 +83,25 @@ class BaseNetworkClassifier(ClassifierMixin, BaseEstimator):
             )
         if available_device(self.device) != self.device:
             raise ValueError(f"device={self.device!r}, but torch finds no such GPU.")
+        if callable(self.architecture):
+            self._warn_if_set("hidden_size", "on a module of your own")
         table, labels = check_fit_input(self, X, y)
         rows = check_numbers(self, table, order="C")
         self.classes_, codes = encode_labels(labels)
         weights = _check_sample_weight(
             sample_weight, rows, dtype=np.float64, ensure_non_negative=True
         )
-        if not weights.any():
-            raise ValueError("sample_weight must hold a weight above zero.")
+        if self.class_weight is not None:
+            with np.errstate(divide="ignore"):  # a class may have no weight at all
+                by_class = compute_class_weight(
+                    self.class_weight,
+                    classes=self.classes_,
+                    y=labels,
+                    sample_weight=weights,
+                )
+            weights = weights * np.where(weights > 0, by_class[codes], 0)
+        if not weights.any() or weights.min() < 0:
+            raise ValueError("Weights must not be negative, and not all be zero.")
         return rows, codes, weights
 
     def _outline(self, seed: int = 0) -> "nn.Module":
@@ -88,18 +114,20 @@ class BaseNetworkClassifier(ClassifierMixin, BaseEstimator):
         self, X: NDArray[Any], codes: NDArray[np.intp], weights: Array, seed: int
     ) -> tuple["nn.Module", Inputs, Array]:
         """Train the network. Return it, the distinct rows and their counts by class."""
-        from sklearn_advnids.neural._architectures import initialize
+        from sklearn_advnids.neural._architectures import initialize, takes_integers
         from sklearn_advnids.neural._globals import seeded_global_generator
         from sklearn_advnids.neural._training import Batches, train
 
         rows, counts = merge_duplicates(X, codes, weights, len(self.classes_))
-        self.offset_, self.scale_ = fit_scaling(X, rows, self.scaling)
+        module, scaling = self._outline(seed), self.scaling
+        is_ours = isinstance(self.architecture, str)
+        if scaling == "auto" and not is_ours and takes_integers(module, X.shape[1]):
+            scaling = "none"
+        self.offset_, self.scale_ = fit_scaling(X, rows, scaling)
         inputs = self._inputs(X).subset(rows)
-        module = self._outline(seed)
         n_weights = sum(parameter.numel() for parameter in module.parameters())
         self.weight_share_ = n_weights / (n_weights + len(rows))
         decay = self.weight_decay
-        is_ours = isinstance(self.architecture, str)
         with nullcontext() if is_ours else seeded_global_generator(seed):
             self.loss_curve_ = train(
                 initialize(module, seed) if is_ours else module,
@@ -124,16 +152,24 @@ class BaseNetworkClassifier(ClassifierMixin, BaseEstimator):
         return self._inputs(check_numbers(self, check_predict_input(self, X)), trim)
 
     def _network(self, **options: Any) -> "Network":
+        """Return this thread's network, which takes longer to build than a row does.
+
+        It is built again after any change, and freed when the classifier is.
+        """
         from sklearn_advnids.neural._network import Network
 
+        kept, state = (
+            vars(_THREAD).setdefault("kept", WeakKeyDictionary()),
+            self.state_dict_,
+        )
         # The network holds on to its options, so no other object can take their ids.
         given = [(name, id(value)) for name, value in options.items()]
-        return reuse(
-            self,
-            (self.architecture, self.hidden_size, self.device, *given),
-            self.state_dict_,
-            lambda: Network(self._outline(), self.state_dict_, self.device, **options),
-        )
+        key = (self.architecture, self.hidden_size, self.device, *given, *state)
+        old_key, old_arrays, network = kept.get(self, (None, None, None))
+        if key != old_key or not all(map(np.array_equal, state.values(), old_arrays)):
+            network = Network(self._outline(), state, self.device, **options)
+            kept[self] = key, [values.copy() for values in state.values()], network
+        return network
 
     def _summarize(
         self, inputs: Inputs, summary: Callable[[Array], Array], axis: int = 0

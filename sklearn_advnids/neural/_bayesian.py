@@ -18,7 +18,6 @@ from sklearn_advnids.neural._base import (
     Array,
     BaseNetworkClassifier,
 )
-from sklearn_advnids.neural._convergence import diagnose, warn_of_failure
 from sklearn_advnids.neural._inputs import Inputs
 
 if TYPE_CHECKING:
@@ -88,8 +87,11 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
         *Sampling.* ``"nuts"`` takes fewer than ``2 ** max_tree_depth`` steps at a time.
     n_splits : int, default=4
         *Sampling.* The number of batches into which ``"split"`` divides the rows.
-    hidden_size : int, default=128
-        *Training.* The FcNN's first width.
+    hidden_size : int or "auto", default="auto"
+        *Training.* The width of the first dense layer.
+    class_weight : dict, "balanced" or None, default=None
+        *Training.* A weight for each label, which multiplies ``sample_weight``.
+        ``"balanced"`` gives every class the same total weight.
     scaling : {"auto", "standard", "none"}, default="auto"
         *Training.* How inputs are scaled, as in :class:`NeuralClassifier`.
     max_epochs : int or "auto", default="auto"
@@ -201,7 +203,8 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
         self,
         architecture: str | Callable[[int, int], Any] = "fcnn",
         *,
-        hidden_size: int = 128,
+        hidden_size: int | str = "auto",
+        class_weight: dict[Any, float] | str | None = None,
         weights: str = "last_layer",
         sampler: str = "auto",
         n_samples: int | str = "auto",
@@ -227,6 +230,7 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
     ) -> None:
         self.architecture = architecture
         self.hidden_size = hidden_size
+        self.class_weight = class_weight
         self.weights = weights
         self.sampler = sampler
         self.n_samples = n_samples
@@ -275,14 +279,22 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
         self : object
             The fitted classifier.
         """
+        from sklearn_advnids.neural import _sampling
         from sklearn_advnids.neural._mcmc._chain import Schedule
         from sklearn_advnids.neural._network import last_layer, sampled_parameters
         from sklearn_advnids.neural._posterior import make_model
-        from sklearn_advnids.neural._sampling import make_step, sample
 
         data = self._validate_training(X, y, sample_weight)
         sampler = self._setting("sampler")
-        step = make_step(sampler)
+        if sampler == "nuts":
+            self._warn_if_set("n_steps", "on sampler='nuts'; set max_tree_depth")
+        else:
+            self._warn_if_set("max_tree_depth", "unless sampler='nuts'; set n_steps")
+        if sampler != "split":
+            self._warn_if_set("n_splits", "unless sampler='split'")
+        if self.step_size != "auto" or not self.n_warmup:
+            self._warn_if_set("target_acceptance", "unless a warm-up adapts step_size")
+        step = _sampling.make_step(sampler)
         module = self._outline()
         layer = (
             None if self.weights == "all" else last_layer(module, self.n_features_in_)
@@ -303,7 +315,7 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
             center = 1 - _SHRINKAGE[self.weights] * self.weight_share_
         scale = self._setting("prior_scale")
         n_steps = 2**self.max_tree_depth - 1 if sampler == "nuts" else self.n_steps
-        self.draws_, self.diagnostics_ = sample(
+        self.draws_, self.diagnostics_ = _sampling.sample(
             make_model(module, inputs, counts, center, scale),
             step,
             Schedule(
@@ -325,8 +337,8 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
         )
         self.sampled_layer_ = layer
         proba = self._summarize(monitored, lambda proba: proba, axis=1)
-        self.diagnostics_.update(diagnose(proba, self.n_chains))
-        warn_of_failure(self.diagnostics_, len(self.draws_), self.thin)
+        self.diagnostics_.update(_sampling.diagnose(proba, self.n_chains))
+        _sampling.warn_of_failure(self.diagnostics_, len(self.draws_), self.thin)
         return self
 
     def _count_samples(self, n_weights: int) -> int:

@@ -1,6 +1,7 @@
 """Dense layers with their backward pass written out, for training and sampling.
 
 One kernel takes a block of rows forward and back while it is in the processor's cache.
+It leaves the products to BLAS, and holds no lock, so threads can share out the rows.
 """
 
 from typing import Any, NamedTuple
@@ -9,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from sklearn_advnids._estimator._jit import inline, kernel
+from sklearn_advnids._estimator._jit import kernel
 from sklearn_advnids.neural._architectures import Dense, FcNN
-from sklearn_advnids.neural._inputs import Inputs
-from sklearn_advnids.neural._padding import length_blocks
-from sklearn_advnids.neural._product import Matrix, add_product, zeros
+from sklearn_advnids.neural._inputs import Inputs, length_blocks
+
+Matrix = NDArray[np.float32]
 
 _LOG_FLOOR = -50.0  # smaller probabilities become subnormal, which processors do slowly
 
@@ -33,7 +34,7 @@ class Chunk(NamedTuple):
 
     @classmethod
     def of(cls, inputs: Inputs, counts: NDArray[Any]) -> "Chunk":
-        blocks = length_blocks(inputs.widths, max_rows=126, min_saving=4000)
+        blocks = length_blocks(inputs.widths, max_rows=384, min_saving=4000)
         return cls(
             np.concatenate([inputs.block(*block).ravel() for block in blocks]),
             np.array([(len(rows), width) for rows, width in blocks], np.intp),
@@ -50,7 +51,7 @@ class DenseLayers:
         self.sizes = np.array(
             [layers[0].in_features, *(x.out_features for x in layers)]
         )
-        self.slopes = np.array(slopes, np.float32)
+        self.slopes = np.array([*slopes, 1], np.float32)  # logits pass as they are
         self.has_bias = layers[0].bias is not None
 
     def differentiate(self, chunk: Chunk, weights: Tensor, gradient: Tensor) -> float:
@@ -73,29 +74,22 @@ def _backpropagate(
     gradient.fill(0)
     layers = _matrices(weights, sizes, has_bias)
     by_layers = _matrices(gradient, sizes, has_bias)
-    hidden = range(len(slopes))
-    backward = [_transposed(layers[i + 1][: sizes[i + 1]]) for i in hidden]
     value = 0.0
     for block in range(len(shapes)):
         n_rows, width = shapes[block, 0], shapes[block, 1]
-        received = [cells[: n_rows * width].reshape(n_rows, width)]
-        for i in hidden:
-            output = _forward(received[i], layers[i], has_bias)
-            _apply_slope(output, output, slopes[i])
-            received.append(output)
-        delta = _forward(received[-1], layers[-1], has_bias)
+        values = [cells[: n_rows * width].reshape(n_rows, width)]
+        for i, layer in enumerate(layers):
+            output = np.dot(values[i], layer[: values[i].shape[1]])
+            _activate(output, layer[-1], has_bias, slopes[i])
+            values.append(output)
+        delta = values[-1]
         value += _differentiate_softmax(delta, counts)
 
-        for i in range(len(slopes), -1, -1):
-            x, by_layer = received[i], by_layers[i]
-            add_product(by_layer[: x.shape[1]], x.T, delta)
-            if has_bias:
-                _add_rows(by_layer[-1], delta)
+        for i in range(len(layers) - 1, -1, -1):
+            _add(by_layers[i], np.dot(values[i].T, delta), delta, has_bias)
             if i:
-                earlier = zeros(n_rows, sizes[i])
-                add_product(earlier, delta, backward[i - 1])
-                _apply_slope(earlier, x, slopes[i - 1])
-                delta = earlier
+                delta = np.dot(delta, layers[i][: sizes[i]].T)
+                _apply_slope(delta, values[i], slopes[i - 1])
         cells, counts = cells[n_rows * width :], counts[n_rows:]
     return value
 
@@ -114,25 +108,15 @@ def _matrices(
 
 
 @kernel
-def _transposed(matrix: Matrix) -> Matrix:
-    out = zeros(matrix.shape[1], len(matrix))
-    for i in range(len(out)):
-        for j in range(len(matrix)):
-            out[i, j] = matrix[j, i]
-    return out
+def _activate(x: Matrix, bias: Matrix, has_bias: bool, slope: float) -> None:
+    """Add the bias, then multiply what is not positive by ``slope``."""
+    for i in range(len(x)):
+        for j in range(len(bias)):
+            total = x[i, j] + bias[j] if has_bias else x[i, j]
+            x[i, j] = total if total > 0 else slope * total
 
 
 @kernel
-def _forward(x: Matrix, layer: Matrix, has_bias: bool) -> Matrix:
-    output, bias = zeros(len(x), layer.shape[1]), layer[-1]
-    for i in range(len(x) if has_bias else 0):
-        for j in range(len(bias)):
-            output[i, j] = bias[j]
-    add_product(output, x, layer[: x.shape[1]])
-    return output
-
-
-@inline
 def _apply_slope(values: Matrix, signs: Matrix, slope: float) -> None:
     """Multiply by ``slope`` wherever ``signs`` is not positive."""
     for i in range(len(values)):
@@ -141,10 +125,15 @@ def _apply_slope(values: Matrix, signs: Matrix, slope: float) -> None:
 
 
 @kernel
-def _add_rows(total: NDArray[np.float32], rows: Matrix) -> None:
-    for i in range(len(rows)):
-        for j in range(len(total)):
-            total[j] += rows[i, j]
+def _add(by_layer: Matrix, by_weights: Matrix, delta: Matrix, has_bias: bool) -> None:
+    """Add one block's part to the gradient of a layer."""
+    for i in range(len(by_weights)):
+        for j in range(by_weights.shape[1]):
+            by_layer[i, j] += by_weights[i, j]
+    by_bias = by_layer[-1]
+    for i in range(len(delta) if has_bias else 0):
+        for j in range(len(by_bias)):
+            by_bias[j] += delta[i, j]
 
 
 @kernel

@@ -24,14 +24,20 @@ class NeuralClassifier(BaseNetworkClassifier):
         each with strided max pooling. ``"cnn1d-paper"`` pools with a stride of 1, as
         published, which gives about 14 million weights on 1,500 bytes. A callable
         ``(n_features, n_classes)`` returns a ``torch.nn.Module`` that gives logits.
-    hidden_size : int, default=128
-        The FcNN's first width, ``h``. The others are ``h // 2`` and
-        ``h // n_classes``, the latter raised to 32 or to ``h // 2``, whichever is less.
+    hidden_size : int or "auto", default="auto"
+        The width ``h`` of the first dense layer. ``"auto"`` is 128 for the FcNN, and
+        five times the number of classes for the CNNs. The FcNN's other widths are
+        ``h // 2`` and ``h // n_classes``, the latter raised to 32 or to ``h // 2``,
+        whichever is less.
+    class_weight : dict, "balanced" or None, default=None
+        A weight for each label, which multiplies ``sample_weight``.
+        ``"balanced"`` gives every class the same total weight.
     scaling : {"auto", "standard", "none"}, default="auto"
         ``"standard"`` takes the inverse hyperbolic sine, which tames the heavy tails of
         flow columns, and then standardizes. ``"auto"`` does the same, unless the values
         are all bytes or all between 0 and 1. It divides those by the largest, so that
-        zero padding stays zero and can be skipped.
+        zero padding stays zero and can be skipped. A module of your own that takes its
+        input as integers, as an embedding of bytes does, gets it unscaled.
     max_epochs : int or "auto", default="auto"
         Passes over the data. ``"auto"`` takes enough for 4,000 batches, from 5 to 100.
     batch_size : int, default=128
@@ -98,7 +104,8 @@ class NeuralClassifier(BaseNetworkClassifier):
         self,
         architecture: str | Callable[[int, int], Any] = "fcnn",
         *,
-        hidden_size: int = 128,
+        hidden_size: int | str = "auto",
+        class_weight: dict[Any, float] | str | None = None,
         scaling: str = "auto",
         max_epochs: int | str = "auto",
         batch_size: int = 128,
@@ -110,6 +117,7 @@ class NeuralClassifier(BaseNetworkClassifier):
     ) -> None:
         self.architecture = architecture
         self.hidden_size = hidden_size
+        self.class_weight = class_weight
         self.scaling = scaling
         self.max_epochs = max_epochs
         self.batch_size = batch_size

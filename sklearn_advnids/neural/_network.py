@@ -184,6 +184,10 @@ class Network:
                 log_odds = log_mass[target] - others.logsumexp(dim=0)
                 (remaining,) = torch.autograd.grad(log_odds.sum(), logits)
                 for some in self._logits(x.requires_grad_()):
+                    if not some.requires_grad:
+                        raise ValueError(
+                            "A module that takes integers has no gradient."
+                        )
                     some.backward(remaining[: len(some)])
                     remaining = remaining[len(some) :]
             assert x.grad is not None

@@ -1,7 +1,10 @@
 """The one log-posterior over a network's weights, which every sampler uses."""
 
+import copy
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,21 +12,18 @@ from numpy.typing import NDArray
 from sklearn.utils import gen_batches
 from torch import Tensor, nn
 
-from sklearn_advnids.neural._dense import has_kernel
-from sklearn_advnids.neural._flat import flatten, stored_shapes, views
+from sklearn_advnids.neural._architectures import blocks_for
+from sklearn_advnids.neural._dense import Chunk, DenseLayers, has_kernel
+from sklearn_advnids.neural._flat import flatten, share_memory, stored_shapes, views
 from sklearn_advnids.neural._globals import using_threads
 from sklearn_advnids.neural._inputs import Inputs
-from sklearn_advnids.neural._likelihood import (
-    ONE_THREAD,
-    AutogradLikelihood,
-    DenseLikelihood,
-    Workers,
-)
 from sklearn_advnids.neural._mcmc._integrator import dot
 from sklearn_advnids.neural._network import is_plain_linear, sampled_parameters
 
 _MAX_WHITENED = 2500  # weights; a dense matrix over more would outweigh the gradient
 _HESSIAN_WORK = 2**37  # multiplications; beyond it the Hessian uses some of the rows
+_MIN_SHARE = 2**23  # multiplications of a forward pass that are worth another thread
+_MAX_SHARES = 16  # each has a gradient of its own, and one thread adds them up
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,83 @@ def _softmax_hessian(
     return hessian[order][:, order] * (len(inputs) / n_rows)
 
 
+class Workers(NamedTuple):
+    """How the rows are shared out. Only ``n_shares`` affects the rounding."""
+
+    n_shares: int
+    map: Callable[..., Iterable[float]]
+
+
+ONE_THREAD = Workers(1, map)
+
+
+class _DenseLikelihood:
+    """The whole FcNN, or any network's last layer, on the CPU.
+
+    A call reads ``weights``, writes to ``gradient`` and returns the log-likelihood.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        inputs: Inputs,
+        counts: NDArray[np.float64],
+        weights: Tensor,
+        gradient: Tensor,
+        workers: Workers,
+    ) -> None:
+        self.dense, self.weights = DenseLayers(module), weights
+        work = int(inputs.widths.sum() * self.dense.sizes[1])
+        n_shares = min(workers.n_shares, _MAX_SHARES, work // _MIN_SHARE, len(inputs))
+        self.map = workers.map if n_shares > 1 else map
+        self.gradients = [gradient, *(gradient.clone() for _ in range(n_shares - 1))]
+        order, step = np.argsort(-inputs.widths, kind="stable"), len(self.gradients)
+        shares = [order[first::step] for first in range(step)]
+        self.chunks = [Chunk.of(inputs.subset(rows), counts[rows]) for rows in shares]
+
+    def _compute(self, chunk: Chunk, gradient: Tensor) -> float:
+        return self.dense.differentiate(chunk, self.weights, gradient)
+
+    def __call__(self) -> float:
+        value = sum(self.map(self._compute, self.chunks, self.gradients))
+        for other in self.gradients[1:]:
+            self.gradients[0].add_(other)
+        return value
+
+
+class _AutogradLikelihood:
+    """The same for any module on any device. Its parameters become views."""
+
+    def __init__(
+        self,
+        module: nn.Module,
+        inputs: Inputs,
+        counts: NDArray[np.float64],
+        weights: Tensor,
+        gradient: Tensor,
+    ) -> None:
+        self.module = module = copy.deepcopy(module).to(weights).eval()
+        self.gradient = gradient
+        share_memory([*sampled_parameters(module, None).values()], weights, gradient)
+        self.blocks = [
+            (
+                torch.from_numpy(inputs.block(rows, width)).to(weights),
+                torch.from_numpy(counts[rows]).to(weights),
+            )
+            for rows, width in blocks_for(module, inputs.widths, weights.is_cuda)
+        ]
+
+    def __call__(self) -> float:
+        self.gradient.zero_()
+        values = []
+        with torch.enable_grad():
+            for x, counts in self.blocks:
+                value = (self.module(x).log_softmax(dim=1) * counts).sum()
+                value.backward()
+                values.append(value.detach())
+        return torch.stack(values).double().sum().item()
+
+
 class Posterior:
     """The log density of a :class:`Model`, as a sum of ``n_parts`` batches of rows."""
 
@@ -110,20 +187,14 @@ class Posterior:
         self._weights, self._gradient, self._standard = (
             torch.empty_like(self.mean) for _ in range(3)
         )
-        is_dense = has_kernel(model.module, device)
-        likelihood = (
-            partial(DenseLikelihood, workers=workers)
-            if is_dense
-            else AutogradLikelihood
-        )
+        likelihood: Callable[..., Callable[[], float]] = _AutogradLikelihood
+        if has_kernel(model.module, device):
+            likelihood = partial(_DenseLikelihood, workers=workers)
         parts = [slice(part, None, self.n_parts) for part in range(self.n_parts)]
+        flat = self._weights, self._gradient
         self._parts = [
             likelihood(
-                model.module,
-                model.inputs.subset(rows),
-                model.counts[rows],
-                self._weights,
-                self._gradient,
+                model.module, model.inputs.subset(rows), model.counts[rows], *flat
             )
             for rows in parts
         ]

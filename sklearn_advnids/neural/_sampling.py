@@ -1,4 +1,4 @@
-"""Draw a network's weights from its posterior, in several chains."""
+"""Draw a network's weights from its posterior, in several chains, and judge them."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -7,19 +7,26 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Bunch
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
+from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids.neural._dense import has_kernel
-from sklearn_advnids.neural._globals import using_threads
-from sklearn_advnids.neural._likelihood import Workers
+from sklearn_advnids.neural._globals import one_blas_thread, using_threads
 from sklearn_advnids.neural._mcmc._chain import Schedule, Step, run_chain
+from sklearn_advnids.neural._mcmc._diagnostics import effective_sample_size, split_r_hat
 from sklearn_advnids.neural._mcmc._hamiltorch import hamiltorch_step, import_hamiltorch
 from sklearn_advnids.neural._mcmc._hmc import hmc_step
 from sklearn_advnids.neural._mcmc._mass import DiagonalMass, KroneckerMass
 from sklearn_advnids.neural._mcmc._nuts import nuts_step
-from sklearn_advnids.neural._posterior import Model, Posterior
+from sklearn_advnids.neural._posterior import Model, Posterior, Workers
+
+_STUCK = 0.2  # a chain that accepts less than this is stuck
+_DIVERGENT = 0.1  # the share of divergent transitions that earns a warning
+_UNMIXED = 1.2  # the R-hat that earns a warning
+_ENOUGH_DRAWS = 200  # with fewer, chance alone can reach that R-hat
 
 
 def make_step(sampler: str) -> Step:
@@ -61,7 +68,11 @@ def _sample_chain(
     draws = np.empty((schedule.n_transitions // thin, len(start)), np.float32)
     infos = []
     n_free = torch.get_num_threads()  # joblib lowers it in its workers
-    with ThreadPoolExecutor(n_free) as pool, using_threads(n_threads):
+    with (
+        ThreadPoolExecutor(n_free) as pool,
+        using_threads(n_threads),
+        one_blas_thread(),
+    ):
         workers = Workers(n_shares, pool.map if n_free > 1 else map)
         posterior = Posterior(model, device, n_parts, workers)
         mass = (
@@ -120,3 +131,45 @@ def sample(
     )
     draws = [chain.draws for chain in chains]
     return np.concatenate(draws) if len(draws) > 1 else draws[0], summary
+
+
+def diagnose(proba: NDArray[np.float64], n_chains: int) -> dict[str, float]:
+    """Return R-hat and ESS of (draws, rows, classes), for the worst and median rows.
+
+    Chains are judged by their predictions, since many sets of weights give one network.
+    """
+    n_rows, n_classes = proba.shape[1:]
+    # The mass outside the predicted class keeps its digits as a row becomes sure.
+    is_other = np.arange(n_classes) != proba.mean(axis=0).argmax(axis=1)[:, None]
+    doubt = (proba * is_other).sum(axis=2).reshape(n_chains, -1, n_rows)
+    moved = np.ptp(doubt, axis=(0, 1)) > 0
+    if doubt.shape[1] < 4 or not moved.any():
+        r_hat, ess = np.array([np.inf]), np.array([1.0])
+    else:
+        r_hat = split_r_hat(doubt[..., moved])
+        ess = effective_sample_size(doubt[..., moved])
+    return {
+        "r_hat": float(r_hat.max()),
+        "ess": float(ess.min()),
+        "median_r_hat": float(np.median(r_hat)),
+        "median_ess": float(np.median(ess)),
+    }
+
+
+def warn_of_failure(found: Bunch, n_draws: int, thin: int) -> None:
+    """Warn if the diagnostics show chains that are stuck, diverge or have not mixed."""
+    lowest = found.chain_acceptance_rates.min()
+    advice = "Raise n_warmup or target_acceptance, and leave step_size at 'auto'."
+    if lowest < _STUCK:
+        problem = f"A chain is stuck: it accepted {lowest:.0%} of its proposals"
+    elif found.n_divergences > _DIVERGENT * n_draws * thin:
+        problem = f"{found.n_divergences} transitions diverged"
+    elif found.r_hat > _UNMIXED and n_draws >= _ENOUGH_DRAWS:
+        problem = f"The worst R-hat is {found.r_hat:.2f}"
+        advice = "Raise n_warmup and thin, or lower prior_scale."
+    else:
+        return
+    warn(
+        f"{problem}, so the draws do not represent the posterior. {advice}",
+        ConvergenceWarning,
+    )

@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 from sklearn_advnids.neural._architectures import FcNN
 from sklearn_advnids.neural._dense import Chunk, DenseLayers, has_kernel
 from sklearn_advnids.neural._flat import flatten, share_memory
+from sklearn_advnids.neural._globals import one_blas_thread
 from sklearn_advnids.neural._inputs import Inputs
 
 Batch = tuple[NDArray[np.intp], NDArray[np.intp]]  # row numbers, and their labels
@@ -149,6 +150,6 @@ def train(
             verbose=0,
         )
         # Unlike fit, fit_loop lets a KeyboardInterrupt through.
-        with torch.enable_grad():
+        with torch.enable_grad(), one_blas_thread():
             net.initialize().fit_loop(batches)
     return course.losses

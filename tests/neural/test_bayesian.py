@@ -40,8 +40,8 @@ def test_logistic_regression_equals_quadrature(sampler):
         sampler=sampler,
         n_samples=1500,
         n_warmup=150,
-        n_steps=3,
-        n_splits=2,
+        n_steps="auto" if sampler == "nuts" else 3,
+        n_splits=2 if sampler == "split" else 4,
         prior_center=0.5,
         prior_scale=3.0,
         scaling="none",
@@ -114,6 +114,20 @@ def test_grid_search(data):
     search = GridSearchCV(model, grid, scoring="neg_log_loss", cv=2, n_jobs=2)
     first, second = search.fit(*data).cv_results_["mean_test_score"]
     assert abs(first - second) > 1e-3
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"n_steps": 3},
+        {"max_tree_depth": 3, "weights": "all"},
+        {"n_splits": 2},
+        {"target_acceptance": 0.9, "step_size": 0.2},
+    ],
+)
+def test_a_parameter_that_the_sampler_does_not_use_warns(data, params):
+    with pytest.warns(UserWarning, match=f"{next(iter(params))}=.* has no effect"):
+        HMCBayesianClassifier(n_samples=5, **QUICK, **params).fit(*data)
 
 
 def test_a_stuck_chain_warns(data):

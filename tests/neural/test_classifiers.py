@@ -25,11 +25,11 @@ from sklearn_advnids.neural._architectures import initialize, outline
 from sklearn_advnids.neural._inputs import Inputs
 from sklearn_advnids.neural._training import Batches, train
 
-SHORT = {"n_samples": 6, "n_warmup": 12, "n_steps": 3, "max_tree_depth": 3}
+SHORT = {"n_samples": 6, "n_warmup": 12}
 KINDS = {
     "deterministic": NeuralClassifier,
-    "last_layer": partial(HMCBayesianClassifier, **SHORT),
-    "all": partial(HMCBayesianClassifier, weights="all", **SHORT),
+    "last_layer": partial(HMCBayesianClassifier, max_tree_depth=3, **SHORT),
+    "all": partial(HMCBayesianClassifier, weights="all", n_steps=3, **SHORT),
 }
 
 
@@ -51,7 +51,12 @@ def packets():
 
 @pytest.fixture(params=KINDS)
 def make(request):
-    return partial(KINDS[request.param], hidden_size=16, max_epochs=3, random_state=0)
+    def make(architecture="fcnn", **params):
+        small = {"hidden_size": 16} if isinstance(architecture, str) else {}
+        params = small | {"max_epochs": 3, "random_state": 0} | params
+        return KINDS[request.param](architecture, **params)
+
+    return make
 
 
 def global_states():
@@ -144,6 +149,75 @@ def test_unscaled_flow_columns_are_learned():
     model = NeuralClassifier(max_epochs=15, random_state=0).fit(X[::2], y[::2])
     majority = np.bincount(y[1::2]).max() / len(y[1::2])
     assert 1 - model.score(X[1::2], y[1::2]) < (1 - majority) / 2
+
+
+class Bytes(nn.Module):
+    """Reads its input in one of several ways."""
+
+    def __init__(self, way, n_features, n_classes):
+        super().__init__()
+        self.way, self.embed = way, nn.Embedding(256, 2)
+        self.output = nn.Linear(2 * n_features, n_classes)
+
+    def forward(self, x):
+        if self.way == "functional":
+            h = nn.functional.embedding(x.round().long(), self.embed.weight)
+        elif self.way == "mixed":
+            h = self.embed(x.long()) + x[..., None] / 255
+        elif self.way == "scales back":
+            h = self.embed((255 * x).round().long())
+        elif self.way == "positions":
+            h = self.embed(torch.arange(x.shape[1])) * x[..., None]
+        else:
+            h = self.embed(x if self.way == "floats" else x.long())
+        return self.output(h.flatten(1))
+
+
+@pytest.mark.parametrize(
+    ("way", "scale"),
+    [
+        ("long", 1),
+        ("floats", 1),
+        ("functional", 1),
+        ("mixed", 1),
+        ("scales back", 255),
+        ("positions", 255),
+    ],
+)
+def test_an_embedding_of_bytes_is_given_the_bytes(way, scale):
+    X = np.random.default_rng(0).choice([10, 11, 12, 255], size=(200, 2))
+    y = X[:, 0] == 11
+    model = NeuralClassifier(partial(Bytes, way), learning_rate=0.1, random_state=0)
+    assert (model.fit(X, y).scale_ == scale).all()
+    assert way == "positions" or model.score(X, y) == 1
+
+
+def test_an_embedding_can_be_sampled_but_has_no_input_gradient(make, packets):
+    model = make(partial(Bytes, "floats")).fit(packets[0][:, :20], packets[1])
+    assert np.ptp(model.predict_proba(packets[0][:, :20]), axis=0).min() > 0.01
+    with pytest.raises(ValueError, match="takes integers"):
+        model.input_gradient(packets[0][:, :20], 0)
+
+
+def test_hidden_size_is_used_or_warned_of(packets):
+    for architecture in ("fcnn", "cnn1d", "cnn1d-paper"):
+        model = NeuralClassifier(architecture, hidden_size=7, max_epochs=1)
+        layers = model.fit(*packets).hidden_activations(packets[0][:1])
+        assert (1, 7) in [layer.shape for layer in layers]
+    with pytest.warns(UserWarning, match="hidden_size=7 has no effect"):
+        model.set_params(architecture=own_module).fit(*packets)
+
+
+def test_class_weight_multiplies_sample_weight(make):
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    y, weights = np.array(["a", "b", "b"] * 20), np.tile([1.0, 1, 2], 20)
+    for given, (a, b) in (({"a": 4}, (4, 1)), ("balanced", (2, 2 / 3))):
+        found = make(class_weight=given).fit(X, y, weights)
+        expected = make().fit(X, y, weights * np.where(y == "a", a, b))
+        np.testing.assert_allclose(found.predict_proba(X), expected.predict_proba(X))
+    assert weights.sum() == 80
+    with pytest.raises(ValueError, match="must not be negative"):
+        make(class_weight={"a": -1}).fit(X, y)
 
 
 def test_the_papers_cnn_trains(packets):

@@ -10,11 +10,18 @@ from torch.nn import functional as F
 
 from sklearn_advnids.neural._architectures import initialize, outline
 from sklearn_advnids.neural._flat import flatten, stored_shapes, views
-from sklearn_advnids.neural._inputs import Inputs, merge_duplicates
-from sklearn_advnids.neural._likelihood import Workers
-from sklearn_advnids.neural._padding import length_blocks, row_widths
-from sklearn_advnids.neural._posterior import Posterior, _softmax_hessian, make_model
-from sklearn_advnids.neural._product import add_product
+from sklearn_advnids.neural._inputs import (
+    Inputs,
+    length_blocks,
+    merge_duplicates,
+    row_widths,
+)
+from sklearn_advnids.neural._posterior import (
+    Posterior,
+    Workers,
+    _softmax_hessian,
+    make_model,
+)
 
 
 def padded_rows(rng, n_rows, n_features):
@@ -52,7 +59,8 @@ def random_module(architecture, n_features, n_classes):
         if architecture == "tanh":
             layers = nn.Linear(n_features, 7), nn.Tanh(), nn.Linear(7, n_classes)
             return nn.Sequential(*layers)
-        module = initialize(outline(architecture, n_features, n_classes, 256), 0)
+        width = 256 if architecture == "fcnn" else "auto"
+        module = initialize(outline(architecture, n_features, n_classes, width), 0)
         for bias in module.parameters():
             if bias.ndim == 1:
                 nn.init.normal_(bias, std=0.1)
@@ -121,23 +129,10 @@ def test_trimmed_rows_give_the_logits_of_padded_ones(architecture, n_features, s
     torch.testing.assert_close(module(x), expected)
 
 
-@given(st.integers(1, 20), st.integers(1, 300), st.integers(1, 100), st.booleans())
-def test_product_equals_numpys(n_rows, depth, n_columns, transposed):
-    rng = np.random.default_rng(0)
-    a, b, memory = (
-        rng.integers(-9, 9, size=shape).astype(np.float32)  # so that sums are exact
-        for shape in ((n_rows, depth), (depth, n_columns), (n_rows + 2, n_columns))
-    )
-    expected = memory.copy()  # with a row on each side, which must not be touched
-    expected[1:-1] += a @ b
-    add_product(memory[1:-1], np.asfortranarray(a) if transposed else a, b)
-    np.testing.assert_array_equal(memory, expected)
-
-
 def test_the_papers_sizes():
     fcnn = outline("fcnn", 1500, 10, 512)
     assert [layer.out_features for layer in fcnn.layers] == [512, 256, 51, 10]
-    cnn = outline("cnn1d-paper", 1500, 15, 128)
+    cnn = outline("cnn1d-paper", 1500, 15, "auto")
     assert cnn.hidden.weight.shape == (75, 128 * 1500)
 
 
