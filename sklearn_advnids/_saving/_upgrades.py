@@ -136,6 +136,12 @@ def _gather_the_training_rows_in_a_profile(state: State) -> None:
         state |= {"profile_": profile, "absent_classes_": [], "_coarsened": ()}
 
 
+@_to(3, "LabelledDetector")
+def _leave_credentials_in(state: State) -> None:
+    if "estimator_" in state:
+        state["_masks_credentials"] = False
+
+
 # What the code of format 2 held as constants, for each kind of part.
 _CONSTANTS: dict[str, State] = {
     "flows.FlowIndex": {"n_neighbors": 4},

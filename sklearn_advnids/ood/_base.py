@@ -124,7 +124,7 @@ class BaseDetector(SavedState, BaseEstimator, ABC):
         scores : ndarray of shape (n_samples,)
             Higher for known rows.
         """
-        return self._scores(check_predict_input(self, X))
+        return self._scores(check_predict_input(self, X, may_be_empty=True))
 
     def decision_function(self, X: ArrayLike) -> Array:
         """Return :meth:`score_samples` less ``offset_``.

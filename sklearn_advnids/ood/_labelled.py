@@ -1,6 +1,7 @@
 """What the detectors that wrap a classifier share: the split, and naming classes."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import narwhals.stable.v2 as nw
@@ -12,9 +13,15 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils import Tags, check_consistent_length, column_or_1d, get_tags
 
 from sklearn_advnids._calibration import Indices
+from sklearn_advnids._estimator._defaults import TunableDefaults
 from sklearn_advnids._estimator._fitting import configured_clone, draw_seed, fit_method
 from sklearn_advnids._estimator._labels import encode_labels
-from sklearn_advnids._estimator._sklearn import HasMethods, StrOptions
+from sklearn_advnids._estimator._sklearn import (
+    HasMethods,
+    StrOptions,
+    _check_sample_weight,
+)
+from sklearn_advnids._estimator._wrappers import fit_classifier
 from sklearn_advnids._table._cells import Table
 from sklearn_advnids._table._columns import column_names, is_frame
 from sklearn_advnids._table._rows import take_rows
@@ -25,6 +32,7 @@ from sklearn_advnids._table._validation import (
 )
 from sklearn_advnids.neural import HMCBayesianClassifier
 from sklearn_advnids.ood._base import FRACTION, Array, BaseDetector
+from sklearn_advnids.ood._credentials import mask_credentials
 from sklearn_advnids.ood._split import Split, may_encode_payloads
 from sklearn_advnids.preprocessing._flow import FlowPreprocessor
 from sklearn_advnids.preprocessing._flow_leaks import leaking_columns
@@ -33,15 +41,7 @@ MIN_FLOWS = 5  # what fewer flows hold is kept out of a saved model
 _MAX_LEVELS = 20  # of the text columns, for the default classifier
 
 
-def _default_classifier(X: Any) -> Any:
-    """Return the Bayesian network, after what a table of raw flows needs."""
-    if may_encode_payloads(X):
-        return HMCBayesianClassifier()
-    encode = FlowPreprocessor(n_levels=_MAX_LEVELS, max_correlation=None)
-    return make_pipeline(encode, HMCBayesianClassifier())
-
-
-class LabelledDetector(BaseDetector):
+class LabelledDetector(BaseDetector, TunableDefaults):
     """Fits a classifier on some rows, and calibrates a score on the others.
 
     A detector supplies a score from 0 to 1, higher for known rows. It needs labels,
@@ -56,6 +56,15 @@ class LabelledDetector(BaseDetector):
         "calibration_size": [FRACTION, StrOptions({"auto"})],
         "random_state": ["random_state"],
     }
+
+    def _defaults(self) -> dict[str, Any]:
+        return {"estimator": HMCBayesianClassifier()}
+
+    def _masked(self, X: Any) -> Any:
+        return mask_credentials(X) if self._masks_credentials else X
+
+    def _batches(self, X: Any) -> Iterator[Any]:
+        return map(self._masked, super()._batches(X))
 
     @abstractmethod
     def _fit_reference(
@@ -77,8 +86,6 @@ class LabelledDetector(BaseDetector):
         groups : array-like of shape (n_samples,), default=None
             The flow, session or host of each row. A group stays on one side, and one
             that is held out gives at most ten rows, or as many as the median group.
-            Without groups, the same limit holds for opaque payloads of one class and
-            length, such as those of a download.
 
         Returns
         -------
@@ -91,15 +98,21 @@ class LabelledDetector(BaseDetector):
         split = Split.draw(
             table, classes, groups, self.calibration_size, self.alpha, rng
         )
-        train = np.sort(split.train)
-        given = _default_classifier(table) if self.estimator is None else self.estimator
-        self.estimator_ = configured_clone(given, rng, None)
-        rows = take_rows(table, train)
+        given = self._given_or_default("estimator")
+        is_payloads = may_encode_payloads(table)
+        if self.estimator is None and not is_payloads:
+            encode = FlowPreprocessor(n_levels=_MAX_LEVELS, max_correlation=None)
+            given = make_pipeline(encode, given)
+        told = getattr(self, "payloads", "auto")
+        self._masks_credentials = is_payloads if told == "auto" else bool(told)
+        masked, train = self._masked(table), np.sort(split.train)
+        rows = take_rows(masked, train)
         if isinstance(given, Pipeline) and isinstance(given[0], FlowPreprocessor):
             rows = rename_rare_levels(rows, getattr(self, "min_flows", MIN_FLOWS))
-        self.estimator_.fit(rows, labels[train])
+        model = configured_clone(given, rng, None)
+        self.estimator_ = fit_classifier(model, rows, labels[train])
         self.classes_ = self.estimator_.classes_
-        self._fit_reference(table, self._codes(labels), split, rng)
+        self._fit_reference(masked, self._codes(labels), split, rng)
         self.calibration_indices_ = np.sort(split.held)
         self._calibrate_in_fit(take_rows(table, self.calibration_indices_))
         return self
@@ -158,10 +171,14 @@ class LabelledDetector(BaseDetector):
 
     def _class_codes(self, X: Any) -> NDArray[np.intp]:
         """Return each row's position in ``classes_``, or -1 if it is novel."""
-        codes = self._codes(self.estimator_.predict(X))
+        learnt_masked = not isinstance(self.estimator_, FrozenEstimator)
+        rows = self._masked(X) if learnt_masked else X
+        codes = self._codes(self.estimator_.predict(rows))
         return np.where(self._scores(X) < self._checked_offset(), -1, codes)
 
-    def score(self, X: ArrayLike, y: ArrayLike) -> float:
+    def score(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Return the accuracy of :meth:`classify`, balanced over known and novel.
 
         Parameters
@@ -171,6 +188,8 @@ class LabelledDetector(BaseDetector):
         y : array-like of shape (n_samples,)
             Their classes. A class that is not in ``classes_`` is novel. Ordinary folds
             have none; those of ``LeaveOneAttackOut`` do.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of ``k`` counts as ``k`` copies of the row.
 
         Returns
         -------
@@ -181,8 +200,10 @@ class LabelledDetector(BaseDetector):
         rows = check_predict_input(self, X)
         check_consistent_length(rows, y)
         truth = self._codes(y)
-        is_right = pd.Series(self._class_codes(rows) == truth)
-        return float(is_right.groupby(truth < 0).mean().mean())
+        weights = _check_sample_weight(sample_weight, truth, ensure_non_negative=True)
+        right = np.bincount(truth < 0, weights * (self._class_codes(rows) == truth))
+        totals = np.bincount(truth < 0, weights)
+        return float(np.mean(right[totals > 0] / totals[totals > 0]))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

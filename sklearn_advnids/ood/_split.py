@@ -19,7 +19,6 @@ from sklearn_advnids._table._rows import duplicate_groups
 _MIN_PAYLOAD_BYTES = 32
 _MAX_FLOW_COLUMNS = 200  # no sensor measures so many
 _N_RUNS = 16
-_OPAQUE = 0.3  # ciphertext has half of its bytes from 128 up, and text has none
 
 
 @dataclass
@@ -52,8 +51,6 @@ class Split:
             held = even_out(held, flows, rng)
         else:
             flows = presumed_flows(classes)
-            if holds_payloads(X):
-                held = even_out(held, bulk_transfers(X, classes), rng)
         return cls(rng.permutation(train), rng.permutation(held), copies, flows)
 
     def distinct(self) -> Indices:
@@ -111,15 +108,3 @@ def presumed_flows(classes: Indices) -> Indices:
     spans = (by_class.transform("max") - by_class.transform("min") + 1).to_numpy()
     lengths = 2 ** np.log2(np.maximum(spans / _N_RUNS, 1)).astype(np.intp)
     return rows - rows % lengths
-
-
-def bulk_transfers(payloads: Any, classes: Indices) -> Indices:
-    """Return groups of the opaque payloads of one class and length; others are alone.
-
-    The packets of a download or a flood share no bytes, yet are as good as copies.
-    """
-    values = np.asarray(payloads)
-    lengths = values.shape[1] - (values[:, ::-1] != 0).argmax(axis=1)
-    is_opaque = ((values >= 128) & (values < 255)).sum(axis=1) > _OPAQUE * lengths
-    others = np.where(is_opaque, -1, np.arange(len(values)))
-    return duplicate_groups(np.column_stack([classes, lengths, others]))

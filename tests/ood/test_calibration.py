@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from sklearn import config_context
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV, GroupKFold
@@ -197,3 +198,23 @@ def test_bad_labels_and_groups(detector):
         detector.fit(X, y, groups=[*range(99), None])
     with pytest.raises(ValueError, match="groups has 99 entries"):
         detector.fit(X, y, groups=range(99))
+
+
+def test_a_weight_counts_as_copies_in_score(detector):
+    (X, y), (fresh, truth) = blobs(400, 0), blobs(200, 1)
+    truth[:30], weights = 3, np.arange(200) % 4
+    copies = fresh.repeat(weights, axis=0), truth.repeat(weights)
+    weighted = detector.fit(X, y).score(fresh, truth, weights)
+    assert weighted == pytest.approx(detector.score(*copies))
+
+
+def test_ciphertext_of_one_length_all_calibrates(detector):
+    X = np.random.default_rng(0).integers(1, 256, size=(400, 64), dtype=np.uint8)
+    assert len(detector.fit(X, np.arange(400) % 2).calibration_indices_) == 100
+
+
+def test_nested_parameters_reach_the_default_network(detector):
+    settings = {"prior_scale": 0.7, "max_epochs": 1, "n_samples": 4, "n_warmup": 20}
+    nested = {f"estimator__{name}": value for name, value in settings.items()}
+    tuned = clone(detector.set_params(estimator=None, **nested)).fit(*blobs(100, 0))
+    assert tuned.estimator_[-1].get_params().items() >= settings.items()

@@ -87,14 +87,14 @@ def test_explain_gives_the_parts_of_the_score(fitted, packets):
 
 
 def test_describe_quotes_what_is_new_in_a_payload():
-    login = b"USER anonymous of the guests %d\r\n"
+    login = b"HELO anonymous of the guests %d\r\n"
     X = np.array([list((login % n).ljust(64, b"\0")) for n in range(400)], np.uint8)
     detector = NovelAttackDetector(
         GaussianNB(), evidence=["template", "strings"], random_state=0
     ).fit(X, np.arange(400) % 2)
-    attack = list(b"USER anonymous;$(reboot --force --now)".ljust(64, b"\0"))
+    attack = list(b"HELO anonymous;$(reboot --force --now)".ljust(64, b"\0"))
     assert set(detector.describe([attack])[0].split("; ")) == {
-        "';$(reboot --' at byte 14 is unexpected after 'ER anonymous'",
+        "';$(reboot --' at byte 14 is unexpected after 'LO anonymous'",
         "24 bytes of unfamiliar text, such as ';$(reboot --force --now)'",
     }
 

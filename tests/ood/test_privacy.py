@@ -48,7 +48,7 @@ def network():
 def planted(packets, rows, secret, is_copy=False):
     X = packets.data.copy()
     for row in rows:
-        login = b"AUTH %s\r\nid %d" % (secret, 0 if is_copy else row)
+        login = b"NOTE %s\r\nid %d" % (secret, 0 if is_copy else row)
         X[row] = list(login.ljust(X.shape[1], b"\0"))
     return X
 
@@ -73,11 +73,12 @@ def test_the_saved_bytes_do_not_depend_on_the_secret(
 def test_the_alphabet_keeps_no_byte_that_only_the_secret_has(planting):
     rows, groups = PLANTINGS[planting]
     digits = np.random.default_rng(0).integers(48, 58, (N_ROWS, 40), dtype=np.uint8)
+    digits[:, 20] = ord(" ")  # a single word would be masked as a credential
     digits[rows, :8] = list(b"hunter!?")
     detector = NovelAttackDetector(GaussianNB(), evidence=["alphabet"], random_state=0)
     (alphabet,) = detector.fit(digits, ROWS % 2, groups).profile_.evidence
     frequencies = alphabet.centers.centers[:, :-6]
-    assert np.count_nonzero(frequencies.any(axis=0)) == 10
+    assert np.count_nonzero(frequencies.any(axis=0)) == 11
 
 
 def test_what_many_flows_hold_is_kept(packets, network):
