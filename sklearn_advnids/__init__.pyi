@@ -1,6 +1,7 @@
 from . import adversarial as adversarial
 from . import datasets as datasets
 from . import ensemble as ensemble
+from . import incidents as incidents
 from . import metrics as metrics
 from . import model_selection as model_selection
 from . import neural as neural
@@ -15,6 +16,7 @@ from .adversarial import LDAFGSMPerturber as LDAFGSMPerturber
 from .adversarial import ThreatModel as ThreatModel
 from .ensemble import RobustFlowClassifier as RobustFlowClassifier
 from .ensemble import SoftStackingClassifier as SoftStackingClassifier
+from .incidents import IncidentDetector as IncidentDetector
 from .neural import HMCBayesianClassifier as HMCBayesianClassifier
 from .neural import NeuralClassifier as NeuralClassifier
 from .ood import FlowAnomalyDetector as FlowAnomalyDetector

@@ -47,12 +47,12 @@ PRINTS = {
         r"\nDoS######": lambda *n: n[-1] > 0.5 * sum(n),
     },
     "find_incidents.py": {
-        r"incidents\n\n.*203.0.113.9  flows:#.*\n  dsport 23, never": lambda n: n > 190,
+        r"beacon: 10.0.0.2 -> 203.0.113.50, port 443\n  every#": lambda n: n == 5,
     },
     "flow_paper.py": {
         r"(?s)Table 2.*?Naive Bayes +T1######": lambda *row: detects(*row[-2:]),
     },
-    "follow_zeek_log.py": {r"source 203.0.113.9 .*peers:#": lambda n: n > 190},
+    "follow_zeek_log.py": {r"transfer .* 203.0.113.80: sent#": lambda n: 1.8 < n < 2.2},
     "harden_detector.py": {
         "The paper's stack########": lambda *row: row[1] > 0.8 and row[-2] < 0.1,
         "RobustFlowClassifier########": lambda *row: (

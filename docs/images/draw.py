@@ -1,6 +1,7 @@
-"""Redraw the guides' plots from the code on their pages."""
+"""Redraw the plots of the given guides, or of all, from the code on their pages."""
 
 import re
+import sys
 from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,7 +10,7 @@ from matplotlib import pyplot
 
 IMAGES = Path(__file__).resolve().parent
 
-for page in sorted(IMAGES.parent.glob("*.md")):
+for page in map(Path, sys.argv[1:]) if sys.argv[1:] else IMAGES.parent.glob("*.md"):
     text = page.read_text("utf-8")
     if f"images/{page.stem}-1.png" not in text:
         continue

@@ -6,6 +6,7 @@ from sklearn_advnids.datasets._layouts._layout import Layout
 from sklearn_advnids.datasets._read_flows import iter_flows, read_flows
 from sklearn_advnids.datasets._read_payloads import iter_payloads, read_payloads
 from sklearn_advnids.datasets._synthetic._flows import make_flows
+from sklearn_advnids.datasets._synthetic._network import make_network_log
 from sklearn_advnids.datasets._synthetic._payloads import make_payloads
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "label_flows",
     "label_payloads",
     "make_flows",
+    "make_network_log",
     "make_payloads",
     "read_flows",
     "read_payloads",

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pandas as pd
+
 # Places a legend above its axes, where it hides no data.
 ABOVE = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "frameon": False}
 
@@ -17,3 +19,15 @@ def axes_or_new(ax: Any, **figure_options: Any) -> Any:
             "Plots need matplotlib: pip install 'sklearn-advnids[plot]'."
         ) from error
     return plt.subplots(layout="constrained", **figure_options)[1]
+
+
+def on_time_axis(ax: Any, times: pd.Series) -> Any:
+    """Make the x axis one of such times, and return them as it takes them."""
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+    ax.set_xlabel("Time")
+    if times.dtype.kind == "M":
+        ax.xaxis.set_major_locator(locator := AutoDateLocator())
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        times = times.dt.tz_localize(None)  # as the clock on the wall showed them
+    return (times.dt.total_seconds() if times.dtype.kind == "m" else times).to_numpy()

@@ -9,7 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import is_outlier_detector
 
-from sklearn_advnids.plotting._axes import axes_or_new
+from sklearn_advnids.incidents._describe import count
+from sklearn_advnids.plotting._axes import axes_or_new, on_time_axis
 from sklearn_advnids.stream._incidents import group_alerts, read_edge_frame
 
 _COLORS = ("C3", "C0", "C1", "C2", "C4", "C5", "C6", "C8", "C9")  # C7 is grey
@@ -150,27 +151,20 @@ class TimelineDisplay:
             This display.
         """
         ax = axes_or_new(ax, figsize=(9, 3.5))
-        from matplotlib.dates import ConciseDateFormatter
-
-        times, scores = pd.Series(self.times), np.ravel(self.scores).astype(float)
-        if times.dtype.kind == "M":
-            times = times.dt.tz_localize(None)  # as the clock on the wall showed them
-        elif times.dtype.kind == "m":
-            times = times.dt.total_seconds()
+        times = on_time_axis(ax, pd.Series(self.times))
+        scores = np.ravel(self.scores).astype(float)
         alerts = np.zeros(len(scores), bool)
         for rows in self.incidents["rows"]:
             alerts[rows] = True
 
         def draw(rows: Any, color: str, size: int, label: str) -> Any:
             style = {"color": color, "markersize": size, "rasterized": True}
-            return ax.plot(
-                times.to_numpy()[rows], scores[rows], ".", label=label, **style
-            )
+            return ax.plot(times[rows], scores[rows], ".", label=label, **style)
 
-        label = f"{_count((~alerts).sum(), 'flow')} without an alert"
+        label = f"{count((~alerts).sum(), 'flow')} without an alert"
         handles = draw(~alerts, "0.75", 2, label)
-        label = _count(alerts.sum(), "alert")
-        label += f" in {_count(len(self.incidents), 'incident')}"
+        label = count(alerts.sum(), "alert")
+        label += f" in {count(len(self.incidents), 'incident')}"
         handles += draw(alerts, "black", 3, label)
         worst = self.incidents[:n_incidents].itertuples()
         for incident, color in zip(worst, cycle(_COLORS)):
@@ -186,11 +180,7 @@ class TimelineDisplay:
         for text in legend.get_texts():
             text.set_parse_math(False)  # a host's name is not a formula
 
-        ax.set(xlabel="Time", ylabel="Score (worse is up)")
-        if times.dtype.kind == "M":
-            ax.xaxis.set_major_formatter(
-                ConciseDateFormatter(ax.xaxis.get_major_locator())
-            )
+        ax.set_ylabel("Score (worse is up)")
         if (np.abs(scores) > _WIDE_RANGE).any():
             ax.set_yscale("symlog")
         ax.yaxis.set_inverted(True)
@@ -200,9 +190,5 @@ class TimelineDisplay:
 
 def _name(incident: Any) -> str:
     way = "From" if incident.role == "source" else "To"
-    flows, peers = _count(incident.n_flows, "flow"), _count(incident.n_peers, "peer")
+    flows, peers = count(incident.n_flows, "flow"), count(incident.n_peers, "peer")
     return f"{way} {incident.host}: {flows}, {peers}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

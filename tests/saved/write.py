@@ -19,7 +19,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
 
 import sklearn_advnids as nids
-from sklearn_advnids.datasets import make_flows, make_payloads
+from sklearn_advnids.datasets import make_flows, make_network_log, make_payloads
 
 N_FITTED = 300  # rows; the answers are for the 20 after them
 THREAT = nids.ThreatModel.unsw_nb15()
@@ -103,6 +103,8 @@ MODELS = {
         "log",
         make_pipeline(nids.HostContext(), nids.FlowAnomalyDetector()),
     ),
+    "IncidentDetector": ("network", nids.IncidentDetector(accepted=[{"source": "a"}])),
+    "IncidentDetector-stream": ("network", nids.IncidentDetector(), stream),
     "PayloadVectorizer": ("bytes", nids.PayloadVectorizer(n_buckets=8)),
     "NeuralClassifier": ("bytes", NET),
     "NeuralClassifier-cnn": ("bytes", nids.NeuralClassifier("cnn1d", max_epochs=1)),
@@ -162,6 +164,16 @@ def log_of_a_scan():
     return log, pd.Series(port == 445).astype(int)
 
 
+def three_days():
+    """Return a few flows of three days, which end in a scan."""
+    flows = make_network_log(3, 10, random_state=0)
+    log = flows.data.join(flows.edges)
+    scan = log[flows.attack == "Scan"][:20]
+    return pd.concat([log[::90][:N_FITTED], scan], ignore_index=True), np.zeros(
+        N_FITTED
+    )
+
+
 @cache
 def inputs():
     flows = make_flows(N_FITTED + 20, random_state=0)
@@ -175,6 +187,7 @@ def inputs():
         "families": (numbers.iloc[:, :8], np.where(flows.target, families, "benign")),
         "edges": (flows.edges, flows.target),
         "log": log_of_a_scan(),
+        "network": three_days(),
         "bytes": (payloads, packets.target),
         "scaled": (payloads / 255, packets.target),
     }

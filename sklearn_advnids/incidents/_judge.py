@@ -1,0 +1,155 @@
+"""Score a day's levels by how far they exceed what is usual, and learn from them."""
+
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+
+from sklearn_advnids.incidents._day import INBOUND, Day
+from sklearn_advnids.incidents._decisions import Decisions
+from sklearn_advnids.incidents._flows import DAY, HOUR
+from sklearn_advnids.incidents._gather import gather
+from sklearn_advnids.incidents._groups import Array
+from sklearn_advnids.incidents._measures import KINDS, PEERS, measure
+from sklearn_advnids.incidents._memory import (
+    FEW_HOSTS,
+    LEAST_SCORE,
+    LIFE,
+    N_SCORES,
+    Memory,
+    habit_keys,
+    of_busy_day,
+    of_others,
+    threshold,
+)
+
+_WEIGHTS = np.array([kind.weight for kind in KINDS])
+_TENTH = 2.0  # the score to which a class's tenth worst host is scaled down
+_N_DAYS = 14  # from which the scales and the threshold are set
+_FIRST_DAY = 0.7  # the share of a first day's scores that is left once it is history
+
+
+class Judgement:
+    """One day's incidents, found against a memory and against the day's other hosts."""
+
+    def __init__(
+        self,
+        day: Day,
+        memory: Memory,
+        decided: Decisions,
+        per_day: float,
+        is_stream: bool,
+    ) -> None:
+        self.day, self.memory, self.decided = day, memory, decided
+        # A history of a Sunday, of an hour or of other hosts is no guide to this day.
+        extents = memory.extents
+        self.is_bigger = not extents.size or day.extent > 3 * of_busy_day(extents)
+        self.is_guided = not self.is_bigger and 2 * day.n_known_hosts >= day.n_hosts
+        self.levels, self.members = measure(day, decided.named)
+        self._compare()
+        self._scale()
+        signs = self.levels[self.levels["score"] >= LEAST_SCORE]
+        is_high = (signs["score"] > _TENTH) | signs["is_confirmed"]
+        signs = signs[is_high | (signs["score"].rank(ascending=False) <= 2 * N_SCORES)]
+        self.incidents = gather(day, signs, self.members)
+        self.scores = self._ordinary_scores(per_day)
+        days = memory.scores if memory.scores.size else self.scores[None]
+        self.threshold = threshold(days, per_day)
+        # While half of a stream's flows are new, its worst are soon overtaken. Without
+        # a guide, few are raised until then.
+        time, seen = day.flows.time, 1
+        if is_stream:
+            seen = min((time.max() - np.median(time)) / (5 * HOUR), 1) ** 2
+        own = threshold(self.scores[None], per_day, seen)
+        if not self.is_guided and own > self.threshold:
+            for incident in self.incidents:
+                incident.score *= 0.999 * self.threshold / own
+
+    def _share(self, is_marked: Array) -> Array:
+        """Return the share of each level's flows that are marked."""
+        shares = self.members.sum(is_marked[self.members.rows]) / self.members.sizes
+        return shares[self.levels["group"]]
+
+    def _are_matched(self, matches: dict[int | None, Array]) -> Array:
+        """Mark the levels whose kind and flows all match a decision."""
+        found = np.zeros(len(self.levels), bool)
+        for kind, is_match in matches.items():
+            is_kind = kind is None or self.levels["kind"].to_numpy() == kind
+            found |= is_kind & (self._share(is_match) == 1)
+        return found
+
+    def _compare(self) -> None:
+        """Find how far each level exceeds the host's past and the other hosts."""
+        levels, habits = self.levels, self.memory.habits
+        level, usual = levels["level"].to_numpy(), np.zeros(len(levels))
+        is_confirmed = self._are_matched(self.decided.confirmed)
+        levels["is_confirmed"] = is_confirmed
+        levels["is_accepted"] = self._are_matched(self.decided.accepted) & ~is_confirmed
+        levels["excuses"] = ~(levels["is_accepted"] | is_confirmed)
+        excusing = level * levels["excuses"].to_numpy()
+        # Today's hosts may be a worm's, so it takes more of them than of earlier days'.
+        n_others = max(FEW_HOSTS, min(self.day.n_hosts, 100) // 5)
+        for name, share in ("like", 0.5), ("target", 1):
+            keys = habit_keys(levels[name].to_numpy(), levels["host"].to_numpy())
+            levels[name], own = keys, habits.level(keys)
+            past = np.maximum(own, habits.of_network(keys)) * ~is_confirmed
+            excuse = np.maximum(past, of_others(keys, excusing, n_others))
+            usual = np.maximum(usual, share * excuse)
+        levels["own"], levels["excess"] = own, (level - usual).clip(0)
+
+    def _scale(self) -> None:
+        """Find the scores, in which an excess that is common here counts for less."""
+        levels, kind = self.levels, self.levels["kind"].to_numpy()
+        is_inbound = self.day.direction[self.members.first[levels["group"]]] == INBOUND
+        classes = 2 * kind + is_inbound
+        raw = levels["excess"].to_numpy() * _WEIGHTS[kind]
+        self.tenths = np.full(self.memory.tenths.shape[1], _TENTH)
+        is_high = (raw > _TENTH) & levels["excuses"].to_numpy()
+        for number in np.flatnonzero(np.bincount(classes[is_high]) >= 10):
+            rows = is_high & (classes == number)
+            # One value from each host, so that one host's decoys change no scale.
+            worst = pd.Series(raw[rows]).groupby(levels["host"].to_numpy()[rows]).max()
+            if len(worst) >= 10:
+                self.tenths[number] = worst.nlargest(10).min()
+        usual = of_busy_day(self.memory.tenths) if self.is_guided else self.tenths
+        scores = raw * _TENTH / usual[classes]
+        levels["score"] = np.where(levels["is_named"], LEAST_SCORE, scores)
+
+    def _ordinary_scores(self, per_day: float) -> Array:
+        """Return the highest scores, with too few of any host's to set a threshold."""
+        scores, n_taken = [], Counter[int]()
+        for incident in self.incidents:
+            if (sign := incident.worst).excuses and n_taken[sign.host] < 0.7 * per_day:
+                n_taken[sign.host] += 1
+                scores.append(incident.score)
+        return np.append(scores, np.zeros(N_SCORES))[:N_SCORES]
+
+    def learnt(self, most: int) -> tuple[Memory, int]:
+        """Return the memory with this day in it, and how many habits did not fit."""
+        day, memory, levels, members = self.day, self.memory, self.levels, self.members
+        time, is_suspect = day.flows.time, self.decided.is_confirmed.copy()
+        for incident in self.incidents:
+            is_suspect[incident.rows] |= incident.score > self.threshold
+        # A log of some hours shows only a part of what goes on all day.
+        span = np.clip(np.ptp(time), 1, DAY)
+        lasted = time[members.last] - time[members.first]
+        times = np.where(2 * lasted > span, DAY / span, 1)[levels["group"]]
+        level = np.log1p(times * np.expm1(levels["level"]))
+        # What raised an incident takes a second day to become a habit.
+        by_half = np.minimum(level, levels["own"] + levels["level"] / 2)
+        level = np.where(self._share(is_suspect) > 0.5, by_half, level)
+        # To a first day all peers are new, so their number holds for the next day only.
+        lives = np.where((levels["kind"] == PEERS) & (not self.is_guided), 1, LIFE)
+        rows = np.flatnonzero(levels["excuses"])
+        keys, rows = levels[["target", "like"]].to_numpy()[rows].ravel(), rows.repeat(2)
+        habits, n_habits = memory.habits.with_day(keys, level[rows], lives[rows], most)
+
+        is_suspect |= day.flows.is_probe & (day.direction == INBOUND)
+        keys = day.keys[~is_suspect[day.first]]
+        known, n_known = memory.conversations.with_day(keys, 1, LIFE, most)
+        past = memory.tenths, memory.scores, memory.extents
+        scores = self.scores * (1 if self.is_guided else _FIRST_DAY)
+        rows_by_day = zip(past, (self.tenths, scores, day.extent), strict=True)
+        n_kept = 1 if self.is_bigger else _N_DAYS
+        days = (np.append(old, [new], axis=0)[-n_kept:] for old, new in rows_by_day)
+        return Memory(habits, known, *days), n_habits + n_known
