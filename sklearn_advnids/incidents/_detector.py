@@ -63,8 +63,9 @@ class IncidentDetector(SavedState, OutlierMixin, BaseEstimator):
         Incidents that are real, given in the same way. They are always reported,
         whereas an intrusion that is ignored for two days becomes routine.
 
-    max_flows : int, default=2_000_000
-        The most flows that a stream keeps of its last two days. Twice as many
+    max_flows : int, default=20_000_000
+        The most flows that a stream keeps of its last two days, at 45 bytes each. A
+        fortieth of them may be lone and small, as a flood's are, and a fifth as many
         conversations are remembered. The detector warns when it must forget more.
 
     random_state : int, RandomState instance or None, default=None
@@ -125,7 +126,7 @@ class IncidentDetector(SavedState, OutlierMixin, BaseEstimator):
         local_networks: Sequence[str] | None = None,
         accepted: Any = None,
         confirmed: Any = None,
-        max_flows: int = 2_000_000,
+        max_flows: int = 20_000_000,
         random_state: Any = None,
     ) -> None:
         self.incidents_per_day = incidents_per_day
@@ -344,7 +345,7 @@ class IncidentDetector(SavedState, OutlierMixin, BaseEstimator):
         return Judgement(day, self._memory, decided, self.incidents_per_day, is_stream)
 
     def _learn(self, judged: Judgement) -> None:
-        self._memory, n_dropped = judged.learnt(2 * self.max_flows)
+        self._memory, n_dropped = judged.learnt(self.max_flows // 5)
         self._tell_of(n_dropped, "habits were forgotten early, and will count as new")
 
     def _tell_of(self, n_dropped: int, loss: str) -> None:

@@ -119,9 +119,9 @@ def threshold(scores: Array, per_day: float, seen: float = 1) -> float:
 
 def rows_to_keep(flows: Flows, most: int) -> Array:
     """Return the rows that a stream has room for. A flood's go first, then old ones."""
-    if len(flows) <= most // 4:
+    if len(flows) <= most // 40:
         return np.arange(len(flows))
     pairs = group(key_of(flows.source, 0, flows.destination))
     is_lone = pairs.each(pairs.sizes == 1) & (flows.sent + flows.received < 10**4)
-    n_dropped = max(len(flows) - most, is_lone.sum() - most // 4, 0)
+    n_dropped = max(len(flows) - most, is_lone.sum() - most // 40, 0)
     return np.sort(np.lexsort((flows.time, ~is_lone))[n_dropped:])

@@ -106,7 +106,7 @@ def test_a_failed_chunk_changes_nothing(monkeypatch):
 
 def test_a_flood_of_addresses_is_forgotten_first_and_said(days):
     history, X = days
-    detector, sizes = IncidentDetector(max_flows=20_000).fit(history), []
+    detector, sizes = IncidentDetector(max_flows=200_000).fit(history), []
     probe = X.query("attack == 'Scan'")[:1]
     with pytest.warns(UserWarning, match="forgotten early"):  # noqa: PT031
         for k, chunk in enumerate(chunks(X, "3h")):
