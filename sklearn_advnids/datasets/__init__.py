@@ -2,7 +2,7 @@
 
 from sklearn_advnids.datasets._fetch import fetch_unsw_nb15
 from sklearn_advnids.datasets._label_payloads import label_flows, label_payloads
-from sklearn_advnids.datasets._layouts._layout import Layout
+from sklearn_advnids.datasets._layout import Layout
 from sklearn_advnids.datasets._read_flows import iter_flows, read_flows
 from sklearn_advnids.datasets._read_payloads import iter_payloads, read_payloads
 from sklearn_advnids.datasets._synthetic._flows import make_flows

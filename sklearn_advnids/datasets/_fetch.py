@@ -9,7 +9,6 @@ from sklearn.utils import Bunch
 
 from sklearn_advnids._estimator._sklearn import validate_params
 from sklearn_advnids.datasets._read_flows import read_flows
-from sklearn_advnids.datasets._tables._files import PathLike
 
 _URL = "https://zenodo.org/api/records/10140548/files/{name}/content"
 _MD5 = {
@@ -38,7 +37,7 @@ intrusion detection systems", MilCIS 2015."""
 def fetch_unsw_nb15(
     *,
     parts: Iterable[int] = (1, 2, 3, 4),
-    data_home: PathLike | None = None,
+    data_home: str | os.PathLike[str] | None = None,
     download_if_missing: bool = True,
     url: str = _URL,
     progress: bool = True,
@@ -83,9 +82,7 @@ def fetch_unsw_nb15(
     if not parts or not _MD5.keys() >= set(parts):
         raise ValueError(f"parts must be some of 1, 2, 3 and 4, not {parts}.")
     if "{name}" not in url:
-        raise ValueError(
-            f"url must have {{name}} for the file's name; {url!r} doesn't."
-        )
+        raise ValueError(f"url must have {{name}} for the file's name, unlike {url!r}.")
     folder = Path(get_data_home(data_home), "unsw_nb15")
     checksums = {folder / f"UNSW-NB15_{part}.csv": _MD5[part] for part in parts}
     missing = [

@@ -1,6 +1,7 @@
 """Labelling the packets or flows of a capture from a flow table."""
 
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from sklearn_advnids._vocabulary import DURATION, parse_address, to_seconds
 from sklearn_advnids.datasets._tables._values import PROTOCOLS
 
 _CONSTRAINTS = {
-    "flows": [Bunch],
+    **{name: [Bunch] for name in ("payloads", "metered", "flows")},
     "clock_offset": DURATION,
     "tolerance": [*DURATION, None],
 }
@@ -25,8 +26,7 @@ _ROUNDING = np.timedelta64(1, "ms")
 Indices = NDArray[np.intp]
 
 
-def _canonical(address: Any) -> str:
-    """Spell an IPv6 address one way; Suricata writes out its zeros."""
+def _canonical(address: str) -> str:
     return str(parse_address(address) or address) if ":" in address else address
 
 
@@ -128,9 +128,9 @@ def _match(
         raise ValueError("flows has no labels.")
     offset = _duration(clock_offset, "clock_offset")
     starts, ends = (table[name].to_numpy("M8[ns]") for name in ("time", "end"))
-    slack = (
-        _resolution(starts) if tolerance is None else _duration(tolerance, "tolerance")
-    )
+    slack = _resolution(starts)
+    if tolerance is not None:
+        slack = _duration(tolerance, "tolerance")
     if slack < np.timedelta64(0, "s"):
         raise ValueError(f"tolerance={tolerance!r} is negative.")
 
@@ -166,9 +166,7 @@ def _match(
     return np.where(disputed, -1, flow), dict(+Counter(counts))
 
 
-@validate_params(
-    _CONSTRAINTS | {"payloads": [Bunch]}, prefer_skip_nested_validation=True
-)
+@validate_params(_CONSTRAINTS, prefer_skip_nested_validation=True)
 def label_payloads(
     payloads: Bunch, flows: Bunch, *, clock_offset: Any = 0, tolerance: Any = None
 ) -> Bunch:
@@ -226,9 +224,8 @@ def label_payloads(
             "payloads has no addresses or times. It must come from a capture, not from "
             "a Payload-Byte table."
         )
-    flow, unmatched = _match(
-        payloads.packets, flows, clock_offset, tolerance, "packets"
-    )
+    packets = payloads.packets
+    flow, unmatched = _match(packets, flows, clock_offset, tolerance, "packets")
     rows = np.flatnonzero(flow >= 0)
     if flows.attack is None:
         target = np.asarray(flows.target)[flow[rows]].astype(np.int64)
@@ -237,20 +234,13 @@ def label_payloads(
     return Bunch(
         data=payloads.data[rows],
         target=target,
-        packets=payloads.packets.iloc[rows].assign(flow=flow[rows]),
+        packets=packets.iloc[rows].assign(flow=flow[rows]),
         skipped=dict(Counter(payloads.skipped) + Counter(unmatched)),
         n_unmatched=sum(unmatched.values()),
     )
 
 
-def _take_labels(labels: Any, flow: Indices) -> Any:
-    """Return the label of each flow, and NaN for -1."""
-    return pd.api.extensions.take(np.asarray(labels), flow, allow_fill=True)
-
-
-@validate_params(
-    _CONSTRAINTS | {"metered": [Bunch]}, prefer_skip_nested_validation=True
-)
+@validate_params(_CONSTRAINTS, prefer_skip_nested_validation=True)
 def label_flows(
     metered: Bunch, flows: Bunch, *, clock_offset: Any = 0, tolerance: Any = None
 ) -> Bunch:
@@ -310,10 +300,8 @@ def label_flows(
             "capture or a sensor's log."
         )
     flow, unmatched = _match(seen, flows, clock_offset, tolerance, "flows")
-    labels = {
-        "target": _take_labels(np.asarray(flows.target) * 1, flow),
-        "attack": None if flows.attack is None else _take_labels(flows.attack, flow),
-        "unmatched": unmatched,
-        "n_unmatched": sum(unmatched.values()),
-    }
-    return Bunch(**metered | labels)
+    take = partial(pd.api.extensions.take, indices=flow, allow_fill=True)  # NaN for -1
+    labelled = Bunch(**metered | {"target": take(np.asarray(flows.target) * 1)})
+    labelled.attack = None if flows.attack is None else take(np.asarray(flows.attack))
+    labelled.unmatched, labelled.n_unmatched = unmatched, sum(unmatched.values())
+    return labelled

@@ -6,20 +6,25 @@ from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any
 
+import pandas as pd
 from sklearn.utils import Bunch
 
 from sklearn_advnids._estimator._sklearn import Interval, StrOptions, validate_params
 from sklearn_advnids._vocabulary import DURATION, to_seconds
+from sklearn_advnids.datasets._layout import Layout, as_sensor
 from sklearn_advnids.datasets._layouts._flows import FlowTables
-from sklearn_advnids.datasets._layouts._layout import Layout, as_sensor
 from sklearn_advnids.datasets._layouts._pairing import Pairing
 from sklearn_advnids.datasets._layouts._sensors import all_sensors
 from sklearn_advnids.datasets._tables import _files
 from sklearn_advnids.datasets._tables._parser import Options
-from sklearn_advnids.datasets._tables._parts import with_running_index
 
+_FOR_TABLES = ("layout", "benign_label", "decimal", "day_first", "link_header")
 _COUNT = [Interval(Integral, 1, None, closed="left")]
-_CONSTRAINTS = {
+# Of all the readers.
+CONSTRAINTS = {
+    "chunk_size": _COUNT,
+    "n_bytes": _COUNT,
+    "later_fragments": ["boolean"],
     "features": [StrOptions({"native", "common"})],
     "layout": [Layout, None],
     "benign_label": [str, Real, "boolean", list, tuple, set, None],
@@ -36,34 +41,37 @@ _CONSTRAINTS = {
 }
 
 
-def _read(
-    path_or_paths: Any,
-    chunk_size: int,
-    layout: Layout | None,
-    benign_label: Any,
-    decimal: str | None,
-    day_first: bool | None,
-    link_header: int | None,
-    **meter: Any,
-) -> Iterator[Bunch]:
+def _read(path_or_paths: Any, chunk_size: int, **options: Any) -> Iterator[Bunch]:
     """Check the files' headers now, and return one chunk of flows or more."""
     sources = _files.list_sources(path_or_paths)
+    layout, benign, decimal, day_first, link_header = map(options.pop, _FOR_TABLES)
     if _files.are_captures(sources):
         from sklearn_advnids.datasets._captures._flows import capture_flows  # numba
 
-        return capture_flows(_files.open_files(sources), chunk_size, **meter)
+        return capture_flows(_files.open_files(sources), chunk_size, **options)
     idle, active = (
-        None if meter[name] is None else to_seconds(meter[name], name)
+        None if options[name] is None else to_seconds(options[name], name)
         for name in ("idle_timeout", "active_timeout")
     )
-    schemas = all_sensors() if layout is None else [as_sensor(layout)]
-    options = Options(schemas, decimal, day_first)
-    tables = FlowTables(sources, options, meter["features"], benign_label, link_header)
-    pairing = Pairing(idle, active, meter["max_open_flows"])
-    return tables.chunks(chunk_size, pairing, meter["verbose"])
+    sensors = all_sensors() if layout is None else [as_sensor(layout)]
+    told = Options(sensors, decimal, day_first)
+    tables = FlowTables(sources, told, options["features"], benign, link_header)
+    pairing = Pairing(idle, active, options["max_open_flows"])
+    return tables.chunks(chunk_size, pairing, options["verbose"])
 
 
-@validate_params(_CONSTRAINTS, prefer_skip_nested_validation=True)
+def as_chunks(bunches: Iterator[Bunch]) -> Iterator[Bunch]:
+    """Yield the Bunches that have rows, indexed by each row's position in the whole."""
+    start = 0
+    for chunk in filter(lambda bunch: len(bunch.data), bunches):
+        index = pd.RangeIndex(start, start := start + len(chunk.data))
+        for frame in chunk.values():
+            if isinstance(frame, pd.DataFrame):
+                frame.index = index
+        yield chunk
+
+
+@validate_params(CONSTRAINTS, prefer_skip_nested_validation=True)
 def read_flows(
     path_or_paths: Any,
     *,
@@ -199,9 +207,7 @@ def read_flows(
     return flows
 
 
-@validate_params(
-    _CONSTRAINTS | {"chunk_size": _COUNT}, prefer_skip_nested_validation=True
-)
+@validate_params(CONSTRAINTS, prefer_skip_nested_validation=True)
 def iter_flows(
     path_or_paths: Any,
     chunk_size: int = 100_000,
@@ -273,4 +279,4 @@ def iter_flows(
     ...     [len(chunk.data) for chunk in iter_flows(path, 100)]
     [100, 100, 50]
     """
-    return (one for one in with_running_index(_read(**locals())) if len(one.data))
+    return as_chunks(_read(**locals()))

@@ -2,30 +2,86 @@
 
 import sys
 from collections.abc import Iterator
-from numbers import Integral
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from sklearn.utils import Bunch
 
-from sklearn_advnids._estimator._sklearn import Interval, StrOptions, validate_params
-from sklearn_advnids.datasets._layouts._payloads import table_payloads
-from sklearn_advnids.datasets._tables._files import (
-    are_captures,
-    list_sources,
-    open_files,
-)
-
-_POSITIVE = [Interval(Integral, 1, None, closed="left")]
-_CONSTRAINTS = {
-    "n_bytes": _POSITIVE,
-    "later_fragments": ["boolean"],
-    "open_tunnels": ["boolean"],
-    "verbose": ["verbose"],
-    "decimal": [StrOptions({".", ","}), None],
-}
+from sklearn_advnids._estimator._sklearn import validate_params
+from sklearn_advnids.datasets._layouts._labels import UNKNOWN, Speller, is_code
+from sklearn_advnids.datasets._layouts._recognise import open_tables
+from sklearn_advnids.datasets._layouts._sensors import all_sensors
+from sklearn_advnids.datasets._layouts._sensors._payload_byte import BYTE_COLUMN, LAYOUT
+from sklearn_advnids.datasets._read_flows import CONSTRAINTS, as_chunks
+from sklearn_advnids.datasets._tables import _files
+from sklearn_advnids.datasets._tables._byte_columns import BYTES
+from sklearn_advnids.datasets._tables._clean import clean_parts, shared_columns
+from sklearn_advnids.datasets._tables._files import Source
+from sklearn_advnids.datasets._tables._parser import Options, Parser
+from sklearn_advnids.datasets._tables._parts import Part, regroup, with_progress
 
 
-@validate_params(_CONSTRAINTS, prefer_skip_nested_validation=True)
+def _tables(sources: list[Source], options: Options) -> Iterator[tuple[str, Parser]]:
+    for file, parser in open_tables(sources, options, of_payloads=True):
+        count = sum(name.startswith(BYTE_COLUMN) for name in parser.names)
+        for number in range(1, count + 1):
+            if (name := f"{BYTE_COLUMN}{number}") not in parser.names:
+                raise ValueError(f"{file} has {count} byte columns, but lacks {name}.")
+        yield file, parser
+
+
+def _target(labels: pd.Categorical | None, speller: Speller) -> Any:
+    if labels is None or (len(labels) and labels.categories.empty):
+        return None
+    names = np.array([*map(speller.spell, labels.categories), UNKNOWN], object)
+    if all(map(is_code, names[:-1])):
+        names = np.array([*map(int, names[:-1]), -1], dtype=np.int64)
+    return names[labels.codes]
+
+
+def _table_payloads(
+    sources: list[Source], size: int, n_bytes: int, decimal: Any, verbose: bool
+) -> Iterator[Bunch]:
+    """Check the headers at once, and return the payloads in chunks of ``size`` rows."""
+    options, speller = Options(all_sensors(), decimal), Speller(LAYOUT)
+    wanted = {*LAYOUT.features, "label", "attack"}
+    names = shared_columns([one.names & wanted for _, one in _tables(sources, options)])
+
+    def parts() -> Iterator[Part]:
+        for file, parser in _tables(sources, options):
+            for columns, skipped in clean_parts(file, parser, names):
+                payloads = columns[BYTES][:, :n_bytes]
+                if padding := n_bytes - payloads.shape[1]:
+                    payloads = np.pad(payloads, [(0, 0), (0, padding)])
+                yield Part(columns | {BYTES: payloads}, skipped)
+
+    def bunch(part: Part) -> Bunch:
+        columns = part.columns
+        packets = {name: columns[name] for name in LAYOUT.features if name in columns}
+        return Bunch(
+            data=columns[BYTES],
+            target=_target(columns.get("attack", columns.get("label")), speller),
+            packets=pd.DataFrame(packets, pd.RangeIndex(part.n_rows), copy=False),
+            skipped=dict(part.skipped),
+        )
+
+    return map(bunch, regroup(with_progress(parts(), verbose), size))
+
+
+def _read(
+    path_or_paths: Any, chunk_size: int, decimal: str | None, **options: Any
+) -> Iterator[Bunch]:
+    sources = _files.list_sources(path_or_paths)
+    if not _files.are_captures(sources):
+        n_bytes, verbose = options["n_bytes"], options["verbose"]
+        return _table_payloads(sources, chunk_size, n_bytes, decimal, verbose)
+    from sklearn_advnids.datasets._captures._payloads import capture_payloads  # numba
+
+    return capture_payloads(_files.open_files(sources), chunk_size, **options)
+
+
+@validate_params(CONSTRAINTS, prefer_skip_nested_validation=True)
 def read_payloads(
     path_or_paths: Any,
     n_bytes: int = 1500,
@@ -102,21 +158,11 @@ def read_payloads(
           source  destination_port protocol
     0  192.0.2.1                53      udp
     """
-    (payloads,) = iter_payloads(
-        path_or_paths,
-        sys.maxsize,
-        n_bytes=n_bytes,
-        later_fragments=later_fragments,
-        open_tunnels=open_tunnels,
-        decimal=decimal,
-        verbose=verbose,
-    )
+    (payloads,) = _read(chunk_size=sys.maxsize, **locals())
     return payloads
 
 
-@validate_params(
-    _CONSTRAINTS | {"chunk_size": _POSITIVE}, prefer_skip_nested_validation=True
-)
+@validate_params(CONSTRAINTS, prefer_skip_nested_validation=True)
 def iter_payloads(
     path_or_paths: Any,
     chunk_size: int = 100_000,
@@ -149,8 +195,9 @@ def iter_payloads(
     Returns
     -------
     chunks : iterator of Bunch
-        Each has the fields that :func:`read_payloads` returns. Their ``skipped``
-        counts add up to those of the whole.
+        Each has the fields that :func:`read_payloads` returns, and none is empty. The
+        index of ``packets`` runs on from one to the next. Their ``skipped`` counts add
+        up to those of the whole.
 
     Examples
     --------
@@ -165,16 +212,4 @@ def iter_payloads(
     ...     [chunk.data.shape for chunk in iter_payloads(path, 3, n_bytes=8)]
     [(3, 8), (2, 8)]
     """
-    sources = list_sources(path_or_paths)
-    if not are_captures(sources):
-        return table_payloads(sources, chunk_size, n_bytes, decimal, verbose)
-    from sklearn_advnids.datasets._captures._payloads import capture_payloads  # numba
-
-    return capture_payloads(
-        open_files(sources),
-        chunk_size,
-        n_bytes=n_bytes,
-        later_fragments=later_fragments,
-        open_tunnels=open_tunnels,
-        verbose=verbose,
-    )
+    return as_chunks(_read(**locals()))

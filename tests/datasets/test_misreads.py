@@ -2,12 +2,14 @@
 
 import io
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from sklearn_advnids.datasets import iter_flows, make_flows, read_flows
+from sklearn_advnids.datasets import iter_flows, iter_payloads, make_flows, read_flows
 
 FAULTS = Path(__file__).parent / "faults"
 
@@ -68,6 +70,24 @@ def test_chunks_run_on_and_none_is_empty(tables, write):
     for name in ("data", "edges", "connections"):
         assert pd.concat([one[name] for one in chunks]).index.equals(whole[name].index)
     assert list(iter_flows(write(tables.zeek(tables.samples["zeek"][:1])))) == []
+
+
+def test_chunks_of_payloads_run_on(tables, write):
+    rows = tables.samples["payloads"]
+    chunks = iter_payloads(write(rows), 1)
+    assert [one.packets.index.item() for one in chunks] == list(range(len(rows) - 1))
+    assert list(iter_payloads(write(rows[:1], "none"))) == []
+
+
+def test_reading_a_log_loads_no_numba():
+    code = (
+        "import sys; from sklearn_advnids.datasets import read_flows\n"
+        "for path in sys.argv[1:]: read_flows(path, features='common')\n"
+        "sys.exit('numba' in sys.modules)"
+    )
+    names = ("hour1.log", "nprobe_switched.csv", "eve_netflow_only.json")
+    command = [sys.executable, "-c", code, *(FAULTS / name for name in names)]
+    assert subprocess.run(command, cwd=FAULTS.parents[2]).returncode == 0
 
 
 def test_interim_reports(tables):

@@ -1,9 +1,13 @@
 """One-way records, as routers and clouds write them, become two-way flows."""
 
+import gzip
 import io
 import json
+import shutil
+import subprocess
 from collections import Counter
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -148,6 +152,11 @@ FORMATS = {
     "nfdump csv": (nfdump_csv, lambda records: table(records) + SUMMARY),
     "nfdump 1.7.5 csv": (nfdump_new_csv, table),
     "nfdump json": (nfdump_json, partial(json.dumps, indent="\t")),
+    "nfdump json, minified": (nfdump_json, json.dumps),
+    "nfdump json, old mac": (
+        nfdump_json,
+        lambda records: json.dumps(records, indent=2).replace("\n", "\r"),
+    ),
     "nfdump ndjson": (nfdump_json, lines),
     "goflow2": (goflow2, lines),
     "aws": (aws, partial(table, sep=" ")),
@@ -216,6 +225,46 @@ def test_flags_as_letters_and_icmp_types():
         record(protocol=1, icmp_type=3),
     ]
     assert paired(*icmp).data[COUNTS[:2]].to_numpy().tolist() == [[3, 2], [1, 0]]
+
+
+def test_numbers_in_place_of_ports_do_not_part_the_two_ways():
+    there, back = (
+        ((CLIENT[0], 4660), (SERVER[0], 22136)),
+        ((SERVER[0], 7), (CLIENT[0], 9)),
+    )
+    assert rows(paired(record(there, protocol=50), record(back, protocol=50))) == [
+        (0, 1, 1)
+    ]
+
+
+def test_an_interval_in_which_nfdump_had_no_flows():
+    texts = ["[\nNo matching flows\n]\n", lines(map(nfdump_json, EXCHANGE))]
+    with pytest.warns(UserWarning, match="are empty"):
+        flows = read_flows([io.BytesIO(text.encode()) for text in texts])
+    assert rows(flows) == [(50000, 6, 5)]
+
+
+def test_nfdumps_dates_as_a_spreadsheets_days():
+    flows = read(table([nfdump_csv(one) | {"ts": 45592.25} for one in EXCHANGE]))
+    assert flows.edges["time"].tolist() == [pd.Timestamp("2024-10-27 06:00")]
+
+
+@pytest.mark.skipif(not shutil.which("nfpcapd"), reason="needs nfdump")
+@pytest.mark.parametrize(
+    ("form", "name"),
+    [
+        ("csv", "adversarial/sessions.pcap.gz"),
+        ("json", "datasets/faults/client_picks_its_port.pcap"),
+    ],
+)
+def test_nfdump_itself_equals_our_meter(tmp_path, write, form, name):
+    content = (Path(__file__).parents[1] / name).read_bytes()
+    capture = write(gzip.decompress(content) if name.endswith("gz") else content)
+    (folder := tmp_path / "records").mkdir()
+    run = partial(subprocess.run, check=True, capture_output=True, text=True)
+    run(["nfpcapd", "-r", capture, "-w", folder])
+    theirs = read(run(["nfdump", "-R", folder, "-o", form]).stdout)
+    assert sorted(rows(theirs, COUNTS)) == sorted(rows(read_flows(capture), COUNTS))
 
 
 def test_later_records_go_on_with_their_flow():
@@ -306,6 +355,14 @@ def test_aws():
         assert rows(read(text + blank.format("SKIPDATA"))) == rows(flows)
     stamped = [f"2023-11-14T22:13:20.000Z {line}" for line in text.splitlines()[1:]]
     assert rows(read("\n".join(stamped))) == rows(flows)
+
+
+def test_aws_flags_outweigh_late_starts_and_ports():
+    """AWS leaves out ACK but for the 18 of a SYN-ACK, and logs each minute anew."""
+    ends = (("192.0.2.1", 1100), ("198.51.100.7", 8443))
+    seen = [(ends[::-1], 0, 18), (ends, 30, 2), (ends[::-1], 60, 1), (ends, 70, 1)]
+    records = [aws(record(way, at)) | {"tcp-flags": flags} for way, at, flags in seen]
+    assert rows(read(table(records, sep=" "))) == [(1100, 2, 2)]
 
 
 def test_aws_behind_a_gateway():

@@ -88,7 +88,7 @@ def test_byte_columns_equal_a_plain_parse(rows):
 def test_wrong_files_are_named(tables, net, write):
     with pytest.raises(ValueError, match=r"UNSW-NB15 table.*read_flows"):
         read_payloads(write(tables.samples["unsw"]))
-    with pytest.raises(ValueError, match=r"Suricata eve flows.*read_flows"):
+    with pytest.raises(ValueError, match=r"Suricata eve table.*read_flows"):
         read_payloads(write(tables.json([tables.event()])))
     rows = tables.samples["payloads"]
     with pytest.raises(ValueError, match="lacks payload_byte_2"):

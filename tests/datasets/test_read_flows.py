@@ -372,7 +372,7 @@ def test_chunks_hold_every_number_exactly(
         ("<!DOCTYPE html><title>Sign in</title>", "HTML"),
         ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("name,age\nAda,36\n", "no known header.*'name,age'"),
-        ('[\n  {\n    "ts": 1\n  }\n]', "JSON.*jq"),
+        ('[\n  {\n    "ts": 1\n  }\n]', "JSON that begins"),
         (bytes(range(1, 256)) + bytes(9), "binary file"),
         (zipped({"xl/workbook.xml": "<x/>"}), "workbook; save it as CSV"),
         (zipped({"X.npy": b"\x93NUMPY"}), "X.npy in .* is a NumPy array"),

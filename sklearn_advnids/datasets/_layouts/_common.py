@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sklearn_advnids.datasets._layouts._layout import COMMON, Formula, Layout
+from sklearn_advnids.datasets._layout import COMMON, Formula, Layout
 from sklearn_advnids.datasets._tables._parts import Columns, Text, to_categorical
 from sklearn_advnids.datasets._tables._values import PROTOCOLS
 
 _WITH_PORTS = ("tcp", "udp", "sctp", "dccp", "udplite")
-_WITHOUT_PORTS = "|".join({*PROTOCOLS.values(), r"\d+", "r?arp"} - {*_WITH_PORTS})
+_OTHERS = "|".join({*PROTOCOLS.values(), r"\d+", "r?arp"} - {*_WITH_PORTS})
+WITHOUT_PORTS = f"^({_OTHERS})$"
 # Sensors that name an application, or spell a protocol their own way.
 _SYNONYMS = {
     **dict.fromkeys(["icmp6", "icmpv6", "icmp-v6"], "ipv6-icmp"),
@@ -55,10 +56,8 @@ def evaluate(formula: Formula, columns: Mapping[str, Any]) -> Any:
     if isinstance(formula, str):
         return columns[formula]
     given = {key: columns[key] for key in inputs(formula) if key in columns}
-    texts = {
-        key: to_categorical(one) for key, one in given.items() if isinstance(one, Text)
-    }
-    return formula(**given | texts)
+    texts = [key for key in given if isinstance(given[key], Text)]
+    return formula(**given | {key: to_categorical(given[key]) for key in texts})
 
 
 def rename(values: Any, spell: Callable[[Any], str]) -> Text:
@@ -88,7 +87,7 @@ def common_features(flows: Columns) -> Columns:
     # Sensors put ICMP's code there, or leave it blank.
     ports = numbers["destination_port"]
     ports[np.isnan(ports) & ~protocol.holds(*_WITH_PORTS, None)] = 0
-    ports[protocol.matches(f"^({_WITHOUT_PORTS})$")] = 0
+    ports[protocol.matches(WITHOUT_PORTS)] = 0
     # Packets a little out of order make a duration negative, and so do broken clocks.
     duration = numbers["duration"]
     duration[duration < -1] = np.nan

@@ -1,6 +1,5 @@
 """From tables of a known layout to what ``read_flows`` returns."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -12,10 +11,9 @@ import pyarrow as pa
 from sklearn.utils import Bunch
 
 from sklearn_advnids._estimator._warnings import warn
-from sklearn_advnids._vocabulary import parse_address
+from sklearn_advnids.datasets._layout import COMMON, FOR_PAIRING, KEYS, ROLES, Sensor
 from sklearn_advnids.datasets._layouts import _common as common
 from sklearn_advnids.datasets._layouts._labels import Labels
-from sklearn_advnids.datasets._layouts._layout import COMMON, FOR_PAIRING, ROLES, Sensor
 from sklearn_advnids.datasets._layouts._pairing import INTERIM, Pairing, last_reports
 from sklearn_advnids.datasets._layouts._recognise import open_tables
 from sklearn_advnids.datasets._tables import _clean as clean
@@ -30,28 +28,16 @@ _LABELS = {"label", "attack"}
 _EDGES = ["source", "destination", "time"]
 _OF_CONNECTIONS = ("source_port", *COMMON[:3])
 _DATA = "data."  # before the names of the features, among the other columns
-_PADDED = r"(?:^|:)0[^.]"  # an IPv6 address that may have a shorter spelling
 
 
 def _ids(ids: Any) -> Any:
     """Return the rows' positions or the sensor's ids, as pandas holds them."""
     if isinstance(ids, np.ndarray):
         return ids
-    ids = ids.to_pandas(types_mapper={pa.uint64(): pd.UInt64Dtype()}.get)
-    if ids.dtype != pd.UInt64Dtype() or ids.hasnans:
-        return ids
-    return ids.to_numpy(np.int64 if (ids < 2**63).all() else np.uint64)
-
-
-def _addresses(column: pd.Categorical) -> pd.Categorical:
-    """Spell IPv6 addresses in their shortest form, as the capture meter does."""
-    if not column.categories.astype(str).str.contains(_PADDED).any():
-        return column
-
-    def spell(one: str) -> str:
-        return str(parse_address(one) or one) if re.search(_PADDED, one) else one
-
-    return to_categorical(common.rename(column, spell))
+    if ids.type == pa.string():
+        return ids.to_pandas()
+    ids = ids.to_pandas(types_mapper=lambda _: pd.UInt64Dtype())
+    return ids if ids.hasnans or (ids >= 2**63).any() else ids.to_numpy(np.int64)
 
 
 def _fill_from_others(columns: Columns) -> None:
@@ -113,12 +99,7 @@ class FlowTables:
         self.needed = COMMON if self.is_common else ()
         names = [*_OF_CONNECTIONS, *(["is_interim"] if "id" in present else [])]
         if layout.one_way:
-            self.needed = (
-                *_OF_CONNECTIONS[:3],
-                "source_packets",
-                "source_bytes",
-                *_EDGES,
-            )
+            self.needed = (*KEYS, "source_packets", "source_bytes", *_EDGES)
             names += [*FOR_PAIRING, *_EDGES]
         if self.needed:
             names += [*COMMON[3:], "link_header"]
@@ -128,9 +109,8 @@ class FlowTables:
             if (self.needed or layout.leave_out)
             and present.issuperset(common.inputs(formula, False))
         }
-        self.formulas = common.choose_formulas(
-            layout, names, {*present, *self.constants}
-        )
+        known = {*present, *self.constants}
+        self.formulas = common.choose_formulas(layout, names, known)
         if self.needed and link_header is not None:
             told = {"link_header": lambda: link_header}
             self.constants, self.formulas = self.constants | told, self.formulas | told
@@ -144,11 +124,11 @@ class FlowTables:
         replaced = {*used, *COMMON} if layout.one_way else ()
         self.native = [name for name in native if name not in replaced]
         wanted = {*ROLES, *layout.helpers, *layout.mend_needs, *native, *used}
-        if layout.quirks.omits_unset:
+        if layout.omits_unset:
             optional.update(layout.features)
         shared = clean.shared_columns([names & wanted - optional for names in found])
         self.names = shared | optional & wanted
-        self.options = self.options._replace(wanted={*wanted, *layout.quirks.row_keys})
+        self.options = self.options._replace(wanted={*wanted, *layout.row_keys})
 
     def _refuse(self, lacking: list[str], present: set[str]) -> None:
         needed: set[str] = set()
@@ -168,9 +148,7 @@ class FlowTables:
     def _inspect(self, file: str, columns: Columns, is_first: bool) -> Columns:
         """Check a file's first rows, and return the constants that they show."""
         unset = {name for name in columns if clean.is_missing(columns[name]).all()}
-        needs = {
-            one: common.inputs(self.formulas[one], False) for one in self.needed[3:]
-        }
+        needs = {n: common.inputs(self.formulas[n], False) for n in self.needed[3:]}
         if lacking := [name for name in needs if unset.intersection(needs[name])]:
             self._refuse(lacking, self.names - unset)
         if is_first and "time" in columns and self.layout.kind("time") == "time":
@@ -181,9 +159,7 @@ class FlowTables:
                     "may be a spreadsheet's days or seconds since 1970. Write them as "
                     "dates, or add the second at which the log began."
                 )
-        return {
-            name: common.evaluate(one, columns) for name, one in self.constants.items()
-        }
+        return {n: common.evaluate(one, columns) for n, one in self.constants.items()}
 
     def _rows(self) -> Iterator[Part]:
         """Yield the files' rows, with what is known to be wrong in them mended."""
@@ -202,10 +178,8 @@ class FlowTables:
                 for name, value in constants.items():
                     columns[name] = np.full(part.n_rows, value, float)
                 if layout.blank_attack and parser.names & _LABELS == {"attack"}:
-                    is_blank = columns["attack"].holds(None, "-")
-                    columns["label"] = Text(
-                        pa.array([None, layout.blank_attack]), is_blank
-                    )
+                    labels = pa.array([None, layout.blank_attack])
+                    columns["label"] = Text(labels, columns["attack"].holds(None, "-"))
                 for reason, rule in layout.leave_out.items():
                     if (is_out := np.asarray(common.evaluate(rule, columns))).any():
                         skipped[reason] += int(is_out.sum())
@@ -232,9 +206,7 @@ class FlowTables:
         flows.setdefault("time", unknown.astype("M8[ns]"))
         if "end" not in flows:
             flows["end"] = flows["time"] + from_seconds(np.fmax(flows["duration"], 0))
-        flows |= {
-            _DATA + name: columns[name] for name in self.native if name in columns
-        }
+        flows |= {_DATA + key: columns[key] for key in self.native if key in columns}
         return Part(flows, part.skipped)
 
     def _select(self, part: Part) -> Part:
@@ -261,16 +233,11 @@ class FlowTables:
             yield part
         if lost and not n_rows:
             names = ", ".join(source.name for source in self.sources)
-            raise ValueError(
-                f"There are no flows in {names}. Records left out: {dict(lost)}."
-            )
+            raise ValueError(f"There are no flows in {names}. Left out: {dict(lost)}.")
         for reason in (OTHER_EVENT, TOTALS_ROW, INTERIM):
             del lost[reason]
-        if lost:
-            warn(
-                f"{lost.total():,} of {lost.total() + n_rows:,} flows were skipped: "
-                f"{dict(lost)}."
-            )
+        if n_lost := lost.total():
+            warn(f"{n_lost:,} of {n_lost + n_rows:,} flows were skipped: {dict(lost)}.")
 
     def _has_benign(self) -> bool:
         """Read the files again, as far as their first benign flow."""
@@ -288,7 +255,7 @@ class FlowTables:
         if "source" in columns:
             ends = {}
             for side in _EDGES[:2]:
-                ends[side] = _addresses(columns[side])
+                ends[side] = columns[side]
                 ends[f"{side}_port"] = to_ports(columns.pop(f"{side}_port"))
             ends |= {name: columns[name] for name in ("protocol", "time", "end")}
             connections = pd.DataFrame(ends | {"id": _ids(columns["id"])}, copy=False)
@@ -308,9 +275,8 @@ class FlowTables:
 
     def chunks(self, size: int, pair: Pairing, verbose: bool) -> Iterator[Bunch]:
         """Yield the flows, in chunks of ``size`` rows and then the rest."""
-        parts: Iterable[Part] = map(
-            self._derive, _parts.with_progress(self._rows(), verbose)
-        )
+        rows = _parts.with_progress(self._rows(), verbose)
+        parts: Iterable[Part] = map(self._derive, rows)
         if "is_interim" in self.formulas:
             parts = last_reports(parts)
         if self.layout.one_way:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from sklearn_advnids import _vocabulary as vocabulary
 from sklearn_advnids._vocabulary import MISSING, NO, YES, plain_name
-from sklearn_advnids.datasets._layouts._layout import Sensor
+from sklearn_advnids.datasets._layout import Sensor
 from sklearn_advnids.datasets._layouts._sensors import all_sensors
 
 NORMAL, UNKNOWN, UNNAMED = "Normal", "Unknown", "Attack"
@@ -56,9 +56,8 @@ class Speller:
             if found := re.fullmatch(pattern, label, re.IGNORECASE):
                 return found.expand(name)
         name = unicodedata.normalize("NFC", " ".join(label.split()))
-        return self.attacks.get(_key(name)) or self._met.setdefault(
-            name.casefold(), name
-        )
+        known = self.attacks.get(_key(name))
+        return known or self._met.setdefault(name.casefold(), name)
 
 
 class Labels:
@@ -161,9 +160,8 @@ class Labels:
         self.any_labelled |= not unlabelled.all()
         if not self.any_labelled:
             return None, None
-        target = verdict.astype(np.int64)
-        if unlabelled.any():
-            target = np.where(unlabelled, np.nan, target)
+        target = np.where(unlabelled, np.nan, verdict)
+        target = target if unlabelled.any() else target.astype(np.int64)
         return target, self._attacks(label, attack, verdict)
 
     def _attacks(
@@ -178,8 +176,6 @@ class Labels:
         if not self.any_named:
             return None
         choices = np.array([*names, NORMAL, np.nan], object)
-        codes = np.where(
-            column.codes < 0, len(names) - 1, column.codes.astype(np.int32)
-        )
+        codes = column.codes.astype(np.int32) % len(names)  # -1 becomes the last
         codes[verdict == _BENIGN], codes[verdict < 0] = -2, -1
         return choices.take(codes)

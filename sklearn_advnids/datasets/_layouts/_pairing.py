@@ -16,6 +16,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sklearn_advnids._estimator._warnings import warn
+from sklearn_advnids.datasets._layout import COUNTS
+from sklearn_advnids.datasets._layouts._common import WITHOUT_PORTS
 from sklearn_advnids.datasets._tables._clean import POSITION
 from sklearn_advnids.datasets._tables._parts import Columns, Part, join, take, turn
 from sklearn_advnids.datasets._tables._times import SECOND, from_seconds
@@ -39,14 +41,15 @@ def _prepare(records: Columns) -> Columns:
         return np.broadcast_to(values, len(records[POSITION]))
 
     rate = np.maximum(pop("sampling_rate"), 1)
-    for name in (f"{side}_{unit}" for side in _HOSTS for unit in ("packets", "bytes")):
+    for name in COUNTS:
         records[name] = pop(name) * rate
     is_icmp = records["protocol"].holds("icmp", "ipv6-icmp")
     icmp_type = pop("icmp_type") * is_icmp
     # In place of ports, ICMP has 0 for queries and their replies, and else its type.
     message = np.where(np.isin(icmp_type, _ICMP_QUERIES), 0, icmp_type)
+    no_ports = records["protocol"].matches(WITHOUT_PORTS)  # routers put ESP's SPI there
     for name in _PORTS:
-        records[name] = np.where(is_icmp, message, pop(name)).astype(np.int32)
+        records[name] = np.where(no_ports, message, pop(name)).astype(np.int32)
     flags = (pop("tcp_flags") * records["protocol"].holds("tcp")).astype(int) & 255
     asks = np.isin(icmp_type, _ICMP_QUERIES[::2])
     is_whole = (pop("is_two_way") > 0) | (records["destination_packets"] > 0)
@@ -78,9 +81,8 @@ def _sort(records: Columns) -> tuple[Columns, Array, Array]:
     ports = np.concatenate([records[name] for name in _PORTS])
     one, other = np.split(hosts.astype(np.int64) << 16 | ports, 2)
     lower = pd.factorize(np.minimum(one, other) << 16 | records["protocol"].codes)[0]
-    ends = pd.factorize(
-        lower * (int(hosts.max(initial=0)) + 1 << 16) + np.maximum(one, other)
-    )[0]
+    n_ends = int(hosts.max(initial=0)) + 1 << 16
+    ends = pd.factorize(lower * n_ends + np.maximum(one, other))[0]
     rows = np.arange(len(ends))
     ends = np.where(records["is_whole"], len(ends) + rows, ends)  # these stay alone
     by_time = np.argsort(records["time"].view(np.int64), kind="stable")

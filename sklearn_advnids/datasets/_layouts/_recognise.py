@@ -6,14 +6,10 @@ from collections.abc import Iterator
 from sklearn_advnids._vocabulary import plain_name
 from sklearn_advnids.datasets._layouts._sensors import all_sensors
 from sklearn_advnids.datasets._tables import _files as files
-from sklearn_advnids.datasets._tables._delimited import DelimitedParser
-from sklearn_advnids.datasets._tables._json_lines import JsonParser, is_json
-from sklearn_advnids.datasets._tables._parser import (
-    Options,
-    Parser,
-    UnknownTableError,
-    open_typed,
-)
+from sklearn_advnids.datasets._tables import _json_lines as json_lines
+from sklearn_advnids.datasets._tables import _parser as base
+from sklearn_advnids.datasets._tables._delimited import open_delimited
+from sklearn_advnids.datasets._tables._parser import Options, Parser
 
 
 def _describe(head: str, options: Options) -> str:
@@ -25,10 +21,8 @@ def _describe(head: str, options: Options) -> str:
         (layout,) = options.schemas
         cells = set(map(plain_name, re.split(r"[,;\t|\n]", head)))
         spellings = layout.spellings().values()
-        absent = [
-            keys[0] for keys in spellings if cells.isdisjoint(map(plain_name, keys))
-        ]
-        expected = absent or [keys[0] for keys in spellings]
+        absent = [keys for keys in spellings if cells.isdisjoint(map(plain_name, keys))]
+        expected = [keys[0] for keys in absent or spellings]
         return f"lacks the columns {expected} of {layout.name}. It begins {start!r}."
     if zeek := re.search(r"^#path\s(?!conn\b)(\w+)", head, re.MULTILINE):
         return f"is a Zeek {zeek[1]} log; read_flows reads conn logs."
@@ -37,10 +31,7 @@ def _describe(head: str, options: Options) -> str:
     elif re.match("<[!?a-zA-Z]", start):
         what = "an HTML or XML page, as a failed download leaves"
     elif start[0] in "[{":
-        what = (
-            f"JSON that begins {start!r}, not a known flow in each object "
-            "(jq -c '.[]' splits an array that is all on one line)"
-        )
+        what = f"JSON that begins {start!r}, not a known flow in each object"
     else:
         what = f"a table or text with no known header (it begins {start!r})"
     known = ", ".join(sensor.name for sensor in all_sensors())
@@ -52,12 +43,11 @@ def _describe(head: str, options: Options) -> str:
 
 def _open(file: files.File, options: Options) -> Parser:
     if file.kind != files.TEXT:
-        return open_typed(file, options)
+        return base.open_typed(file, options)
     blocks = files.text_blocks(file)
-    head = next(blocks, b"")
-    if is_json(files.decode(head)):
-        return JsonParser(head, blocks, options)
-    return DelimitedParser.of_file(head, blocks, options)
+    if json_lines.BEGINNING.match(head := next(blocks, "")):
+        return json_lines.JsonParser(head, blocks, options)
+    return open_delimited(head, blocks, options)
 
 
 def open_tables(
@@ -68,11 +58,9 @@ def open_tables(
         with files.blaming(file.name):
             try:
                 parser = _open(file, options)
-            except UnknownTableError as error:
+            except base.UnknownTableError as error:
                 raise files.FileError(_describe(str(error), options)) from None
             if (parser.schema.name == "Payload-Byte") != of_payloads:
-                raise files.FileError(
-                    f"is a {parser.schema.name} table. Read it with "
-                    f"{'read_flows' if of_payloads else 'read_payloads'}."
-                )
+                reader = "read_flows" if of_payloads else "read_payloads"
+                raise files.FileError(f"is a {parser.schema.name} table. Use {reader}.")
         yield file.name, parser

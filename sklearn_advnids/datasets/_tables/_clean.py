@@ -9,18 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from sklearn_advnids._estimator._warnings import warn
+from sklearn_advnids.datasets._layout import ID_KINDS, TEXT_KINDS, TIME_KINDS
 from sklearn_advnids.datasets._tables._byte_columns import BYTES, stack_bytes
 from sklearn_advnids.datasets._tables._files import FileError, blaming
-from sklearn_advnids.datasets._tables._parser import (
-    GAP,
-    ID_KINDS,
-    OTHER_EVENT,
-    TEXT_KINDS,
-    TIME_KINDS,
-    Parser,
-    Records,
-    one_array,
-)
+from sklearn_advnids.datasets._tables._parser import GAP, OTHER_EVENT, Parser, Records
 from sklearn_advnids.datasets._tables._parts import Part, Text, map_in_threads, take
 from sklearn_advnids.datasets._tables._times import to_times
 from sklearn_advnids.datasets._tables._values import Mask, to_ids, to_numbers, to_text
@@ -44,11 +36,11 @@ def _convert(parser: Parser, name: str, cells: pa.Array) -> tuple[Any, dict[str,
     """Return a column's values, and the rows to leave out by reason."""
     kind, decimal = parser.schema.kind(name), parser.decimal
     if kind in TEXT_KINDS:
-        return to_text(cells, kind, parser.schema.quirks.categories.get(name)), {}
+        return to_text(cells, kind, name in parser.schema.keep_dash), {}
     if kind in ID_KINDS:
         return to_ids(cells, kind, decimal), {}
     if kind in TIME_KINDS:
-        day_first, known = parser.options.day_first, parser.schema.quirks.day_first
+        day_first, known = parser.options.day_first, parser.schema.day_first
         times, unreadable = to_times(cells, kind, decimal, day_first, known)
         return times, {f"unreadable {name}": unreadable}
     values, unreadable = to_numbers(cells, kind, decimal)
@@ -60,15 +52,6 @@ def _convert(parser: Parser, name: str, cells: pa.Array) -> tuple[Any, dict[str,
     if kind == "port":
         faults["port out of range"] = (values < 0) | (values > 65535)
     return values, faults
-
-
-def _missing_column(kind: str, n_rows: int) -> Any:
-    """Return the values of a column that a table lacks."""
-    if kind in TEXT_KINDS:
-        return Text(pa.nulls(1, pa.string()), np.zeros(n_rows, np.uint8))
-    if kind in ID_KINDS:
-        return pa.nulls(n_rows, pa.string() if kind == "id" else pa.uint64())
-    return np.full(n_rows, np.datetime64("NaT", "ns") if kind in TIME_KINDS else np.nan)
 
 
 def is_missing(values: Any) -> Mask:
@@ -89,32 +72,27 @@ def _all_missing(columns: list[Any], among: Mask) -> Mask:
 
 def _clean(rows: Records, names: Collection[str]) -> tuple[Parser, Part]:
     parser, schema = rows.parser, rows.parser.schema
-    cells = {name: one_array(column) for name, column in rows.cells.items()}
+    cells = dict(rows.cells)
     n_rows = len(next(iter(cells.values())))
     faults, featureless = list(rows.faults.items()), np.ones(n_rows, dtype=bool)
 
     payloads = cells.pop(BYTES, None) if BYTES not in parser.names else None
-    if single := [
-        cells.pop(name) for name in list(cells) if schema.kind(name) == "byte"
-    ]:
+    if single := [cells.pop(key) for key in rows.cells if schema.kind(key) == "byte"]:
         payloads, not_bytes, featureless = stack_bytes(single, parser.decimal)
         faults.append(("not a byte from 0 to 255", not_bytes))
     elif payloads is not None:
         featureless = ~featureless
-    quirks = schema.quirks
-    for reason, patterns in ((OTHER_EVENT, quirks.other_events), (GAP, quirks.gaps)):
+    for reason, patterns in ((OTHER_EVENT, schema.other_events), (GAP, schema.gaps)):
         for name in cells.keys() & patterns.keys():
-            text, pattern = to_text(cells[name], "lower", None), patterns[name]
+            text, pattern = to_text(cells[name], "lower"), patterns[name]
             found = [re.fullmatch(pattern, one or "") for one in text.names.to_pylist()]
             faults.append((reason, np.array(found, dtype=bool)[text.codes]))
 
+    blank = pa.nulls(n_rows, pa.string())
     columns = {}
     for name in names:
-        if name in cells:
-            columns[name], unsound = _convert(parser, name, cells[name])
-            faults += unsound.items()
-        else:
-            columns[name] = _missing_column(schema.kind(name), n_rows)
+        columns[name], unsound = _convert(parser, name, cells.get(name, blank))
+        faults += unsound.items()
     if payloads is None:
         features = [columns[name] for name in schema.features if name in columns]
         featureless = _all_missing(features, featureless)
@@ -125,9 +103,8 @@ def _clean(rows: Records, names: Collection[str]) -> tuple[Parser, Part]:
 
     keep, skipped = np.ones(n_rows, dtype=bool), Counter[str]()
     for reason, faulty in faults:
-        if faulty.any():
-            skipped[reason] += int(np.count_nonzero(faulty & keep))
-            keep &= ~faulty
+        skipped[reason] += int(np.count_nonzero(faulty & keep))
+        keep &= ~faulty
     empty = empty & keep
     columns[POSITION] = np.cumsum(~empty) - 1 if empty.any() else np.arange(n_rows)
     keep &= ~empty
@@ -157,14 +134,12 @@ def clean_parts(file: str, first: Parser, names: Collection[str]) -> Iterator[Pa
     Raises if the table has rows, and none can be read.
     """
     n_rows, n_records, faults = 0, 0, Counter[str]()
-    known = {*first.names, *names, *first.schema.quirks.row_keys}
+    known = {*first.names, *names, *first.schema.row_keys}
     # A row with several faults is counted under that of its leftmost column.
     names = sorted(names, key=lambda name: (first.positions.get(name, -1), name))
     with blaming(file):
         for parser, part in _sections(first, names):
-            first.ignored += [
-                name for name in parser.ignored if name not in first.ignored
-            ]
+            first.ignored += [key for key in parser.ignored if key not in first.ignored]
             if late := parser.positions.keys() - known:
                 known |= late
                 warn(

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,19 +14,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from sklearn_advnids._vocabulary import MISSING
+from sklearn_advnids.datasets._layout import NUMBER_KINDS, TEXT_KINDS, TIME_KINDS
+from sklearn_advnids.datasets._tables import _parser as base
 from sklearn_advnids.datasets._tables._byte_columns import BYTES, split_bytes
-from sklearn_advnids.datasets._tables._files import FileError, decode
-from sklearn_advnids.datasets._tables._parser import (
-    NUMBER_KINDS,
-    TEXT_KINDS,
-    TIME_KINDS,
-    TOTALS_ROW,
-    Options,
-    Parser,
-    Records,
-    UnknownTableError,
-    one_array,
-)
+from sklearn_advnids.datasets._tables._files import FileError
+from sklearn_advnids.datasets._tables._parser import TOTALS_ROW, Options, Records
 from sklearn_advnids.datasets._tables._values import Mask, find_decimal, is_in
 
 _Cells = dict[int, Any]  # Arrow arrays, by position
@@ -43,10 +36,8 @@ _TOTALS = [
     for spell in (str.lower, str.upper, str.title, str.capitalize)
 ]
 _NULLS = [" ", "NaN", "NA", "N/A", *MISSING]
-_TYPES = {
-    "number": pa.float64(),
-    **dict.fromkeys((*TEXT_KINDS, "flag"), pa.dictionary(pa.int32(), pa.string())),
-}
+_TYPES = dict.fromkeys((*TEXT_KINDS, "flag"), pa.dictionary(pa.int32(), pa.string()))
+_TYPES["number"] = pa.float64()
 
 
 class _Header(NamedTuple):
@@ -62,11 +53,10 @@ class _Header(NamedTuple):
 
 def _split_line(line: str, separator: str) -> list[str]:
     """Return the cells of one line."""
-    try:
+    with suppress(csv.Error):
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    except csv.Error:
-        return []
-    return list(map(str.strip, cells))
+        return list(map(str.strip, cells))
+    return []
 
 
 def _filled(cells: list[str]) -> list[str]:
@@ -83,13 +73,13 @@ def _as_header(line: str, title: list[str], options: Options) -> _Header | None:
             continue
         if re.fullmatch(r"#\w+", names[0]) and 0 not in schema.match(names).values():
             del names[0]  # a tag, such as #fields
-        other = schema.quirks.other_separator
+        other = schema.other_separator
         apart = [part for name in names for part in name.split(other or separator)]
         if len(schema.match(apart)) <= len(schema.match(names)):
             apart, other = names, ""
         above = "\n".join(title)
-        marks = frozenset(re.findall(schema.quirks.missing_mark, above))
-        event = "".join(re.findall(schema.quirks.title_event, above))
+        marks = frozenset(re.findall(schema.missing_mark, above))
+        event = "".join(re.findall(schema.title_event, above))
         return _Header(apart, separator, other, marks, event)
     return None
 
@@ -108,7 +98,7 @@ def _find_header(head: str, options: Options) -> tuple[_Header, str]:
                 is_numbered = all(cell.isdigit() for cell in cells if cell)
                 below = "\n".join(lines[number + is_numbered :])
                 return _Header(names, separator), f"{rows}\n{below}".lstrip("\n")
-    raise UnknownTableError(head)
+    raise base.UnknownTableError(head)
 
 
 def _split_sections(
@@ -133,59 +123,33 @@ def _split_sections(
     yield header, "".join([*rows, "\n"])[1:]
 
 
-class DelimitedParser(Parser):
+class DelimitedParser(base.Parser):
     """Parses CSV or TSV, having learnt from its first rows how they are written."""
 
     def __init__(self, form: _Header, body: str, options: Options) -> None:
         super().__init__(form.names, options)
         self.form, self.separator, n_names = form, form.separator, len(form.names)
         if body and form.separator not in body:  # a conversion skipped the comments
-            self.separator = max(
-                form.separator + _SEPARATORS.strip(" "), key=body.count
-            )
-        if form.other_separator:
-            body = body.replace(form.other_separator, self.separator)
-        sample = body.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+            self.separator = max(form.separator + _SEPARATORS[:-1], key=body.count)
+        sample = self._evened(body).split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
         rows = [_split_line(line, self.separator) for line in sample]
         rows = [row for row in rows if len(row) >= n_names and not any(row[n_names:])]
         # Rows may end in empty columns that the header lacks.
         widths = Counter(map(len, filter(any, rows))).most_common(1)
         self.width = widths[0][0] if widths else n_names
-        columns = list(zip(*rows, strict=False)) or [()] * n_names
-        self.types, numbers = {}, set()
-        for name, position in self.positions.items():
-            kind = self.schema.kind(name)
-            self.types[position] = _TYPES.get(kind, pa.string())
-            if kind in NUMBER_KINDS + TIME_KINDS:
-                numbers.update(columns[position])
+        kinds = {at: self.schema.kind(name) for name, at in self.positions.items()}
+        self.types = {at: _TYPES.get(kind, pa.string()) for at, kind in kinds.items()}
+        numeric = [at for at in kinds if kinds[at] in NUMBER_KINDS + TIME_KINDS]
+        numbers = {row[at] for row in rows for at in numeric}
         self.decimal = options.decimal or find_decimal(numbers, self.separator)
         self.names |= {"event"} if form.event else set()
-
-        places = [
-            at
-            for name, at in self.positions.items()
-            if self.schema.kind(name) == "byte"
-        ]
+        places = [at for at in kinds if kinds[at] == "byte"]
         self.n_leading_bytes = len(places) if places == list(range(len(places))) else 0
 
-    @classmethod
-    def of_file(
-        cls, head: bytes, rest: Iterator[bytes], options: Options
-    ) -> "DelimitedParser":
-        """Return the parser of a file's first header."""
-        form, body = _find_header(decode(head), options)
-        (_, sample), *later = _split_sections(body, form, options)
-        if not sample:
-            body += decode(next(rest, b""))
-            (_, sample), *later = _split_sections(body, form, options)
-        parser = cls(form, sample, options)
-
-        def blocks() -> Iterator[bytes]:
-            yield (body if later else sample).encode() + next(rest, b"")
-            yield from rest
-
-        parser.blocks = blocks()
-        return parser
+    def _evened(self, text: str) -> str:
+        """Return lines with the same separator between all of their cells."""
+        other = self.form.other_separator
+        return text.replace(other, self.separator) if other else text
 
     def _read(self, text: bytes, first: int, typed: bool) -> _Cells:
         """Parse lines that hold the columns from position ``first`` on."""
@@ -207,10 +171,10 @@ class DelimitedParser(Parser):
                 include_columns=list(types),
                 null_values=[*_NULLS, *self.form.missing],
                 decimal_point=self.decimal,
-                check_utf8=not text.isascii(),
+                check_utf8=False,
             ),
         )
-        columns = map(one_array, table.columns)
+        columns = map(base.one_array, table.columns)
         return dict(zip(map(int, types), columns, strict=True))
 
     def _read_typed(self, text: bytes, first: int = 0) -> _Cells | None:
@@ -225,9 +189,7 @@ class DelimitedParser(Parser):
     def _rows(self, columns: _Cells, faults: dict[str, Mask]) -> Records:
         if 0 in columns and not pa.types.is_primitive(columns[0].type):
             faults[TOTALS_ROW] = is_in(columns[0], _TOTALS)
-        cells = {
-            name: columns[at] for name, at in self.positions.items() if at in columns
-        }
+        cells = {n: columns[at] for n, at in self.positions.items() if at in columns}
         if self.form.event:
             cells["event"] = pa.repeat(self.form.event, len(columns[0]))
         if marks := sorted(self.form.missing.difference(MISSING)):
@@ -237,53 +199,42 @@ class DelimitedParser(Parser):
                     cells[name] = pc.if_else(unset, "", one.cast(pa.string()))
         return Records(self, cells, faults)
 
-    def _parse_sound(self, text: bytes) -> Records | None:
+    def _parse_sound(self, lines: str) -> Records | None:
         """Parse lines that are all rows, and all sound, if these are such."""
-        if other := self.form.other_separator:
-            text = text.replace(other.encode(), self.separator.encode())
-        first = self.n_leading_bytes
+        text, first = self._evened(lines).encode(), self.n_leading_bytes
         if first and (split := split_bytes(text, self.separator, first, self.width)):
             payloads, others = split
             if first == self.width:
                 return Records(self, {BYTES: payloads}, {})
             columns = self._read_typed(others, first)
             if columns is not None and len(columns[first]) == len(payloads):
-                return Records(
-                    self, self._rows(columns, {}).cells | {BYTES: payloads}, {}
-                )
+                cells = self._rows(columns, {}).cells
+                return Records(self, cells | {BYTES: payloads}, {})
         columns = self._read_typed(text)
         return None if columns is None else self._rows(columns, {})
 
     def _parse_broken(self, text: str) -> Records:
         """Parse lines of any kind, with an empty row in the place of a broken one."""
-        mark = self.separator
-        text = re.sub(rf"(?m)^(?:{self.schema.quirks.summary})\W*?\n", "", text)
-        if self.form.other_separator:
-            text = text.replace(self.form.other_separator, mark)
-        if has_quotes := '"' in text:
-            two_lines = rf'"(?<=[{mark}]")[^"\n{mark}]*\n[^"{mark}]*"'
-            text = re.sub(two_lines, lambda cell: cell[0].replace("\n", " "), text)
-        lines = bare = pa.array(text.split("\n")[:-1], pa.string())
-        unclosed = np.zeros(len(lines), dtype=bool)
-        if has_quotes:
-            bare = pc.replace_substring_regex(
-                lines, rf'(^|[{mark}])"([^"]|"")*"', r"\1_"
-            )
-            unclosed = np.asarray(pc.match_substring_regex(bare, rf'(^|[{mark}])_?"'))
+        mark, text = self.separator, self._evened(text)
+        text = re.sub(rf"(?m)^(?:{self.schema.summary})\W*?\n", "", text)
+        two_lines = rf'"(?<=[{mark}]")[^"\n{mark}]*\n[^"{mark}]*"'
+        text = re.sub(two_lines, lambda cell: cell[0].replace("\n", " "), text)
+        lines = pa.array(text.split("\n")[:-1], pa.string())
+        bare = pc.replace_substring_regex(lines, rf'(^|[{mark}])"([^"]|"")*"', r"\1_")
+        unclosed = np.asarray(pc.match_substring_regex(bare, rf'(^|[{mark}])_?"'))
         misfit = np.asarray(pc.count_substring(bare, mark)) != self.width - 1
         lines = pc.if_else(unclosed | misfit, mark * (self.width - 1), lines)
         whole = "\n".join([*lines.to_pylist(), ""]).encode()
         columns = self._read_typed(whole) or self._read(whole, 0, typed=False)
-        return self._rows(
-            columns, {"unclosed quote": unclosed, "wrong number of fields": misfit}
-        )
+        faults = {"unclosed quote": unclosed, "wrong number of fields": misfit}
+        return self._rows(columns, faults)
 
     def parse(self, block: Any) -> list[Records]:
         """Return the records of a block of lines, split where another header begins."""
-        if b"#" not in block and (rows := self._parse_sound(block)):
+        if "#" not in block and (rows := self._parse_sound(block)):
             return [rows]
         parser, sections = self, []
-        for form, text in _split_sections(decode(block), self.form, self.options):
+        for form, text in _split_sections(block, self.form, self.options):
             if form != parser.form:
                 parser = DelimitedParser(form, text, self.options)
             if parser.schema is not self.schema:
@@ -291,7 +242,19 @@ class DelimitedParser(Parser):
                     f"begins as {self.schema.name} and goes on as "
                     f"{parser.schema.name}. Split it where the second header begins."
                 )
-            sections.append(
-                parser._parse_sound(text.encode()) or parser._parse_broken(text)
-            )
+            sections.append(parser._parse_sound(text) or parser._parse_broken(text))
         return sections
+
+
+def open_delimited(head: str, rest: Iterator[str], options: Options) -> DelimitedParser:
+    """Return the parser of a file's first header."""
+    form, body = _find_header(head, options)
+    (_, sample), *later = _split_sections(body, form, options)
+    if not sample:
+        body += next(rest, "")
+        (_, sample), *later = _split_sections(body, form, options)
+    parser = DelimitedParser(form, sample, options)
+    # Sensors' constants are told from the first block, so it must be a full one.
+    firsts = (start + next(rest, "") for start in [body if later else sample])
+    parser.blocks = chain(firsts, rest)
+    return parser

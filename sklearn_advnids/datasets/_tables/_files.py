@@ -1,19 +1,19 @@
 """Opening files, compressed or not, and telling what they hold."""
 
 import bz2
-import codecs
 import gzip
 import io
 import json
 import lzma
 import os
+import re
 import shutil
 import tempfile
 import weakref
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -21,8 +21,6 @@ import pyarrow as pa
 
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._table._columns import is_frame
-
-PathLike = str | os.PathLike[str]
 
 MAX_LINE = 1 << 20
 _HEAD_SIZE = 1 << 16
@@ -32,13 +30,16 @@ CAPTURE, PARQUET, TEXT, FRAME = "capture", "Parquet", "text", "frame"
 _EMPTY = "empty"
 PCAPNG_MAGIC = b"\n\r\r\n"
 _PCAP_MAGICS = (b"\xa1\xb2\xc3\xd4", b"\xa1\xb2\x3c\x4d")
+_ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 _DECOMPRESSORS: dict[bytes, Any] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
-    b"\x28\xb5\x2f\xfd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
-    b"\x04\x22\x4d\x18": lambda stream: pa.CompressedInputStream(stream, "lz4"),
+    b"\x28\xb5\x2f\xfd": lambda raw: io.BufferedReader(pa.input_stream(raw, "zstd")),
+    b"\x04\x22\x4d\x18": lambda raw: io.BufferedReader(pa.input_stream(raw, "lz4")),
 }
+# What nfdump and other programs write where there are no records.
+_NO_RECORDS = re.compile(rb"\s*(\[\s*(No matching flows\s*)?\]\s*)?")
 _KINDS = {
     **{magic[::order]: CAPTURE for magic in _PCAP_MAGICS for order in (1, -1)},
     PCAPNG_MAGIC: CAPTURE,
@@ -59,7 +60,6 @@ class File(NamedTuple):
     name: str
     kind: str
     stream: Any  # or the DataFrame, if that is the kind
-    encoding: str = "utf-8"
 
 
 class FileError(ValueError):
@@ -118,46 +118,28 @@ def list_sources(given: Any) -> list[Source]:
     raise ValueError("No file was given: the list of paths is empty.")
 
 
-def _peek(stream: Any, size: int) -> bytes:
-    head = stream.read(size)
-    stream.seek(0)
-    return head
-
-
-def _identify(name: str, stream: Any, stack: ExitStack) -> File:
-    head = _peek(stream, 512)
+def _identify(name: str, stream: Any) -> File:
     for magic, decompress in _DECOMPRESSORS.items():
-        if head.startswith(magic):
-            stream = stack.enter_context(decompress(stream))
-            if stream.seekable():
-                head = _peek(stream, 24)
-                with suppress(EOFError):  # a capture that is cut off is still read
-                    head = stream.read(512)
-                stream.seek(0)
-            else:
-                stream = stack.enter_context(io.BufferedReader(stream))
-                head = stream.peek()
+        if stream.peek(8).startswith(magic):
+            stream = decompress(stream)
             break
-    if not head:
+    head = stream.peek(512)
+    if _NO_RECORDS.fullmatch(head):
         return File(name, _EMPTY, stream)
-    kinds = (kind for magic, kind in _KINDS.items() if head.startswith(magic))
-    kind = next(kinds, TEXT)
+    kind = next((_KINDS[magic] for magic in _KINDS if head.startswith(magic)), TEXT)
     if kind == TEXT and head[257:262] == b"ustar":
         kind = "a tar archive; unpack it"
     if kind not in (CAPTURE, PARQUET, TEXT):
         raise FileError(f"is {kind}.")
-    return File(name, kind, stream, json.detect_encoding(head))
+    return File(name, kind, stream)
 
 
 def _members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     """List an archive's files, less the hidden ones that macOS adds."""
     if {"xl/workbook.xml", "content.xml"} & set(archive.namelist()):
         raise FileError("is a spreadsheet workbook; save it as CSV.")
-    members = [
-        member
-        for member in archive.infolist()
-        if not member.is_dir() and not PurePosixPath(member.filename).match(".*")
-    ]
+    files = (member for member in archive.infolist() if not member.is_dir())
+    members = [one for one in files if not PurePosixPath(one.filename).match(".*")]
     if not members:
         raise FileError("is an archive with no files in it.")
     if any(member.flag_bits & 1 or member.compress_type == 9 for member in members):
@@ -170,21 +152,15 @@ def _open_all(sources: list[Source]) -> Iterator[File]:
         if is_frame(source.content):
             yield File(source.name, FRAME, source.content)
             continue
-        with source.content.open("rb") as stream, ExitStack() as stack:
-            if _peek(stream, 4) not in (b"PK\x03\x04", b"PK\x05\x06"):
-                with blaming(source.name):
-                    file = _identify(source.name, stream, stack)
-                yield file
+        with source.content.open("rb") as stream, blaming(source.name):
+            if not stream.peek(4).startswith(_ZIP_MAGICS):
+                yield _identify(source.name, stream)
                 continue
-            with blaming(source.name):
-                archive = stack.enter_context(zipfile.ZipFile(stream))
-                members = _members(archive)
-            for member in members:
+            archive = zipfile.ZipFile(stream)
+            for member in _members(archive):
                 name = f"{member.filename} in {source.name}"
-                with blaming(name):
-                    packed = stack.enter_context(archive.open(member))
-                    file = _identify(name, packed, stack)
-                yield file
+                with blaming(name), archive.open(member) as packed:
+                    yield _identify(name, packed)
 
 
 def open_files(sources: list[Source]) -> Iterator[File]:
@@ -208,32 +184,15 @@ def are_captures(sources: list[Source]) -> bool:
     return True in names
 
 
-def _last_line_end(text: bytes, start: int, stop: int) -> int:
-    """Return the position after the last line end in a range, or 0."""
-    return text.rfind(b"\n", start, stop) + 1 or text.rfind(b"\r", start, stop) + 1
-
-
-def text_blocks(file: File) -> Iterator[bytes]:
+def text_blocks(file: File) -> Iterator[str]:
     """Yield a file's text in blocks of whole lines, of which the first is short."""
-    stream, rest, size = file.stream, b"", _HEAD_SIZE
-    if not file.encoding.startswith("utf-8"):
-        stream = codecs.EncodedFile(stream, "utf-8", file.encoding, "replace")
-    while block := stream.read(size):
-        end, limit = 0, MAX_LINE - len(rest)
-        while after := _last_line_end(block, end, limit + 1):
-            end, limit = after, after + MAX_LINE
-        if len(block) > limit:
-            raise FileError(f"has a line longer than the limit of {MAX_LINE:,} bytes.")
-        if len(block) < size and end < len(block):  # the last line has no end
-            block, end = block + b"\n", len(block) + 1
-        if end:
-            yield b"".join([rest, memoryview(block)[:end]])
-            rest = b""
-        rest, size = rest + block[end:], _BLOCK_SIZE
-    if rest:
-        yield rest + b"\n"
-
-
-def decode(block: bytes) -> str:
-    """Return a block as text whose lines end in a line feed."""
-    return io.TextIOWrapper(io.BytesIO(block), "utf-8-sig", "replace").read()
+    encoding, size = json.detect_encoding(file.stream.peek(4)), _HEAD_SIZE
+    with io.TextIOWrapper(file.stream, encoding, "replace") as text:
+        while block := text.read(size):
+            if len(rest := text.readline(MAX_LINE)) == MAX_LINE:
+                raise FileError(
+                    f"has a line longer than the limit of {MAX_LINE:,} characters. If "
+                    "it is a JSON array, jq -c '.[]' puts each record on a line."
+                )
+            block, size = block + rest, _BLOCK_SIZE
+            yield block if block.endswith("\n") else block + "\n"

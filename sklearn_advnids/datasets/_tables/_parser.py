@@ -1,86 +1,34 @@
-"""What a parser asks of a schema and gives back, and the parser of typed tables."""
+"""What a parser is told and gives back, and the parser of typed tables."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
+from sklearn_advnids.datasets._layout import Sensor
 from sklearn_advnids.datasets._tables._files import PARQUET, File, FileError
 from sklearn_advnids.datasets._tables._values import Mask
 
-TEXT_KINDS = ("text", "lower", "upper", "verbatim", "address")
-TIME_KINDS = ("time", "milliseconds", "date")
-ID_KINDS = ("id", "numeric id")
-NUMBER_KINDS = ("number", "count", "port", "port or -1", "hex", "flag", "bits", "byte")
-KINDS = (*NUMBER_KINDS, *TEXT_KINDS, *TIME_KINDS, *ID_KINDS)
 # Reasons to leave a record out that lose no flow.
 OTHER_EVENT, TOTALS_ROW = "not a flow event", "totals row"
 GAP = "records that the sensor lost"
 _BLOCK_CELLS = 1 << 22
 
 
-class Quirks(NamedTuple):
-    """The ways in which some program's files depart from a plain table."""
-
-    # Whether a column that a file lacks is unset in every row, and not unknown.
-    omits_unset: bool = False
-    # By column, a pattern for its cells in the records that aren't rows.
-    other_events: Mapping[str, str] = {}
-    # The same, for the records that say that the program lost some rows.
-    gaps: Mapping[str, str] = {}
-    # Columns of which a JSON record needs one to be a row, and not another event.
-    row_keys: tuple[str, ...] = ()
-    # A pattern for the lines of a summary below the rows.
-    summary: str = "(?!)"
-    # A pattern that finds, above the header, the "event" that every row is.
-    title_event: str = "(?!)"
-    # A pattern for the dates that the program is known to write with the day first.
-    day_first: str = "^$"
-    # A pattern that finds, above the header, how the file marks a missing value.
-    missing_mark: str = "(?!)"
-    # What stands between some of the columns, in place of the separator.
-    other_separator: str = ""
-    # By column, a text that is a category there, though elsewhere it means missing.
-    categories: Mapping[str, str] = {}
-
-
-class Schema(Protocol):
-    """A kind of table: how to recognise it, and what its columns hold."""
-
-    name: str
-    features: tuple[str, ...]
-    quirks: Quirks
-
-    def score(self, header: Sequence[str]) -> tuple[Any, ...] | None:
-        """Return how well a header fits, to compare schemas by; None if it doesn't."""
-
-    def match(self, header: Sequence[str]) -> dict[str, int]:
-        """Return the position in a header of each known column, by our name for it."""
-
-    def spellings(self) -> Mapping[str, Sequence[str]]:
-        """Return what files call each column. A slash leads into a JSON object."""
-
-    def kind(self, name: str) -> str:
-        """Return the kind of value that a column holds."""
-
-    def header_for(self, row: Sequence[str]) -> list[str] | None:
-        """Return the header that a file lacks, if it begins with such a row."""
-
-
 class Options(NamedTuple):
     """The tables to expect, and what a user has said about ambiguous spellings."""
 
-    schemas: Sequence[Schema]
+    schemas: Sequence[Sensor]
     decimal: str | None = None
     day_first: bool | None = None
     # The columns to parse. None means all that the schema knows.
     wanted: Collection[str] | None = None
 
-    def recognise(self, header: Sequence[str]) -> Schema | None:
+    def recognise(self, header: Sequence[str]) -> Sensor | None:
         """Return the schema that fits a header best, if any fits."""
         scores = {schema.score(header): schema for schema in self.schemas}
         return scores.get(max(filter(None, scores), default=()))
@@ -103,10 +51,8 @@ class Records(NamedTuple):
     faults: dict[str, Mask]  # the records that aren't sound rows, by reason
 
 
-def one_array(cells: Any) -> Any:
+def one_array(cells: pa.ChunkedArray) -> pa.Array:
     """Return a column in one piece, without copying one that is."""
-    if not isinstance(cells, pa.ChunkedArray):
-        return cells
     return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
 
 
@@ -124,9 +70,7 @@ class Parser:
         found = schema.match(header)
         self.names = set(found)
         used = set(found.values())
-        self.ignored = [
-            name for at, name in enumerate(header) if name and at not in used
-        ]
+        self.ignored = [key for at, key in enumerate(header) if key and at not in used]
         self.positions = {name: at for name, at in found.items() if self.wants(name)}
 
     def wants(self, name: str) -> bool:
@@ -139,7 +83,7 @@ class Parser:
         Several threads call this at once. Here a block is a batch of Arrow columns.
         """
         columns = pa.table(block).flatten().columns
-        cells = {name: columns[at] for name, at in self.positions.items()}
+        cells = {name: one_array(columns[at]) for name, at in self.positions.items()}
         return [Records(self, cells, {})]
 
 

@@ -114,9 +114,7 @@ class Part(NamedTuple):
         return len(next(iter(self.columns.values())))
 
 
-def map_in_threads(
-    function: Callable[[Any], Any], items: Iterable[Any]
-) -> Iterator[Any]:
+def map_in_threads(function: Callable[..., Any], items: Iterable[Any]) -> Iterator[Any]:
     """Yield results in order, taking no more items ahead than there are threads."""
     n_threads = min(pa.cpu_count(), _MAX_THREADS)
     running: deque[Future[Any]] = deque()
@@ -180,14 +178,3 @@ def regroup(parts: Iterable[Part], size: int = sys.maxsize) -> Iterator[Part]:
             table, room, skipped = {}, size, Counter()
         skipped += part.skipped
     yield Part(_finish(table), skipped)
-
-
-def with_running_index(chunks: Iterable[Any]) -> Iterator[Any]:
-    """Yield Bunches whose frames are indexed by each row's position in the whole."""
-    start = 0
-    for chunk in chunks:
-        index = pd.RangeIndex(start, start := start + len(chunk.data))
-        for frame in chunk.values():
-            if isinstance(frame, pd.DataFrame):
-                frame.index = index
-        yield chunk

@@ -9,14 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from sklearn_advnids.datasets._tables import _values as values
 from sklearn_advnids.datasets._tables._files import FileError
-from sklearn_advnids.datasets._tables._values import (
-    Mask,
-    distinct_text,
-    matches,
-    to_numbers,
-    try_cast,
-)
+from sklearn_advnids.datasets._tables._values import Mask, matches
 
 Times = NDArray[np.datetime64]
 
@@ -33,15 +28,10 @@ _SPREADSHEET_EPOCH = 25569  # 1970-01-01, as spreadsheets count days
 
 def from_seconds(seconds: NDArray[np.float64]) -> NDArray[np.timedelta64]:
     """Return durations to the microsecond; NaT for NaN or for centuries."""
-    known = (seconds > -_LAST_SECOND) & (seconds < _LAST_SECOND)
+    known = np.abs(seconds) < _LAST_SECOND
     # Whole numbers are several times as fast as numpy's conversions between units.
-    with np.errstate(invalid="ignore", over="ignore"):
-        ticks = seconds * 1e6
-        ticks = np.rint(ticks, out=ticks).astype(np.int64)
-    ticks *= 1000
-    durations = ticks.view("m8[ns]")
-    durations[~known] = np.timedelta64("NaT", "ns")
-    return durations
+    ticks = np.rint(np.where(known, seconds, 0) * 1e6).astype(np.int64) * 1000
+    return np.where(known, ticks.view("m8[ns]"), np.timedelta64("NaT", "ns"))
 
 
 def _from_digits(numbers: NDArray[np.float64]) -> Times | None:
@@ -83,8 +73,7 @@ def _from_dates(cells: pa.Array, order: str) -> Times:
     texts = np.asarray(pc.if_else(dated, cells, ""))
     times = np.full(len(texts), "NaT", "M8[ns]")
     for spelling in _FORMATS:
-        if not (left := np.isnat(times)).any():
-            break
+        left = np.isnat(times)
         found = pd.to_datetime(texts[left], format=spelling, utc=True, errors="coerce")
         found = found.where((found.year > 1700) & (found.year < 2250))
         times[left] = found.tz_localize(None).to_numpy("M8[ns]")
@@ -123,7 +112,7 @@ def _from_iso(cells: pa.Array) -> Times | None:
     if re.match(r"\d{4}/", "".join(map(str, cells[:1].to_pylist()))):
         cells = pc.replace_substring(cells.cast(pa.string()), "/", "-")
     for zone in ("UTC", None):
-        if (times := try_cast(cells, pa.timestamp("ns", zone))) is not None:
+        if (times := values.try_cast(cells, pa.timestamp("ns", zone))) is not None:
             return times
     return None
 
@@ -132,15 +121,13 @@ def to_times(
     cells: pa.Array, kind: str, decimal: str, day_first: bool | None, known: str
 ) -> tuple[Times, Mask]:
     """Return times, in UTC where cells name a zone, and the unreadable rows."""
-    is_number = pa.types.is_primitive(cells.type) and not pa.types.is_temporal(
-        cells.type
-    )
+    is_number = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
     if not is_number and (times := _from_iso(cells)) is not None:
         return times, np.zeros(len(cells), dtype=bool)
     rows: Any = slice(None)
     if not is_number:  # many flows share a date, so each is read once
-        cells, rows = distinct_text(cells)
-    numbers, is_text = to_numbers(cells, kind, decimal)
+        cells, rows = values.distinct_text(cells)
+    numbers, is_text = values.to_numbers(cells, kind, decimal)
     times = _from_numbers(numbers, kind)
     if is_text.any():
         times[is_text] = _from_text(cells.filter(is_text), day_first, known)

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sklearn_advnids._vocabulary import MISSING, NO, YES
+from sklearn_advnids._vocabulary import MISSING, NO, YES, parse_address
 from sklearn_advnids.datasets._tables._files import FileError
 from sklearn_advnids.datasets._tables._parts import Text
 
@@ -26,9 +26,8 @@ PROTOCOLS = {
     **{58: "ipv6-icmp", 88: "eigrp", 89: "ospf", 103: "pim", 112: "vrrp"},
     **{115: "l2tp", 132: "sctp", 136: "udplite"},
 }
-_INFINITE = [
-    sign + word for sign in ("", "+", "-") for word in ("inf", "infinity", "∞", "nan")
-]
+_INFINITE = [a + b for a in ("", "+", "-") for b in ("inf", "infinity", "∞", "nan")]
+_PADDED = r"(^|:)0[^.]"  # an IPv6 address that may have a shorter spelling
 _HEXADECIMAL = "^0x[0-9a-f]{1,15}$"
 # For systems that have no list of services.
 _SERVICES = {"ssh": 22, "smtp": 25, "domain": 53, "http": 80, "ntp": 123, "https": 443}
@@ -113,7 +112,7 @@ def _spelled_numbers(
     cells: pa.Array, kind: str, decimal: str
 ) -> tuple[NDArray[np.float64], Mask]:
     """Read numbers however they are spelled."""
-    cells = pc.utf8_lower(_tidy(cells))
+    cells = pc.utf8_lower(cells)
     values = np.full(len(cells), np.nan)
     missing = is_in(cells, MISSING + _INFINITE)
     if missing.all():
@@ -146,20 +145,15 @@ def _numbers_from_text(
     values = try_cast(cells, pa.float64()) if kind != "hex" and decimal == "." else None
     if values is not None:
         return values, unreadable
-    cells = pc.fill_null(cells, "")
-    plain = np.asarray(pc.ascii_is_decimal(cells)) & (kind != "hex")
+    plain = np.asarray(pc.ascii_is_decimal(cells).fill_null(False)) & (kind != "hex")
     values = np.empty(len(cells))
     values[plain] = cells.filter(plain).cast(pa.float64())
-    if not plain.all():
-        others = cells.filter(~plain).dictionary_encode()
-        numbers, failed = _spelled_numbers(others.dictionary, kind, decimal)
-        # A spreadsheet leaves the points in a column that it took for text.
-        if failed.any() and decimal == ",":
-            with_points = try_cast(others.dictionary, pa.float64())
-            if with_points is not None:
-                numbers, failed = with_points, np.zeros_like(failed)
-        codes = np.asarray(others.indices)
-        values[~plain], unreadable[~plain] = numbers[codes], failed[codes]
+    others, codes = distinct_text(cells.filter(~plain))
+    numbers, failed = _spelled_numbers(others, kind, decimal)
+    # A spreadsheet leaves the points in a column that it took for text.
+    if failed.any() and decimal == "," and try_cast(others, pa.float64()) is not None:
+        numbers, failed = _numbers_from_text(others, kind, ".")
+    values[~plain], unreadable[~plain] = numbers[codes], failed[codes]
     return values, unreadable
 
 
@@ -172,8 +166,6 @@ def to_numbers(
         distinct, codes = distinct_text(cells)
         values, unreadable = _numbers_from_text(distinct, kind, decimal)
         values, unreadable = values.take(codes), unreadable.take(codes)
-    elif cells.type == pa.float64():
-        values = cells.to_numpy(zero_copy_only=False)
     elif pa.types.is_duration(cells.type):
         values = np.asarray(cells) / np.timedelta64(1, "s")
     elif pa.types.is_primitive(cells.type):
@@ -191,14 +183,21 @@ def distinct_text(cells: pa.Array) -> tuple[pa.Array, NDArray[np.int32]]:
     return _tidy(cells.dictionary), np.asarray(cells.indices)
 
 
-def to_text(cells: pa.Array, kind: str, keep: str | None) -> Text:
-    """Return cells in their kind's letter case; ``keep`` doesn't mean missing here."""
+def _shortest(addresses: pa.Array) -> pa.Array:
+    """Spell IPv6 addresses in their shortest form, as the capture meter does."""
+    padded = matches(addresses, _PADDED)
+    short = [str(parse_address(x) or x) for x in addresses.filter(padded).to_pylist()]
+    return pc.replace_with_mask(addresses, padded, pa.array(short, pa.string()))
+
+
+def to_text(cells: pa.Array, kind: str, keep_dash: bool = False) -> Text:
+    """Return cells in their kind's letter case; null where they are missing."""
     names, codes = distinct_text(cells)
     lower = pc.utf8_lower(names)
-    marks = [""] if kind == "verbatim" else [mark for mark in MISSING if mark != keep]
-    missing = is_in(lower, marks)
+    marks = {""} if kind == "verbatim" else {*MISSING} - {"-" if keep_dash else None}
+    missing = is_in(lower, list(marks))
     if kind == "address":
-        return Text(_without(lower, missing), codes)
+        return Text(_without(_shortest(lower), missing), codes)
     if kind in ("lower", "upper"):
         names = pc.ascii_rtrim(pc.utf8_upper(names) if kind == "upper" else lower, ".")
     names = pc.replace_substring_regex(names, r"^(-?\d+)[.,]0*$", r"\1")  # 1.0 is 1

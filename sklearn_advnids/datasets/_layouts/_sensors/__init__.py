@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 from functools import cache
 
-from sklearn_advnids.datasets._layouts._layout import Sensor
+from sklearn_advnids.datasets._layout import Sensor
 
 
 @cache

@@ -1,18 +1,6 @@
 """Tables of Argus, such as CTU-13 and Bot-IoT, which count whole frames."""
 
-from sklearn_advnids.datasets._layouts._layout import (
-    ETHERNET,
-    Quirks,
-    Sensor,
-    Unnamed,
-    words,
-)
-
-_BOT_IOT_HEADER = words("""
-    pkSeqID stime flgs proto saddr sport daddr dport pkts bytes state ltime seq dur mean
-    stddev smac dmac sum min max soui doui sco dco spkts dpkts sbytes dbytes rate srate
-    drate attack category subcategory
-""")
+from sklearn_advnids.datasets._layout import ETHERNET, Sensor, words
 
 LAYOUT = Sensor(
     name="Argus",
@@ -51,15 +39,11 @@ LAYOUT = Sensor(
         "end": "date",
         "sport": "port or -1",
         "dport": "port or -1",
-        "proto": "lower",
         "state": "upper",
         "dir": "lower",
         "flgs": "text",
     },
     common={
-        "protocol": "proto",
-        "source_port": "sport",
-        "destination_port": "dport",
         "duration": "dur",
         "source_packets": "srcpkts",
         "destination_packets": ("dstpkts", lambda totpkts, srcpkts: totpkts - srcpkts),
@@ -70,8 +54,15 @@ LAYOUT = Sensor(
         ),
     },
     constants={"link_header": lambda: ETHERNET},
-    quirks=Quirks(other_events={"proto": "man"}),  # the sensor's own status
-    unnamed=Unnamed(_BOT_IOT_HEADER, 3, r"\d+,\d{10}[.,]"),
+    other_events={"proto": "man"},  # the sensor's own status
+    # Bot-IoT is published without a header.
+    header=words("""
+        pkSeqID stime flgs proto saddr sport daddr dport pkts bytes state ltime seq dur
+        mean stddev smac dmac sum min max soui doui sco dco spkts dpkts sbytes dbytes
+        rate srate drate attack category subcategory
+    """),
+    n_optional=3,
+    row_start=r"\d+,\d{10}[.,]",
     attacks=("DDoS", "DoS", "Reconnaissance", "Theft"),
     # CTU-13's authors vouch only for the flows that their own hosts began.
     relabel={

@@ -1,12 +1,6 @@
 """Amazon's VPC flow logs, in the default format or in a custom one with its header."""
 
-from sklearn_advnids.datasets._layouts._layout import (
-    RECORD,
-    Quirks,
-    Sensor,
-    Unnamed,
-    words,
-)
+from sklearn_advnids.datasets._layout import RECORD, Sensor, words
 
 _DEFAULT_FORMAT = words("""
     version account-id interface-id srcaddr dstaddr srcport dstport protocol packets
@@ -35,6 +29,8 @@ LAYOUT = Sensor(
     },
     kinds={"action": "lower"},
     constants={"clock_error": lambda: 60},  # a start may be logged this much too late
-    unnamed=Unnamed(_DEFAULT_FORMAT, 0, r"(\S+Z,)?2,\w+,eni-"),
-    quirks=Quirks(other_events={"event": "nodata"}, gaps={"event": "skipdata"}),
+    header=_DEFAULT_FORMAT,
+    row_start=r"(\S+Z,)?2,\w+,eni-",
+    other_events={"event": "nodata"},
+    gaps={"event": "skipdata"},
 )

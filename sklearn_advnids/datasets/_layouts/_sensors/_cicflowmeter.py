@@ -8,14 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_advnids.datasets._layouts._layout import (
-    IP,
-    TCP,
-    UDP,
-    Quirks,
-    Sensor,
-    words,
-)
+from sklearn_advnids.datasets._layout import IP, TCP, UDP, Sensor, words
 
 # On each line, the name in CICIDS2017, and those in 2018, today and in Parquet copies.
 _DIALECTS = """
@@ -75,9 +68,8 @@ def _mend_times(columns: dict[str, Any]) -> dict[str, Any]:
     clock, hour = times - days, np.timedelta64(1, "h")
     for year, month, day in (date.split("-") for date in _TWELVE_HOUR_DAYS.astype(str)):
         if int(day) <= 12:
-            days[days == np.datetime64(f"{year}-{day}-{month}")] = (
-                f"{year}-{month}-{day}"
-            )
+            is_swapped = days == np.datetime64(f"{year}-{day}-{month}")
+            days[is_swapped] = f"{year}-{month}-{day}"
     # The corrected data sets have a sound clock, and give microseconds.
     early = (clock >= hour) & (clock < 8 * hour) & (times == times.astype("M8[s]"))
     early &= np.isin(days, _TWELVE_HOUR_DAYS)
@@ -106,33 +98,31 @@ def _ticks(flow_duration: Any, total_fwd_packets: Any, fwd_packets_s: Any) -> fl
     return 1e6
 
 
-def _ip_bytes(packets: Any, payload: Any, headers: Any, protocol: Any) -> Any:
-    """Add the headers. Their count overflows, and in 2017 it is wrong for UDP."""
+def _headers(packets: Any, headers: Any, protocol: Any) -> Any:
+    """Return the headers' bytes. Their count overflows, and 2017's is wrong for UDP."""
     sound = (headers >= TCP * packets) & (headers <= 60 * packets)
     tcp_headers = np.where(sound, headers, TCP * packets)
-    return payload + IP * packets + np.where(protocol == 6, tcp_headers, UDP * packets)
+    return IP * packets + np.where(protocol == 6, tcp_headers, UDP * packets)
 
 
 def _source_bytes(
-    total_fwd_packets: Any,
+    source_packets: Any,
     total_length_of_fwd_packets: Any,
     fwd_header_length: Any,
     protocol: Any,
 ) -> Any:
-    return _ip_bytes(
-        total_fwd_packets, total_length_of_fwd_packets, fwd_header_length, protocol
-    )
+    headers = _headers(source_packets, fwd_header_length, protocol)
+    return total_length_of_fwd_packets + headers
 
 
 def _destination_bytes(
-    total_backward_packets: Any,
+    destination_packets: Any,
     total_length_of_bwd_packets: Any,
     bwd_header_length: Any,
     protocol: Any,
 ) -> Any:
-    return _ip_bytes(
-        total_backward_packets, total_length_of_bwd_packets, bwd_header_length, protocol
-    )
+    headers = _headers(destination_packets, bwd_header_length, protocol)
+    return total_length_of_bwd_packets + headers
 
 
 LAYOUT = Sensor(
@@ -177,14 +167,12 @@ LAYOUT = Sensor(
         "destination_bytes": _destination_bytes,
     },
     attacks=(
-        *words(
-            "Bot Botnet DDoS FTP-Patator Heartbleed Infiltration PortScan SSH-Patator"
-        ),
+        *words("Bot Botnet DDoS Heartbleed Infiltration PortScan"),
         *(f"DoS {tool}" for tool in words("GoldenEye Hulk Slowhttptest slowloris")),
         *(f"Web Attack - {way}" for way in ("Brute Force", "Sql Injection", "XSS")),
-        *words("FTP-BruteForce SSH-Bruteforce Infilteration"),
+        *words("FTP-Patator SSH-Patator FTP-BruteForce SSH-Bruteforce Infilteration"),
         *words("LDAP MSSQL NetBIOS Portmap Syn TFTP UDP UDP-lag WebDDoS"),
     ),
     mend=_mend_times,
-    quirks=Quirks(day_first=_DAY_FIRST),
+    day_first=_DAY_FIRST,
 )

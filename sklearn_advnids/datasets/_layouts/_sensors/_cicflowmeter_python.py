@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_advnids.datasets._layouts._layout import ETHERNET
+from sklearn_advnids.datasets._layout import ETHERNET
 from sklearn_advnids.datasets._layouts._sensors._cicflowmeter import LAYOUT as JAVA
 
 

@@ -5,21 +5,14 @@ Packetbeat, Zeek and firewalls count both ways. Filebeat's NetFlow input counts 
 
 import numpy as np
 
-from sklearn_advnids.datasets._layouts._layout import (
-    ETHERNET,
-    RECORD,
-    Quirks,
-    Sensor,
-    words,
-)
+from sklearn_advnids.datasets._layout import COUNTS, ETHERNET, RECORD, Sensor, words
 
-_COUNTS = words("source_packets source_bytes destination_packets destination_bytes")
 _COUNT_FRAMES = ["flow", "network_traffic.flow", "suricata.eve"]
 
 LAYOUT = Sensor(
     name="Elastic Common Schema",
     one_way=True,
-    features=(*RECORD, *_COUNTS[2:], "duration"),
+    features=(*RECORD, "destination_packets", "destination_bytes", "duration"),
     helpers=words("other_time dataset final sampling_rate observer"),
     columns={
         "id": "flow/id",
@@ -30,7 +23,7 @@ LAYOUT = Sensor(
         "source": "source/ip",
         "destination": "destination/ip",
         "protocol": ("network/transport", "network/iana_number"),
-        **{name: name.replace("_", "/") for name in (*RECORD[1:3], *_COUNTS)},
+        **{name: name.replace("_", "/") for name in (*RECORD[1:3], *COUNTS)},
         "tcp_flags": "netflow/tcp_control_bits",
         "sampling_rate": "netflow/sampling_interval",
         "observer": "observer/name",
@@ -38,16 +31,14 @@ LAYOUT = Sensor(
         "dataset": ("event/dataset", "data_stream/dataset"),
         "final": "flow/final",
     },
-    kinds={"dataset": "lower", "final": "flag"},
+    kinds={"time": "date", "end": "date", "dataset": "lower", "final": "flag"},
     common={
         "duration": lambda duration: duration / 1e9,
         "is_two_way": lambda destination_packets: ~np.isnan(destination_packets),
         "link_header": lambda dataset: ETHERNET * dataset.isin(_COUNT_FRAMES),
         "is_interim": lambda final: final == 0,
     },
-    quirks=Quirks(
-        omits_unset=True,
-        row_keys=_COUNTS[:1],
-        other_events={"event": "alert|signal"},
-    ),
+    omits_unset=True,
+    row_keys=("source_packets",),
+    other_events={"event": "alert|signal"},
 )

@@ -1,6 +1,6 @@
 """goflow2's JSON, of NetFlow, IPFIX and sFlow. Its counts are of the samples alone."""
 
-from sklearn_advnids.datasets._layouts._layout import ETHERNET, RECORD, Sensor
+from sklearn_advnids.datasets._layout import ETHERNET, RECORD, Sensor
 
 LAYOUT = Sensor(
     name="goflow2",

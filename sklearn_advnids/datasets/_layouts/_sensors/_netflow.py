@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_advnids.datasets._layouts._layout import Sensor, words
+from sklearn_advnids.datasets._layout import Sensor, words
 from sklearn_advnids.datasets._tables._times import SECOND
 
 _WRAP = 2**32 // 1000
@@ -55,15 +55,11 @@ LAYOUT = Sensor(
         "end": "FLOW_END_MILLISECONDS",
     },
     kinds={
-        "l4_src_port": "port",
-        "l4_dst_port": "port",
         "protocol": "number",
         "time": "milliseconds",
         "end": "milliseconds",
     },
     common={
-        "source_port": "l4_src_port",
-        "destination_port": "l4_dst_port",
         "duration": (_duration, lambda time, end: (end - time) / SECOND),
         "source_packets": "in_pkts",
         "destination_packets": "out_pkts",

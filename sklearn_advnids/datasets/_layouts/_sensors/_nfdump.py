@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_advnids.datasets._layouts._layout import RECORD, Quirks, Sensor
+from sklearn_advnids.datasets._layout import RECORD, Sensor
 
 
 def _icmp_type(destination_port: Any, icmp_type: Any = np.nan) -> Any:
@@ -39,17 +39,15 @@ LAYOUT = Sensor(
         "tcp_flags": ("flg", "tcp_flags", "flags"),
         "observer": ("ra", "routerIP", "ip4_router", "ip6_router"),
     },
-    kinds={"destination_port": "number"},
+    kinds={"destination_port": "number", "time": "date", "end": "date"},
     common={
         "icmp_type": _icmp_type,
         "clock_error": lambda sampled: np.where(sampled > 0, np.inf, 0),
     },
     leave_out={"port out of range": lambda destination_port: destination_port > 65535},
-    quirks=Quirks(
-        omits_unset=True,
-        # A tunnel's records come with a blank one before each.
-        other_events={"destination": r"0\.0\.0\.0"},
-        summary=r"Summary|No matching flows|flows\Wbytes\W.*|\d+(?:\W\d+){5}",
-    ),
+    omits_unset=True,
+    # A tunnel's records come with a blank one before each.
+    other_events={"destination": r"0\.0\.0\.0"},
+    summary=r"Summary|No matching flows|flows\Wbytes\W.*|\d+(?:\W\d+){5}",
     relabel={"<none>": ""},
 )

@@ -4,14 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_advnids.datasets._layouts._layout import (
-    ETHERNET,
-    IP,
-    TCP,
-    UDP,
-    Sensor,
-    words,
-)
+from sklearn_advnids.datasets._layout import ETHERNET, IP, TCP, UDP, Sensor, words
 
 _WAYS = ("bidirectional", "src2dst", "dst2src")
 _SUMMARIES = ("min", "mean", "stddev", "max")
@@ -70,15 +63,11 @@ LAYOUT = Sensor(
         "id": "numeric id",
         "time": "milliseconds",
         "end": "milliseconds",
-        "src_port": "port",
-        "dst_port": "port",
         "protocol": "number",
         **dict.fromkeys(_TEXT, "lower"),
     },
     constants={"link_header": _link_header},
     common={
-        "source_port": "src_port",
-        "destination_port": "dst_port",
         "duration": lambda bidirectional_duration_ms: bidirectional_duration_ms / 1000,
         "source_packets": "src2dst_packets",
         "destination_packets": "dst2src_packets",

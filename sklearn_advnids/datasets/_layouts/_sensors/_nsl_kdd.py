@@ -1,6 +1,6 @@
 """NSL-KDD and KDD Cup 1999. They lack the ports and packets of the common features."""
 
-from sklearn_advnids.datasets._layouts._layout import Sensor, Unnamed, words
+from sklearn_advnids.datasets._layout import Sensor, words
 
 _FEATURES = words("""
     duration protocol_type service flag src_bytes dst_bytes land wrong_fragment urgent
@@ -23,7 +23,9 @@ LAYOUT = Sensor(
     },
     kinds={"protocol_type": "lower", "service": "lower", "flag": "upper"},
     common={"protocol": "protocol_type"},
-    unnamed=Unnamed((*_FEATURES, "class", "difficulty"), 2, r"[\d.]+,(tcp|udp|icmp),"),
+    header=(*_FEATURES, "class", "difficulty"),
+    n_optional=2,
+    row_start=r"[\d.]+,(tcp|udp|icmp),",
     attacks=words("""
         apache2 back buffer_overflow ftp_write guess_passwd httptunnel imap ipsweep land
         loadmodule mailbomb mscan multihop named neptune nmap perl phf pod portsweep

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from sklearn_advnids._vocabulary import plain_name
-from sklearn_advnids.datasets._layouts._layout import Sensor, words
+from sklearn_advnids.datasets._layout import Sensor, words
 
 BYTE_COLUMN = "payload_byte_"
 

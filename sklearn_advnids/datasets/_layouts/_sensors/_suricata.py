@@ -7,15 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_advnids.datasets._layouts._layout import (
-    ETHERNET,
-    IP,
-    TCP,
-    UDP,
-    Quirks,
-    Sensor,
-    words,
-)
+from sklearn_advnids.datasets._layout import ETHERNET, IP, TCP, UDP, Sensor, words
 
 _ENDS = ("src_port", "dest_port", "proto", "app_proto")
 _IN_FLOW = words(
@@ -68,15 +60,10 @@ LAYOUT = Sensor(
     },
     kinds={
         "id": "numeric id",
-        "src_port": "port",
-        "dest_port": "port",
-        **dict.fromkeys(words("proto app_proto state reason tcp_state"), "lower"),
+        **dict.fromkeys(words("app_proto state reason tcp_state"), "lower"),
         **dict.fromkeys(_IN_TCP, "hex"),
     },
     common={
-        "protocol": "proto",
-        "source_port": "src_port",
-        "destination_port": "dest_port",
         "duration": (_duration, "age"),
         "source_packets": "pkts_toserver",
         "destination_packets": "pkts_toclient",
@@ -86,9 +73,7 @@ LAYOUT = Sensor(
     constants={"link_header": _link_header},
     leave_out={"a tunnel whose inner flows are listed": _is_outer},
     signs=("event_type", "timestamp"),
-    quirks=Quirks(
-        omits_unset=True,
-        other_events={"event": "(?!flow$).+"},
-        row_keys=("end", "age"),
-    ),
+    omits_unset=True,
+    other_events={"event": "(?!flow$).+"},
+    row_keys=("end", "age"),
 )

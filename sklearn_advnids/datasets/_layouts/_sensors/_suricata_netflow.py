@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sklearn_advnids.datasets._layouts._layout import words
+from sklearn_advnids.datasets._layout import words
 from sklearn_advnids.datasets._layouts._sensors._suricata import LAYOUT as FLOW
 
 LAYOUT = replace(
@@ -26,5 +26,5 @@ LAYOUT = replace(
     constants={**FLOW.constants, "clock_error": lambda: -1},
     signs=(*FLOW.signs, "netflow.pkts"),
     never=("flow/end",),
-    quirks=FLOW.quirks._replace(other_events={"event": "(?!netflow$).+"}),
+    other_events={"event": "(?!netflow$).+"},
 )

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sklearn_advnids.datasets._layouts._layout import Quirks, words
+from sklearn_advnids.datasets._layout import words
 from sklearn_advnids.datasets._layouts._sensors._zeek import LAYOUT as ZEEK
 
 _NUMBERS = words("""
@@ -17,27 +17,22 @@ _TEXT = words("""
     http_referrer http_version http_user_agent http_orig_mime_types http_resp_mime_types
     weird_name weird_addl
 """)
+_COUNTS = {
+    f"{ours}_{count}": f"{theirs}_{count}"
+    for ours, theirs in (("orig", "src"), ("resp", "dst"))
+    for count in ("bytes", "pkts", "ip_bytes")
+}
 
 LAYOUT = replace(
     ZEEK,
     name="ToN-IoT",
     features=(*ZEEK.features, *_NUMBERS, *_FLAGS, *_TEXT),
-    columns={
-        "time": "ts",
-        "attack": "type",
-        **{
-            f"{ours}_{count}": f"{theirs}_{count}"
-            for ours, theirs in (("orig", "src"), ("resp", "dst"))
-            for count in ("bytes", "pkts", "ip_bytes")
-        },
-    },
-    kinds={
-        **ZEEK.kinds,
-        **dict.fromkeys(_FLAGS, "flag"),
-        **dict.fromkeys(_TEXT, "text"),
-    },
+    columns={"time": "ts", "attack": "type"} | _COUNTS,
+    kinds=ZEEK.kinds | dict.fromkeys(_FLAGS, "flag") | dict.fromkeys(_TEXT, "text"),
     signs=("src_ip_bytes", "dst_ip_bytes"),
     never=("uid", "orig_pkts"),
-    quirks=Quirks(),
+    omits_unset=False,
+    other_events={},
+    row_keys=(),
     mend=dict,
 )

@@ -1,6 +1,6 @@
 """UNSW-NB15, raw and partitioned. Unlike other Argus tables, it counts IP bytes."""
 
-from sklearn_advnids.datasets._layouts._layout import Quirks, Sensor, Unnamed, words
+from sklearn_advnids.datasets._layout import Sensor, words
 
 _RAW_HEADER = words("""
     srcip sport dstip dsport proto state dur sbytes dbytes sttl dttl sloss dloss service
@@ -10,6 +10,7 @@ _RAW_HEADER = words("""
     ct_srv_dst ct_dst_ltm ct_src_ltm ct_src_dport_ltm ct_dst_sport_ltm ct_dst_src_ltm
     attack_cat label
 """)
+_FLAGS = ("is_ftp_login", "is_sm_ips_ports")
 
 LAYOUT = Sensor(
     name="UNSW-NB15",
@@ -32,27 +33,18 @@ LAYOUT = Sensor(
         "dinpkt": "dintpkt",
         "attack": "attack_cat",
     },
-    kinds={
-        "sport": "port",
-        "dsport": "port",
-        "proto": "lower",
-        "service": "lower",
-        "state": "upper",
-        "is_ftp_login": "flag",
-        "is_sm_ips_ports": "flag",
-    },
+    kinds={"service": "lower", "state": "upper"} | dict.fromkeys(_FLAGS, "flag"),
     common={
-        "protocol": "proto",
-        "source_port": "sport",
-        "destination_port": "dsport",
         "duration": "dur",
         "source_packets": "spkts",
         "destination_packets": "dpkts",
         "source_bytes": "sbytes",
         "destination_bytes": "dbytes",
     },
-    unnamed=Unnamed(_RAW_HEADER, 2, r"(\d+\.){3}\d+,[^,]*,(\d+\.){3}\d+,"),
-    quirks=Quirks(categories={"service": "-", "state": "-"}),
+    header=_RAW_HEADER,
+    n_optional=2,
+    row_start=r"(\d+\.){3}\d+,[^,]*,(\d+\.){3}\d+,",
+    keep_dash=("service", "state"),
     attacks=words("""
         Analysis Backdoor DoS Exploits Fuzzers Generic Reconnaissance Shellcode Worms
     """),

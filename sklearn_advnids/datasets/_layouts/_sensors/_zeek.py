@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_advnids.datasets._layout import Sensor, words
 from sklearn_advnids.datasets._layouts._common import rename
-from sklearn_advnids.datasets._layouts._layout import Quirks, Sensor, words
 from sklearn_advnids.datasets._tables._parts import Columns, choose, turn
 
 _PAIRS = [("source", "destination"), ("local_orig", "local_resp")]
@@ -54,9 +54,6 @@ LAYOUT = Sensor(
         "event": ("_path", "@stream"),
     },
     kinds={
-        "orig_p": "port",
-        "resp_p": "port",
-        "proto": "lower",
         "service": "lower",
         "conn_state": "upper",
         "local_orig": "flag",
@@ -65,8 +62,6 @@ LAYOUT = Sensor(
     },
     common={
         "protocol": _protocol,
-        "source_port": "orig_p",
-        "destination_port": "resp_p",
         "duration": lambda duration: np.nan_to_num(duration),  # unset if it is zero
         "source_packets": "orig_pkts",
         "destination_packets": "resp_pkts",
@@ -77,15 +72,13 @@ LAYOUT = Sensor(
     mend=_opener_first,
     mend_needs=("history",),
     signs=("_path", "ts"),
-    quirks=Quirks(
-        omits_unset=True,
-        # Corelight has conn_red too.
-        other_events={"event": r"(?!conn([_.]\w+)?$).+"},
-        row_keys=("orig_pkts", "orig_bytes"),
-        title_event=r"(?m)^#path\W(conn_long)",
-        missing_mark=r"(?m)^#(?:unset|empty)_field\W([^,;\t\n]+)",
-        other_separator="   ",  # before the labels of IoT-23
-    ),
+    omits_unset=True,
+    # Corelight has conn_red too.
+    other_events={"event": r"(?!conn([_.]\w+)?$).+"},
+    row_keys=("orig_pkts", "orig_bytes"),
+    title_event=r"(?m)^#path\W(conn_long)",
+    missing_mark=r"(?m)^#(?:unset|empty)_field\W([^,;\t\n]+)",
+    other_separator="   ",  # before the labels of IoT-23
     attacks=(  # UWF's labels are the tactics of MITRE ATT&CK
         *words("Collection Discovery Execution Exfiltration Impact Persistence"),
         *("Command and Control", "Credential Access", "Defense Evasion"),

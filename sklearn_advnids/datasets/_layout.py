@@ -3,10 +3,9 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-from sklearn_advnids._vocabulary import ROLE_NAMES, plain_name
-from sklearn_advnids.datasets._tables._parser import KINDS, Quirks
+from sklearn_advnids._vocabulary import ROLE_NAMES, plain_name, role_of
 
 Formula = str | Callable[..., Any]
 
@@ -16,6 +15,11 @@ def words(text: str) -> tuple[str, ...]:
     return tuple(text.split())
 
 
+TEXT_KINDS = ("text", "lower", "upper", "verbatim", "address")
+TIME_KINDS = ("time", "milliseconds", "date")
+ID_KINDS = ("id", "numeric id")
+NUMBER_KINDS = ("number", "count", "port", "port or -1", "hex", "flag", "bits", "byte")
+KINDS = (*NUMBER_KINDS, *TEXT_KINDS, *TIME_KINDS, *ID_KINDS)
 # The columns that aren't features, and their kinds.
 ROLES = {
     "id": "id",
@@ -27,32 +31,19 @@ ROLES = {
     "attack": "verbatim",
     "event": "lower",
 }
-COMMON = words("""
-    protocol destination_port duration source_packets destination_packets source_bytes
-    destination_bytes
-""")
-# What a layout may also give: the other port, the bytes to take
-# off each packet, and whether a row only reports a flow's totals so far.
-EXTRAS = ("source_port", "link_header", "is_interim")
+COUNTS = words("source_packets destination_packets source_bytes destination_bytes")
+COMMON = ("protocol", "destination_port", "duration", *COUNTS)
+# What tells one flow between two hosts from another, and the kinds of those columns.
+KEYS = {"protocol": "lower", "source_port": "port", "destination_port": "port"}
+# What a layout may also give: the bytes to take off each packet, and whether a row only
+# reports a flow's totals so far.
+EXTRAS = ("link_header", "is_interim")
 # The features of a one-way record, and what else helps to pair it.
-RECORD = words("""
-    protocol source_port destination_port source_packets source_bytes tcp_flags
-""")
+RECORD = (*KEYS, "source_packets", "source_bytes", "tcp_flags")
 FOR_PAIRING = words("tcp_flags icmp_type sampling_rate clock_error observer is_two_way")
 ETHERNET, IP, TCP, UDP = 14, 20, 20, 8  # the least size of each header
-_KINDS = ROLES | {
-    **{f"other_{role}": kind for role, kind in ROLES.items()},
-    "observer": "text",
-    "tcp_flags": "bits",
-    "protocol": "lower",
-    "source_port": "port",
-    "destination_port": "port",
-}
+_KINDS = ROLES | KEYS | {"observer": "text", "tcp_flags": "bits"}
 _MIN_FEATURES = 5
-
-
-# People rename these columns when they publish any sensor's table again.
-_RENAMED = ("source", "destination", "source_port", "destination_port", "protocol")
 
 
 @dataclass(eq=False)
@@ -124,12 +115,11 @@ class Layout:
     name: str = "the layout"
 
     def __post_init__(self) -> None:
+        unknown = self.common.keys() - {*COMMON, *KEYS, *EXTRAS, *FOR_PAIRING}
         for problem, wrong in {
             "kinds names columns that columns lacks": self.kinds.keys() - self._names(),
             f"kinds may be {KINDS}, not": set(self.kinds.values()).difference(KINDS),
-            f"common may have source_port and {COMMON}, not": (
-                self.common.keys() - {*COMMON, *EXTRAS, *FOR_PAIRING}
-            ),
+            f"common may have source_port and {COMMON}, not": unknown,
         }.items():
             if wrong:
                 raise ValueError(f"{problem}: {sorted(wrong)}.")
@@ -140,20 +130,13 @@ class Layout:
         return set(self.columns)
 
 
-class Unnamed(NamedTuple):
-    """The columns of a data set that is published without a header."""
-
-    header: tuple[str, ...]
-    n_optional: int  # the last columns, which some files lack
-    beginning: str  # a pattern for how a row begins, with commas between its cells
-
-
 @dataclass(eq=False)
 class Sensor(Layout):
-    """A layout that is recognised from a file's header; the schema of its tables.
+    """A layout that is recognised from a file's header.
 
     Each module in ``_sensors`` has one, as ``LAYOUT``. ``columns`` lists only the names
-    that files spell otherwise than we do, and a file may lack any column.
+    that files spell otherwise than we do, and a file may lack any column. The ports and
+    the protocol are known by their names.
     """
 
     _: KW_ONLY
@@ -162,8 +145,6 @@ class Sensor(Layout):
     signs: tuple[str, ...] = ()
     # Columns that rule the layout out.
     never: tuple[str, ...] = ()
-    unnamed: Unnamed | None = None
-    quirks: Quirks = Quirks()  # noqa: RUF009
     # Columns that aren't features. ``other_source`` fills blanks in ``source``, say.
     helpers: tuple[str, ...] = ()
     # What the formulas need to know about a whole file, told from its first rows.
@@ -180,36 +161,68 @@ class Sensor(Layout):
     # By reason, a formula that tells the rows to leave out.
     leave_out: Mapping[str, Formula] = field(default_factory=dict)
 
+    # For files without a header: their columns, how many of the last ones some files
+    # lack, and a pattern for how a row begins, with commas between its cells.
+    header: tuple[str, ...] = ()
+    n_optional: int = 0
+    row_start: str = ""
+
+    # Whether a column that a file lacks is unset in every row, and not unknown.
+    omits_unset: bool = False
+    # By column, a pattern for its cells in the records that aren't flows.
+    other_events: Mapping[str, str] = field(default_factory=dict)
+    # The same, for the records that say that the sensor lost some flows.
+    gaps: Mapping[str, str] = field(default_factory=dict)
+    # Columns of which a JSON record needs one to be a flow, and not another event.
+    row_keys: tuple[str, ...] = ()
+    # A pattern for the lines of a summary below the rows.
+    summary: str = "(?!)"
+    # A pattern that finds, above the header, the "event" that every row is.
+    title_event: str = "(?!)"
+    # A pattern for the dates that the sensor is known to write with the day first.
+    day_first: str = "^$"
+    # A pattern that finds, above the header, how the file marks a missing value.
+    missing_mark: str = "(?!)"
+    # What stands between some of the columns, in place of the separator.
+    other_separator: str = ""
+    # Columns in which a dash is a category, though elsewhere it means missing.
+    keep_dash: tuple[str, ...] = ()
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._spellings = {
             name: (keys,) if isinstance(keys, str) else tuple(keys)
             for name, keys in self.columns.items()
         }
-        self._theirs = [
-            (name, key) for name, keys in self._spellings.items() for key in keys
-        ]
+        self._theirs = [(n, key) for n, keys in self._spellings.items() for key in keys]
         self._own = self._theirs + [(n, n) for n in (*self.features, *self.helpers)]
         self._own_keys = {plain_name(key) for _, key in self._own} | ROLES.keys()
+        keys = self._key_columns()
+        self.kinds = {keys[role]: KEYS[role] for role in keys} | dict(self.kinds)
+        self.common = keys | dict(self.common)
+        # People rename these columns when they publish any sensor's table again.
+        renamed = {"source": "source", "destination": "destination"} | keys
+        usual = [(renamed[role], key) for role in renamed for key in ROLE_NAMES[role]]
         # Our names for the roles come last, since a log shipper may have added a source
         # or a time that is something else.
-        self._usual = [
-            (name, key)
-            for role in _RENAMED
-            if (name := self.common.get(role, role)) in self._names()
-            for key in ROLE_NAMES[role]
-            if key not in ROLES
-        ] + [(role, role) for role in ROLES if role != "id"]
+        self._usual = [(name, key) for name, key in usual if key not in ROLES]
+        self._usual += [(role, role) for role in ROLES if role != "id"]
+
+    def _key_columns(self) -> dict[str, str]:
+        """Return the columns that hold the ports and the protocol, by their role."""
+        roles = {role_of(name): name for name in (*self.helpers, *self.features)}
+        return {role: roles[role] for role in KEYS if role in roles}
 
     def _names(self) -> set[str]:
         return {*self.features, *self.helpers, *ROLES}
 
     def kind(self, name: str) -> str:
         """Return the kind of value that a column holds."""
-        return self.kinds.get(name) or _KINDS.get(name, "number")
+        role = name.removeprefix("other_") if name in self.helpers else name
+        return self.kinds.get(name) or _KINDS.get(role, "number")
 
     def spellings(self) -> dict[str, tuple[str, ...]]:
-        """Return what files call each column."""
+        """Return what files call each column. A slash leads into a JSON object."""
         ours = {name: (name,) for name in (*self.features, *self.helpers)}
         spellings = ours | self._spellings
         # People add these columns, and spell them as they like.
@@ -255,22 +268,21 @@ class Sensor(Layout):
 
     def header_for(self, row: Sequence[str]) -> list[str] | None:
         """Return the header for a first row that has no names, or only numbers."""
-        if self.unnamed is None:
-            return None
-        header, n_optional, beginning = self.unnamed
         # pandas writes an index before the cells, and a log service writes a time.
         index = [""] if re.match(r",0$|\S+Z,", ",".join(row[:2])) else []
         cells = list(row[len(index) :])
-        if 0 <= len(header) - len(cells) <= n_optional and (
-            cells == list(map(str, range(len(cells))))
-            or re.match(beginning, ",".join(row), re.IGNORECASE)
-        ):
-            return [*index, *header[: len(cells)]]
+        if self.header and 0 <= len(self.header) - len(cells) <= self.n_optional:
+            is_numbered = cells == list(map(str, range(len(cells))))
+            if is_numbered or re.match(self.row_start, ",".join(row), re.IGNORECASE):
+                return [*index, *self.header[: len(cells)]]
         return None
 
 
 class _UserSensor(Sensor):
     """A user's layout, which reads the columns that it lists, and needs them all."""
+
+    def _key_columns(self) -> dict[str, str]:
+        return {}
 
     def match(self, header: Sequence[str]) -> dict[str, int]:
         return self._find(header, self._theirs)
@@ -284,6 +296,6 @@ class _UserSensor(Sensor):
 
 
 def as_sensor(layout: Layout) -> Sensor:
-    """Return a user's layout as a schema for the parsers."""
+    """Return a user's layout as the parsers take it."""
     features = tuple(name for name in layout.columns if name not in ROLES)
     return _UserSensor(**vars(layout), features=features)
