@@ -16,7 +16,7 @@ from benchmarks._harness import best_seconds, show
 from benchmarks._payloads import load_payloads
 from sklearn_advnids import MannWhitneyOODDetector, NovelAttackDetector
 from sklearn_advnids.datasets import make_payloads
-from sklearn_advnids.ood._mann_whitney import certainty_draws, u_test
+from sklearn_advnids.ood._mann_whitney import u_test
 
 DETECTORS = MannWhitneyOODDetector, NovelAttackDetector
 
@@ -53,7 +53,7 @@ def against_a_forest():
 def against_scipy():
     X, y = load_payloads("CICIDS2017")
     detector = MannWhitneyOODDetector(rule="paper", random_state=0).fit(X, y)
-    draws, pool = certainty_draws(detector.estimator_, X[::3])[0], detector.pool_
+    draws, pool = detector.estimator_.certainty_samples(X[::3]).T, detector.pool_
     ways = {
         "scipy, in a loop": lambda: [mannwhitneyu(row, pool).pvalue for row in draws],
         "the U test": lambda: u_test(draws, pool, detector.pool_ties_)[1],

@@ -136,6 +136,11 @@ def _gather_the_training_rows_in_a_profile(state: State) -> None:
         state |= {"profile_": profile, "absent_classes_": [], "_coarsened": ()}
 
 
+@_to(3, "MannWhitneyOODDetector")
+def _add_fading(state: State) -> None:
+    state |= {"fading": 1.0, "_known": {}}
+
+
 @_to(3, "LabelledDetector")
 def _leave_credentials_in(state: State) -> None:
     if "estimator_" in state:

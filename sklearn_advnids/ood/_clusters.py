@@ -209,6 +209,16 @@ def medians(values: Any, clusters: Indices) -> Array:
     return by_cluster.quantile(0.5, interpolation="lower").to_numpy()
 
 
+def median_centers(points: Points, flows: Indices, min_flows: int) -> Centers:
+    """Return the median of each cluster with its median spread, as no row's own."""
+    rows, clusters = median_clusters(points, flows, min_flows)
+    middles = medians(points[rows], clusters).astype(np.float32)
+    squares = half_squares(points[rows] - middles[clusters])
+    # Rounded to a power of the square root of two.
+    steps = np.rint(2 * np.log2(1 + medians(squares, clusters)[:, 0]))
+    return Centers(middles, 2 ** (steps / 2), n_nearest=3)
+
+
 def median_rows(values: Array, flows: Indices, min_flows: int) -> tuple[Array, Indices]:
     """Return the medians of a table's clusters, and the number of a row in each."""
     logs = np.arcsinh(values)

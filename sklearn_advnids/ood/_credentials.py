@@ -57,7 +57,7 @@ def mask_credentials(X: Any) -> Any:
     from sklearn_advnids.ood._credential_kernel import find_keywords
 
     values = np.asarray(X)
-    payloads = _as_bytes(values)
+    payloads = as_bytes(values)
     secrets, last = [], (0, 0)
     for row, place in find_keywords(payloads, _KEYS, _SIZES).tolist():
         if (row, place) >= last and (found := _SECRET.match(payloads[row], place)):
@@ -77,7 +77,7 @@ def mask_credentials(X: Any) -> Any:
     return masked
 
 
-def _as_bytes(values: Any) -> Any:
+def as_bytes(values: Any) -> Any:
     """Return the bytes of each row. One that is not of bytes has only zeros."""
     if values.dtype == np.uint8:
         return _by_rows(values)

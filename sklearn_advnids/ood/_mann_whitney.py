@@ -1,5 +1,6 @@
 """The out-of-distribution test of Wong et al."""
 
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -7,26 +8,30 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from sklearn_advnids._calibration import Indices
-from sklearn_advnids._estimator._sklearn import StrOptions
+from sklearn_advnids._estimator._sklearn import Interval, StrOptions
 from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import check_predict_input
 from sklearn_advnids.metrics import certainty_score
-from sklearn_advnids.ood._evidence import Array, Batch, drop_batch_noise
-from sklearn_advnids.ood._labelled import LabelledDetector
+from sklearn_advnids.ood._clusters import median_centers, to_points
+from sklearn_advnids.ood._credentials import as_bytes
+from sklearn_advnids.ood._evidence import Array, Batch, Points, drop_batch_noise
+from sklearn_advnids.ood._labelled import MIN_FLOWS, LabelledDetector
 from sklearn_advnids.ood._split import Split
+from sklearn_advnids.preprocessing._payload import PayloadVectorizer
 
 _POOL_ROWS = 2000  # a larger pool changes U little, and slows every test
 _SMOOTHED_ROWS = 5
 _LEAST_POOL = 10_000  # in a smaller pool U ties often, and tied rows go unflagged
+_POWERS = {"hidden": 4, "bytes": 8}  # how fast certainty falls with each isolation
 
 
-def _smooth_for_privacy(pool: Array, width: int) -> Array:
-    """Smooth sorted values over ``width`` places, which keeps their distribution.
+def _smooth_for_privacy(pool: Array, n_draws: int) -> Array:
+    """Smooth sorted values over five rows' draws, which keeps their distribution.
 
     A row's exact certainties would confirm a guess at that row.
     """
-    starts = np.arange(0, len(pool), width)
-    ends = np.minimum(starts + width, len(pool)) - 1
+    starts = np.arange(0, len(pool), _SMOOTHED_ROWS * n_draws)
+    ends = np.append(starts[1:], len(pool)) - 1
     middles = (pool[starts] + pool[ends]) / 2
     places = np.linspace(0, len(pool), max(len(pool), _LEAST_POOL))
     return np.interp(places, [0, *(starts + ends + 1) / 2], [0, *middles])
@@ -37,7 +42,8 @@ class MannWhitneyOODDetector(LabelledDetector):
 
     A Bayesian classifier gives a row one certainty for each posterior draw. The
     Mann-Whitney U test compares them with the pooled certainties of right predictions
-    on up to 2,000 known rows.
+    on up to 2,000 known rows. A network can be sure of a row that is like none it has
+    seen, so by default each certainty first fades with the distance from known rows.
 
     Parameters
     ----------
@@ -59,6 +65,9 @@ class MannWhitneyOODDetector(LabelledDetector):
     calibration_size : float or "auto", default="auto"
         The share of distinct rows, or of groups, held out from training. ``"auto"`` is
         a quarter, up to half if ``alpha`` needs it, and at most ``400 / alpha`` rows.
+    fading : float, default=1.0
+        How fast certainty falls away from the training rows; see Notes. With 0, or with
+        ``rule="paper"``, the test takes the classifier's certainties as they are.
     random_state : int, RandomState instance or None, default=None
         Fixes the split, and seeds a classifier that has no seed of its own.
 
@@ -91,6 +100,15 @@ class MannWhitneyOODDetector(LabelledDetector):
     --------
     NovelAttackDetector : The same calibration, on stronger evidence.
 
+    Notes
+    -----
+    A row's *isolation* is its distance to the three nearest clusters of training rows,
+    over those clusters' distance to their own nearest. Let ``h`` be the isolation in
+    the first of any ``hidden_activations``, and ``b`` that by a payload's byte
+    frequencies and first 16 bytes. Each certainty is divided by
+    ``1 + (h**4 * b**8) ** fading``, which is what mixing the draw with equal
+    probabilities does. Of a cluster only medians are kept, each reached by five flows.
+
     References
     ----------
     .. [1] J. A. Wong, A. M. Berenbeim, D. A. Bierbrauer and N. D. Bastian,
@@ -110,6 +128,7 @@ class MannWhitneyOODDetector(LabelledDetector):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **LabelledDetector._parameter_constraints,
         "rule": [StrOptions({"calibrated", "paper"})],
+        "fading": [Interval(Real, 0, 10, closed="both")],
     }
 
     def __init__(
@@ -120,12 +139,35 @@ class MannWhitneyOODDetector(LabelledDetector):
         random_state: Any = None,
         *,
         calibration_size: float | str = "auto",
+        fading: float = 1.0,
     ) -> None:
         self.estimator = estimator
         self.alpha = alpha
         self.rule = rule
         self.random_state = random_state
         self.calibration_size = calibration_size
+        self.fading = fading
+
+    def _points(self, rows: Batch) -> dict[str, Points]:
+        """Return the rows in each space in which their isolation is measured."""
+        spaces = {} if rows.hidden is None else {"hidden": to_points([rows.hidden])}
+        if self._masks_credentials:  # so the rows may be payloads
+            encode = PayloadVectorizer(ngram_sizes=(1,), n_raw_bytes=0)
+            values = np.asarray(encode.fit_transform(as_bytes(np.asarray(rows.X))))
+            # The head has 32 ones, and the byte frequencies have unit norm.
+            spaces["bytes"] = to_points([values[:, :-256] / 32**0.5, values[:, -256:]])
+        return spaces
+
+    def _draws(self, rows: Batch) -> tuple[Array, Indices]:
+        """Return each draw's certainty and predicted class, both as (rows, draws)."""
+        # Rounding the doubt keeps certainties apart as they approach 1.
+        certainty = 1 - drop_batch_noise(1 - certainty_score(rows.draws))
+        if self._known:
+            points, odds = self._points(rows), 1.0
+            for space, (centers, power) in self._known.items():
+                odds *= centers.compare(points[space])[1] ** power
+            certainty /= 1 + odds
+        return certainty.T, rows.draws.argmax(axis=2).T
 
     def _fit_reference(
         self, X: Any, classes: Indices, split: Split, rng: np.random.Generator
@@ -133,7 +175,14 @@ class MannWhitneyOODDetector(LabelledDetector):
         is_paper = self.rule == "paper"
         rows = split.held if is_paper and len(split.held) else split.distinct()
         rows = rows[:_POOL_ROWS]
-        certainty, predicted = certainty_draws(self.estimator_, take_rows(X, rows))
+        known = Batch(take_rows(X, rows), self.estimator_)
+        flows = split.flows[rows] if self._masks_credentials else rows
+        self._known = {}
+        if self.fading and not is_paper and len(set(flows)) >= 2 * MIN_FLOWS - 1:
+            for space, points in self._points(known).items():
+                centers = median_centers(points, flows, MIN_FLOWS)
+                self._known[space] = centers, self.fading * _POWERS[space]
+        certainty, predicted = self._draws(known)
         is_right = predicted == classes[rows, None]
         if not is_right.any():
             raise ValueError(
@@ -142,9 +191,7 @@ class MannWhitneyOODDetector(LabelledDetector):
             )
         self.pool_ = np.sort(certainty[is_right])
         if not is_paper:
-            self.pool_ = _smooth_for_privacy(
-                self.pool_, _SMOOTHED_ROWS * certainty.shape[1]
-            )
+            self.pool_ = _smooth_for_privacy(self.pool_, certainty.shape[1])
         self.pool_ties_ = tie_term(self.pool_)
         self.class_pools_ = {}
         for code in np.unique(predicted[is_right]).tolist() if is_paper else ():
@@ -170,7 +217,7 @@ class MannWhitneyOODDetector(LabelledDetector):
         super()._set_calibration(scores)
 
     def _score_batch(self, X: Any) -> Array:
-        certainty, predicted = certainty_draws(self.estimator_, X)
+        certainty, predicted = self._draws(Batch(X, self.estimator_))
         u, p_values = u_test(certainty, self.pool_, self.pool_ties_)
         if self.rule == "calibrated":
             return u / (certainty.shape[1] * len(self.pool_))
@@ -198,20 +245,10 @@ class MannWhitneyOODDetector(LabelledDetector):
         """
         if self.rule == "calibrated":
             return super().p_values(X)
-        draws = (
-            certainty_draws(self.estimator_, batch)[0]
-            for batch in self._batches(check_predict_input(self, X))
-        )
-        return np.concatenate(
-            [u_test(some, self.pool_, self.pool_ties_)[1] for some in draws]
-        )
-
-
-def certainty_draws(estimator: Any, X: Any) -> tuple[Array, Indices]:
-    """Return each draw's certainty and predicted class, both of shape (rows, draws)."""
-    proba = Batch(X, estimator).draws
-    # Rounding the doubt keeps certainties apart as they approach 1.
-    return 1 - drop_batch_noise(1 - certainty_score(proba).T), proba.argmax(axis=2).T
+        batches = self._batches(check_predict_input(self, X))
+        draws = (self._draws(Batch(batch, self.estimator_))[0] for batch in batches)
+        tests = [u_test(some, self.pool_, self.pool_ties_) for some in draws]
+        return np.concatenate([p_values for _, p_values in tests])
 
 
 def tie_term(pool: Array) -> float:

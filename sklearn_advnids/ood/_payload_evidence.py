@@ -20,8 +20,7 @@ from sklearn_advnids.ood._clusters import (
     cluster,
     half_squares,
     means,
-    median_clusters,
-    medians,
+    median_centers,
     to_points,
 )
 from sklearn_advnids.ood._evidence import (
@@ -136,12 +135,7 @@ class Alphabet(Evidence, saved_as="payloads.Alphabet"):
         # The log of the length is an angle on circles that turn at these rates.
         self.rates, self.radius = [0.7, 1.5, 3], 0.2
         points = self._points(known.payloads)
-        rows, clusters = median_clusters(points, known.flows, known.min_flows)
-        middles = medians(points[rows], clusters).astype(np.float32)
-        squares = half_squares(points[rows] - middles[clusters])
-        # Rounded to a power of the square root of two, to be no one row's own.
-        steps = np.rint(2 * np.log2(1 + medians(squares, clusters)[:, 0]))
-        self.centers = Centers(middles, 2 ** (steps / 2), _N_NEAREST)
+        self.centers = median_centers(points, known.flows, known.min_flows)
 
     def _points(self, payloads: Payloads) -> Points:
         angles = np.log1p(payloads.lengths)[:, None] * self.rates
