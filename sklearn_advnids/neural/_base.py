@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_scalar
+from sklearn.utils import Bunch, check_scalar
 from sklearn.utils.class_weight import compute_class_weight
 
 from sklearn_advnids._estimator._labels import encode_labels
@@ -65,6 +65,11 @@ class BaseNetworkClassifier(SavedState, ClassifierMixin, BaseEstimator):
         "random_state": ["random_state"],
     }
 
+    def _settings(self, auto: dict[str, Any]) -> Bunch:
+        """Return the parameters, with the values of ``auto`` in place of "auto"."""
+        given = {name: getattr(self, name) for name in self._parameter_constraints}
+        return Bunch(**given | {k: v for k, v in auto.items() if given[k] == "auto"})
+
     def _warn_if_set(self, name: str, reason: str) -> None:
         """Warn of a parameter that has no effect, lest a search over it tie unseen."""
         value = getattr(self, name)
@@ -92,13 +97,9 @@ class BaseNetworkClassifier(SavedState, ClassifierMixin, BaseEstimator):
             sample_weight, rows, dtype=np.float64, ensure_non_negative=True
         )
         if self.class_weight is not None:
+            given = {"classes": self.classes_, "y": labels, "sample_weight": weights}
             with np.errstate(divide="ignore"):  # a class may have no weight at all
-                by_class = compute_class_weight(
-                    self.class_weight,
-                    classes=self.classes_,
-                    y=labels,
-                    sample_weight=weights,
-                )
+                by_class = compute_class_weight(self.class_weight, **given)
             weights = weights * np.where(weights > 0, by_class[codes], 0)
         if not weights.any() or weights.min() < 0:
             raise ValueError("Weights must not be negative, and not all be zero.")
@@ -127,17 +128,11 @@ class BaseNetworkClassifier(SavedState, ClassifierMixin, BaseEstimator):
         inputs = self._inputs(X).subset(rows)
         n_weights = sum(parameter.numel() for parameter in module.parameters())
         self.weight_share_ = n_weights / (n_weights + len(rows))
-        decay = self.weight_decay
+        settings = self._settings({"weight_decay": 0.2 * self.weight_share_})
+        batches = Batches(inputs, counts, self.batch_size, seed)
+        module = initialize(module, seed) if is_ours else module
         with nullcontext() if is_ours else seeded_global_generator(seed):
-            self.loss_curve_ = train(
-                initialize(module, seed) if is_ours else module,
-                Batches(inputs, counts, self.batch_size, seed),
-                n_epochs=self.max_epochs,
-                learning_rate=self.learning_rate,
-                weight_decay=0.2 * self.weight_share_ if decay == "auto" else decay,
-                device=self.device,
-                verbose=bool(self.verbose),
-            )
+            self.loss_curve_ = train(module, batches, settings)
         module.cpu().zero_grad()
         self.state_dict_ = {
             name: values.numpy().copy() for name, values in module.state_dict().items()
@@ -158,10 +153,8 @@ class BaseNetworkClassifier(SavedState, ClassifierMixin, BaseEstimator):
         """
         from sklearn_advnids.neural._network import Network
 
-        kept, state = (
-            vars(_THREAD).setdefault("kept", WeakKeyDictionary()),
-            self.state_dict_,
-        )
+        kept = vars(_THREAD).setdefault("kept", WeakKeyDictionary())
+        state = self.state_dict_
         # The network holds on to its options, so no other object can take their ids.
         given = [(name, id(value)) for name, value in options.items()]
         key = (self.architecture, self.hidden_size, self.device, *given, *state)

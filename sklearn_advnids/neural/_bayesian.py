@@ -30,7 +30,6 @@ _AUTO: dict[str, dict[str, Any]] = {
 }
 _AUTO_CELLS = 2**26  # weights in all the draws of a chain, for n_samples="auto"
 _SHRINKAGE = {"last_layer": 0.5, "all": 0.2}  # of the prior's mean, at the most
-_MAX_SPREAD = 0.3  # of the chains' starts, as a prior_scale
 _N_MONITORED = 100  # training rows whose predictions the diagnostics follow
 
 
@@ -254,10 +253,6 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
         self.verbose = verbose
         self.random_state = random_state
 
-    def _setting(self, name: str) -> Any:
-        value = getattr(self, name)
-        return _AUTO[self.weights][name] if value == "auto" else value
-
     @fit_method
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -279,29 +274,27 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
         self : object
             The fitted classifier.
         """
-        from sklearn_advnids.neural import _sampling
-        from sklearn_advnids.neural._mcmc._chain import Schedule
+        from sklearn_advnids.neural._mcmc._hamiltorch import import_hamiltorch
         from sklearn_advnids.neural._network import last_layer, sampled_parameters
         from sklearn_advnids.neural._posterior import make_model
+        from sklearn_advnids.neural._sampling import diagnose, sample, warn_of_failure
 
         data = self._validate_training(X, y, sample_weight)
-        sampler = self._setting("sampler")
-        if sampler == "nuts":
+        settings = self._settings(_AUTO[self.weights])
+        if settings.sampler == "nuts":
             self._warn_if_set("n_steps", "on sampler='nuts'; set max_tree_depth")
         else:
             self._warn_if_set("max_tree_depth", "unless sampler='nuts'; set n_steps")
-        if sampler != "split":
+        if settings.sampler != "split":
             self._warn_if_set("n_splits", "unless sampler='split'")
         if self.step_size != "auto" or not self.n_warmup:
             self._warn_if_set("target_acceptance", "unless a warm-up adapts step_size")
-        step = _sampling.make_step(sampler)
-        module = self._outline()
-        layer = (
-            None if self.weights == "all" else last_layer(module, self.n_features_in_)
-        )
-        n_samples = self._count_samples(
-            sum(p.numel() for p in sampled_parameters(module, layer).values())
-        )
+        if settings.sampler == "hamiltorch":
+            import_hamiltorch()  # fail now, not after training
+        module, n_features = self._outline(), self.n_features_in_
+        layer = None if self.weights == "all" else last_layer(module, n_features)
+        sampled = sampled_parameters(module, layer).values()
+        settings.n_samples = self._count_samples(sum(p.numel() for p in sampled))
 
         seed = draw_seed(self.random_state)
         module, inputs, counts = self._train(*data, seed=seed)
@@ -310,45 +303,22 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
             (features,) = super()._network(dtype=np.float32).activations(inputs, layer)
             inputs = Inputs.of(features, (None, np.ones(features.shape[1])), trim=False)
             module = module.get_submodule(layer).requires_grad_()
-        center = self.prior_center
-        if isinstance(center, str):
-            center = 1 - _SHRINKAGE[self.weights] * self.weight_share_
-        scale = self._setting("prior_scale")
-        n_steps = 2**self.max_tree_depth - 1 if sampler == "nuts" else self.n_steps
-        self.draws_, self.diagnostics_ = _sampling.sample(
-            make_model(module, inputs, counts, center, scale),
-            step,
-            Schedule(
-                self.n_warmup,
-                n_samples * self.thin,
-                None if isinstance(n_steps, str) else int(n_steps),
-                None if isinstance(self.step_size, str) else self.step_size,
-                self.target_acceptance,
-                # NUTS varies its own length, and a longer step only makes it diverge.
-                jitter=0 if sampler == "nuts" else Schedule.jitter,
-            ),
-            spread=min(1, _MAX_SPREAD / scale) if self.n_warmup else 0,
-            seeds=np.random.SeedSequence(seed).generate_state(self.n_chains).tolist(),
-            n_jobs=self.n_jobs,
-            thin=self.thin,
-            n_parts=self.n_splits if sampler == "split" else 1,
-            device=self.device,
-            verbose=bool(self.verbose),
-        )
+        if self.prior_center == "auto":
+            settings.prior_center = 1 - _SHRINKAGE[self.weights] * self.weight_share_
+        model = make_model(module, inputs, counts, settings)
+        self.draws_, self.diagnostics_ = sample(model, settings, seed)
         self.sampled_layer_ = layer
         proba = self._summarize(monitored, lambda proba: proba, axis=1)
-        self.diagnostics_.update(_sampling.diagnose(proba, self.n_chains))
-        _sampling.warn_of_failure(self.diagnostics_, len(self.draws_), self.thin)
+        self.diagnostics_.update(diagnose(proba, self.n_chains))
+        warn_of_failure(self.diagnostics_, len(self.draws_), self.thin)
         return self
 
     def _count_samples(self, n_weights: int) -> int:
         """Return the draws to keep from each chain, if the memory can hold them."""
-        if not isinstance(self.n_samples, str):
-            n_samples = self.n_samples
-        elif self.weights == "all":
-            n_samples = min(max(_AUTO_CELLS // n_weights, 50), 200)
-        else:
-            n_samples = 100
+        n_samples = self.n_samples
+        if isinstance(n_samples, str):
+            affordable = min(max(_AUTO_CELLS // n_weights, 50), 200)
+            n_samples = affordable if self.weights == "all" else 100
         n_draws = self.n_chains * n_samples
         needed = 2 * n_draws * n_weights * 4  # twice, while the chains are joined
         available = psutil.virtual_memory().available

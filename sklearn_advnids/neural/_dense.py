@@ -21,8 +21,9 @@ _LOG_FLOOR = -50.0  # smaller probabilities become subnormal, which processors d
 
 def has_kernel(module: nn.Module, device: str) -> bool:
     """Tell whether :class:`DenseLayers` can stand in for autograd."""
+    is_linear = type(module) in (Dense, nn.Linear) and module.bias is not None
     none_frozen = all(parameter.requires_grad for parameter in module.parameters())
-    return device == "cpu" and none_frozen and type(module) in (FcNN, Dense, nn.Linear)
+    return device == "cpu" and none_frozen and (is_linear or type(module) is FcNN)
 
 
 class Chunk(NamedTuple):
@@ -34,7 +35,7 @@ class Chunk(NamedTuple):
 
     @classmethod
     def of(cls, inputs: Inputs, counts: NDArray[Any]) -> "Chunk":
-        blocks = length_blocks(inputs.widths, max_rows=384, min_saving=4000)
+        blocks = length_blocks(inputs.widths, max_rows=512, min_saving=12_000)
         return cls(
             np.concatenate([inputs.block(*block).ravel() for block in blocks]),
             np.array([(len(rows), width) for rows, width in blocks], np.intp),
@@ -48,16 +49,13 @@ class DenseLayers:
     def __init__(self, module: nn.Module) -> None:
         layers = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
         slopes = module.negative_slopes if isinstance(module, FcNN) else ()
-        self.sizes = np.array(
-            [layers[0].in_features, *(x.out_features for x in layers)]
-        )
+        self.sizes = np.r_[layers[0].in_features, [x.out_features for x in layers]]
         self.slopes = np.array([*slopes, 1], np.float32)  # logits pass as they are
-        self.has_bias = layers[0].bias is not None
 
     def differentiate(self, chunk: Chunk, weights: Tensor, gradient: Tensor) -> float:
         """Return the log-likelihood of a chunk, and write its gradient."""
-        network = self.sizes, self.slopes, self.has_bias
-        return _backpropagate(*chunk, *network, weights.numpy(), gradient.numpy())
+        flat = weights.numpy(), gradient.numpy()
+        return _backpropagate(*chunk, self.sizes, self.slopes, *flat)
 
 
 @kernel
@@ -67,26 +65,24 @@ def _backpropagate(
     counts: Matrix,
     sizes: NDArray[np.intp],
     slopes: NDArray[np.float32],
-    has_bias: bool,
     weights: NDArray[np.float32],
     gradient: NDArray[np.float32],
 ) -> float:
     gradient.fill(0)
-    layers = _matrices(weights, sizes, has_bias)
-    by_layers = _matrices(gradient, sizes, has_bias)
+    layers, by_layers = _matrices(weights, sizes), _matrices(gradient, sizes)
     value = 0.0
     for block in range(len(shapes)):
         n_rows, width = shapes[block, 0], shapes[block, 1]
         values = [cells[: n_rows * width].reshape(n_rows, width)]
         for i, layer in enumerate(layers):
             output = np.dot(values[i], layer[: values[i].shape[1]])
-            _activate(output, layer[-1], has_bias, slopes[i])
+            _activate(output, layer[-1], slopes[i])
             values.append(output)
         delta = values[-1]
         value += _differentiate_softmax(delta, counts)
 
         for i in range(len(layers) - 1, -1, -1):
-            _add(by_layers[i], np.dot(values[i].T, delta), delta, has_bias)
+            _add(by_layers[i], np.dot(values[i].T, delta), delta)
             if i:
                 delta = np.dot(delta, layers[i][: sizes[i]].T)
                 _apply_slope(delta, values[i], slopes[i - 1])
@@ -95,24 +91,22 @@ def _backpropagate(
 
 
 @kernel
-def _matrices(
-    flat: NDArray[np.float32], sizes: NDArray[np.intp], has_bias: bool
-) -> list[Matrix]:
+def _matrices(flat: NDArray[np.float32], sizes: NDArray[np.intp]) -> list[Matrix]:
     """View each layer as (inputs, units), with its bias as one more row."""
     matrices = []
     for i in range(len(sizes) - 1):
-        n_rows, n_units = sizes[i] + has_bias, sizes[i + 1]
+        n_rows, n_units = sizes[i] + 1, sizes[i + 1]
         matrices.append(flat[: n_rows * n_units].reshape(n_rows, n_units))
         flat = flat[n_rows * n_units :]
     return matrices
 
 
 @kernel
-def _activate(x: Matrix, bias: Matrix, has_bias: bool, slope: float) -> None:
+def _activate(x: Matrix, bias: Matrix, slope: float) -> None:
     """Add the bias, then multiply what is not positive by ``slope``."""
     for i in range(len(x)):
         for j in range(len(bias)):
-            total = x[i, j] + bias[j] if has_bias else x[i, j]
+            total = x[i, j] + bias[j]
             x[i, j] = total if total > 0 else slope * total
 
 
@@ -125,13 +119,13 @@ def _apply_slope(values: Matrix, signs: Matrix, slope: float) -> None:
 
 
 @kernel
-def _add(by_layer: Matrix, by_weights: Matrix, delta: Matrix, has_bias: bool) -> None:
+def _add(by_layer: Matrix, by_weights: Matrix, delta: Matrix) -> None:
     """Add one block's part to the gradient of a layer."""
     for i in range(len(by_weights)):
         for j in range(by_weights.shape[1]):
             by_layer[i, j] += by_weights[i, j]
     by_bias = by_layer[-1]
-    for i in range(len(delta) if has_bias else 0):
+    for i in range(len(delta)):
         for j in range(len(by_bias)):
             by_bias[j] += delta[i, j]
 

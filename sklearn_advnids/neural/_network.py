@@ -1,6 +1,7 @@
 """Evaluate a trained network, under its own weights or under posterior draws."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -23,25 +24,21 @@ def available_device(device: str) -> str:
     return device if device == "cpu" or index < torch.cuda.device_count() else "cpu"
 
 
+def _dense_layers(module: nn.Module) -> dict[nn.Module, str]:
+    return {x: name for name, x in module.named_modules() if isinstance(x, nn.Linear)}
+
+
 def dense_inputs(module: nn.Module, x: Tensor) -> tuple[dict[str, Tensor], Tensor]:
     """Return each dense layer's input, by name in order of use, and the logits."""
-    received: dict[str, Tensor] = {}
+    names, received = _dense_layers(module), {}
 
-    def watch(name: str, layer: nn.Module) -> Any:
-        return layer.register_forward_pre_hook(
-            lambda _, args: received.__setitem__(name, args[0])
-        )
+    def record(layer: nn.Module, arguments: tuple[Tensor, ...]) -> None:
+        received[names[layer]] = arguments[0]
 
-    hooks = [watch(*item) for item in module.named_modules() if is_dense(item[1])]
-    try:
+    with ExitStack() as hooks:
+        for layer in names:
+            hooks.enter_context(layer.register_forward_pre_hook(record))
         return received, module(x)
-    finally:
-        for hook in hooks:
-            hook.remove()
-
-
-def is_dense(layer: nn.Module) -> bool:
-    return isinstance(layer, nn.Linear)
 
 
 def is_plain_linear(layer: nn.Module) -> TypeGuard[nn.Linear]:
@@ -54,18 +51,15 @@ def is_plain_linear(layer: nn.Module) -> TypeGuard[nn.Linear]:
 
 def last_layer(module: nn.Module, n_features: int) -> str:
     """Name the dense layer that gives the logits."""
-    weight = next(module.parameters())
     if isinstance(module, FcNN | CNN1d):
-        return [name for name, layer in module.named_modules() if is_dense(layer)][-1]
-    x = torch.linspace(0, 1, 2 * n_features).view(2, -1).to(weight)
+        return [*_dense_layers(module).values()][-1]
+    x = torch.linspace(0, 1, 2 * n_features, dtype=torch.float32).view(2, -1)
     received, logits = dense_inputs(module.eval(), x)
     name = next(reversed(received), "")
     if is_plain_linear(layer := module.get_submodule(name)):
         # Draws are applied by this formula, whatever a subclass's forward does.
         own = nn.functional.linear(received[name], layer.weight, layer.bias)
-        if own.shape == logits.shape and torch.allclose(
-            own.softmax(1), logits.softmax(1)
-        ):
+        if own.shape == logits.shape and own.softmax(1).allclose(logits.softmax(1)):
             return name
     raise ValueError(
         "weights='last_layer' needs a module whose logits come from a torch.nn.Linear, "
@@ -166,9 +160,8 @@ class Network:
                 if name == layer or (layer is None and values is not x):
                     flat = values.reshape(len(x), -1).cpu().numpy()
                     if name not in layers:
-                        layers[name] = np.empty(
-                            (len(inputs), flat.shape[1]), self.dtype
-                        )
+                        shape = len(inputs), flat.shape[1]
+                        layers[name] = np.empty(shape, self.dtype)
                     layers[name][rows] = flat
         return list(layers.values())
 
@@ -185,9 +178,7 @@ class Network:
                 (remaining,) = torch.autograd.grad(log_odds.sum(), logits)
                 for some in self._logits(x.requires_grad_()):
                     if not some.requires_grad:
-                        raise ValueError(
-                            "A module that takes integers has no gradient."
-                        )
+                        raise ValueError("A module of integer inputs has no gradient.")
                     some.backward(remaining[: len(some)])
                     remaining = remaining[len(some) :]
             assert x.grad is not None

@@ -1,15 +1,13 @@
 """The one log-posterior over a network's weights, which every sampler uses."""
 
 import copy
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.utils import gen_batches
+from sklearn.utils import Bunch, gen_batches
 from torch import Tensor, nn
 
 from sklearn_advnids.neural._architectures import blocks_for
@@ -26,8 +24,7 @@ _MIN_SHARE = 2**23  # multiplications of a forward pass that are worth another t
 _MAX_SHARES = 16  # each has a gradient of its own, and one thread adds them up
 
 
-@dataclass(frozen=True)
-class Model:
+class Model(NamedTuple):
     """A network, its data and its prior: all that a worker needs to run a chain.
 
     Weights are ``mean + std * (whitening @ position)``, so the prior is a standard
@@ -42,25 +39,23 @@ class Model:
     whitening: Tensor | None
     start: Tensor  # the position of the trained weights
 
+    def subset(self, rows: slice) -> "Model":
+        return self._replace(inputs=self.inputs.subset(rows), counts=self.counts[rows])
+
 
 def make_model(
-    module: nn.Module,
-    inputs: Inputs,
-    counts: NDArray[np.float64],
-    prior_center: float,
-    prior_scale: float,
+    module: nn.Module, inputs: Inputs, counts: NDArray[np.float64], settings: Bunch
 ) -> Model:
     """Put a normal prior on the trained ``module``, scaled layer by layer."""
     layers: dict[str, list[Tensor]] = {}
     for name, parameter in sampled_parameters(module.cpu(), None).items():
-        owner = name.rpartition(".")[0]
-        layers.setdefault(owner, []).append(parameter)
+        layers.setdefault(name.rpartition(".")[0], []).append(parameter)
     by_layer = [flatten(parameters) for parameters in layers.values()]
     trained = torch.cat(by_layer)
-    std = prior_scale * torch.cat(
+    std = settings.prior_scale * torch.cat(
         [w.square().mean().sqrt().clamp(min=1e-6).expand(len(w)) for w in by_layer]
     )
-    mean = prior_center * trained
+    mean = settings.prior_center * trained
     start, whitening = (trained - mean) / std, None
     none_frozen = all(parameter.requires_grad for parameter in module.parameters())
     if is_plain_linear(module) and none_frozen and len(trained) <= _MAX_WHITENED:
@@ -97,112 +92,77 @@ def _softmax_hessian(
     return hessian[order][:, order] * (len(inputs) / n_rows)
 
 
-class Workers(NamedTuple):
-    """How the rows are shared out. Only ``n_shares`` affects the rounding."""
+def _dense_likelihood(
+    model: Model, weights: Tensor, gradient: Tensor, n_shares: int, map_shares: Any
+) -> Callable[[], float]:
+    """Serve the whole FcNN, or any network's last layer, on the CPU.
 
-    n_shares: int
-    map: Callable[..., Iterable[float]]
-
-
-ONE_THREAD = Workers(1, map)
-
-
-class _DenseLikelihood:
-    """The whole FcNN, or any network's last layer, on the CPU.
-
-    A call reads ``weights``, writes to ``gradient`` and returns the log-likelihood.
+    The result reads ``weights``, writes to ``gradient`` and returns the log-likelihood.
+    ``map_shares`` may use threads, but only ``n_shares`` affects the rounding.
     """
+    dense, inputs = DenseLayers(model.module), model.inputs
+    work = int(inputs.widths.sum() * dense.sizes[1])
+    n_shares = min(n_shares, _MAX_SHARES, work // _MIN_SHARE, len(inputs)) or 1
+    order = np.argsort(-inputs.widths, kind="stable")
+    shares = [order[first::n_shares] for first in range(n_shares)]
+    chunks = [Chunk.of(inputs.subset(rows), model.counts[rows]) for rows in shares]
+    others = [gradient.clone() for _ in shares[1:]]
 
-    def __init__(
-        self,
-        module: nn.Module,
-        inputs: Inputs,
-        counts: NDArray[np.float64],
-        weights: Tensor,
-        gradient: Tensor,
-        workers: Workers,
-    ) -> None:
-        self.dense, self.weights = DenseLayers(module), weights
-        work = int(inputs.widths.sum() * self.dense.sizes[1])
-        n_shares = min(workers.n_shares, _MAX_SHARES, work // _MIN_SHARE, len(inputs))
-        self.map = workers.map if n_shares > 1 else map
-        self.gradients = [gradient, *(gradient.clone() for _ in range(n_shares - 1))]
-        order, step = np.argsort(-inputs.widths, kind="stable"), len(self.gradients)
-        shares = [order[first::step] for first in range(step)]
-        self.chunks = [Chunk.of(inputs.subset(rows), counts[rows]) for rows in shares]
-
-    def _compute(self, chunk: Chunk, gradient: Tensor) -> float:
-        return self.dense.differentiate(chunk, self.weights, gradient)
-
-    def __call__(self) -> float:
-        value = sum(self.map(self._compute, self.chunks, self.gradients))
-        for other in self.gradients[1:]:
-            self.gradients[0].add_(other)
+    def likelihood() -> float:
+        arguments = chunks, [weights] * n_shares, [gradient, *others]
+        value = sum((map_shares if others else map)(dense.differentiate, *arguments))
+        for other in others:
+            gradient.add_(other)
         return value
 
+    return likelihood
 
-class _AutogradLikelihood:
-    """The same for any module on any device. Its parameters become views."""
 
-    def __init__(
-        self,
-        module: nn.Module,
-        inputs: Inputs,
-        counts: NDArray[np.float64],
-        weights: Tensor,
-        gradient: Tensor,
-    ) -> None:
-        self.module = module = copy.deepcopy(module).to(weights).eval()
-        self.gradient = gradient
-        share_memory([*sampled_parameters(module, None).values()], weights, gradient)
-        self.blocks = [
-            (
-                torch.from_numpy(inputs.block(rows, width)).to(weights),
-                torch.from_numpy(counts[rows]).to(weights),
-            )
-            for rows, width in blocks_for(module, inputs.widths, weights.is_cuda)
-        ]
+def _autograd_likelihood(
+    model: Model, weights: Tensor, gradient: Tensor
+) -> Callable[[], float]:
+    """Do the same for any module on any device, by making its parameters views."""
+    module = copy.deepcopy(model.module).to(weights).eval()
+    share_memory([*sampled_parameters(module, None).values()], weights, gradient)
+    blocks = []
+    for rows, width in blocks_for(module, model.inputs.widths, weights.is_cuda):
+        arrays = model.inputs.block(rows, width), model.counts[rows]
+        blocks.append([torch.from_numpy(array).to(weights) for array in arrays])
 
-    def __call__(self) -> float:
-        self.gradient.zero_()
+    @torch.enable_grad()
+    def likelihood() -> float:
+        gradient.zero_()
         values = []
-        with torch.enable_grad():
-            for x, counts in self.blocks:
-                value = (self.module(x).log_softmax(dim=1) * counts).sum()
-                value.backward()
-                values.append(value.detach())
+        for x, counts in blocks:
+            value = (module(x).log_softmax(dim=1) * counts).sum()
+            value.backward()
+            values.append(value.detach())
         return torch.stack(values).double().sum().item()
+
+    return likelihood
 
 
 class Posterior:
     """The log density of a :class:`Model`, as a sum of ``n_parts`` batches of rows."""
 
     def __init__(
-        self, model: Model, device: str, n_parts: int = 1, workers: Workers = ONE_THREAD
+        self, model: Model, device: str, n_parts: int, n_shares: int, map_shares: Any
     ) -> None:
         self.shapes = stored_shapes(sampled_parameters(model.module, None).values())
         self.n_parts = min(n_parts, len(model.inputs))
         self.mean, self.std = model.mean.to(device), model.std.to(device)
         self.whitening = None if model.whitening is None else model.whitening.to(device)
-        self._weights, self._gradient, self._standard = (
-            torch.empty_like(self.mean) for _ in range(3)
-        )
-        likelihood: Callable[..., Callable[[], float]] = _AutogradLikelihood
-        if has_kernel(model.module, device):
-            likelihood = partial(_DenseLikelihood, workers=workers)
-        parts = [slice(part, None, self.n_parts) for part in range(self.n_parts)]
-        flat = self._weights, self._gradient
-        self._parts = [
-            likelihood(
-                model.module, model.inputs.subset(rows), model.counts[rows], *flat
-            )
-            for rows in parts
-        ]
+        self._weights, self._gradient = flat = self.mean.clone(), self.mean.clone()
+        self._parts = []
+        for part in range(self.n_parts):
+            some = model.subset(slice(part, None, self.n_parts))
+            if has_kernel(model.module, device):
+                self._parts.append(_dense_likelihood(some, *flat, n_shares, map_shares))
+            else:
+                self._parts.append(_autograd_likelihood(some, *flat))
 
     def _standardize(self, position: Tensor) -> Tensor:
-        if self.whitening is None:
-            return position
-        return torch.mv(self.whitening, position, out=self._standard)
+        return position if self.whitening is None else self.whitening @ position
 
     def weights(self, position: Tensor) -> Tensor:
         """Return the network's parameters at ``position``, flattened in its order."""

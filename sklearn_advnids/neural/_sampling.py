@@ -2,7 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,122 +15,90 @@ from tqdm.auto import tqdm
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids.neural._dense import has_kernel
 from sklearn_advnids.neural._globals import one_blas_thread, using_threads
-from sklearn_advnids.neural._mcmc._chain import Schedule, Step, run_chain
+from sklearn_advnids.neural._mcmc._chain import Schedule, run_chain
 from sklearn_advnids.neural._mcmc._diagnostics import effective_sample_size, split_r_hat
-from sklearn_advnids.neural._mcmc._hamiltorch import hamiltorch_step, import_hamiltorch
+from sklearn_advnids.neural._mcmc._hamiltorch import hamiltorch_step
 from sklearn_advnids.neural._mcmc._hmc import hmc_step
+from sklearn_advnids.neural._mcmc._integrator import Info, Mass
 from sklearn_advnids.neural._mcmc._mass import DiagonalMass, KroneckerMass
 from sklearn_advnids.neural._mcmc._nuts import nuts_step
-from sklearn_advnids.neural._posterior import Model, Posterior, Workers
+from sklearn_advnids.neural._posterior import Model, Posterior
 
+STEPS = {"nuts": nuts_step, "hmc": hmc_step, "hamiltorch": hamiltorch_step}
+STEPS["split"] = hmc_step  # a target in parts makes it split HMC
+
+_MAX_SPREAD = 0.3  # of the chains' starts, as a prior_scale
 _STUCK = 0.2  # a chain that accepts less than this is stuck
 _DIVERGENT = 0.1  # the share of divergent transitions that earns a warning
 _UNMIXED = 1.2  # the R-hat that earns a warning
 _ENOUGH_DRAWS = 200  # with fewer, chance alone can reach that R-hat
 
 
-def make_step(sampler: str) -> Step:
-    """Return the transition that ``sampler`` names."""
-    if sampler == "nuts":
-        return nuts_step
-    if sampler == "hamiltorch":
-        import_hamiltorch()  # fail now, not after training
-        return hamiltorch_step
-    return hmc_step  # a target in parts makes it split HMC
-
-
-class _Chain(NamedTuple):
-    draws: NDArray[np.float32]
-    acceptance_rate: float
-    step_size: float
-    n_divergences: int
-    n_leapfrog_steps: int
+def _schedule(settings: Bunch) -> Schedule:
+    n_steps = None if settings.n_steps == "auto" else int(settings.n_steps)
+    is_nuts = settings.sampler == "nuts"
+    return Schedule(
+        settings.n_warmup,
+        settings.n_samples * settings.thin,
+        2 ** int(settings.max_tree_depth) - 1 if is_nuts else n_steps,
+        None if settings.step_size == "auto" else settings.step_size,
+        settings.target_acceptance,
+        # NUTS varies its own length, and a longer step only makes it diverge.
+        jitter=0 if is_nuts else Schedule.jitter,
+    )
 
 
 def _sample_chain(
-    model: Model,
-    step: Step,
-    schedule: Schedule,
-    *,
-    thin: int,
-    n_parts: int,
-    spread: float,
-    n_threads: int,
-    n_shares: int,
-    device: str,
-    seed: int,
-    index: int,
-    verbose: bool,
-) -> _Chain:
+    model: Model, settings: Bunch, n_shares: int, index: int, seed: int
+) -> tuple[NDArray[np.float32], list[Info], float]:
+    """Return a chain's draws, what each transition did, and the last step size."""
     generator = torch.Generator().manual_seed(seed)
     noise = torch.empty_like(model.start).normal_(generator=generator)
-    start = (model.start + spread * noise).to(device)
-    draws = np.empty((schedule.n_transitions // thin, len(start)), np.float32)
-    infos = []
+    spread = min(1, _MAX_SPREAD / settings.prior_scale) if settings.n_warmup else 0
+    start = (model.start + spread * noise).to(settings.device)
+    draws, infos = np.empty((settings.n_samples, len(start)), np.float32), []
+    step, schedule = STEPS[settings.sampler], _schedule(settings)
+    n_parts = settings.n_splits if settings.sampler == "split" else 1
     n_free = torch.get_num_threads()  # joblib lowers it in its workers
-    with (
-        ThreadPoolExecutor(n_free) as pool,
-        using_threads(n_threads),
-        one_blas_thread(),
-    ):
-        workers = Workers(n_shares, pool.map if n_free > 1 else map)
-        posterior = Posterior(model, device, n_parts, workers)
-        mass = (
-            DiagonalMass(torch.ones_like(start))
-            if isinstance(model.module, torch.nn.Linear)
-            else KroneckerMass(posterior.shapes)
-        )
-        transitions = tqdm(
-            run_chain(posterior, start, mass, step, schedule, generator),
-            total=schedule.n_warmup + schedule.n_transitions,
-            desc=f"Chain {index + 1}",
-            disable=not verbose,
-        )
-        for count, transition in enumerate(transitions, 1 - schedule.n_warmup):
-            infos.append(transition.info)
-            if count > 0 and count % thin == 0:
-                weights = posterior.weights(transition.state.position)
-                draws[count // thin - 1] = weights.cpu().numpy()
-    kept = infos[schedule.n_warmup :]
-    return _Chain(
-        draws,
-        acceptance_rate=float(np.mean([info.acceptance for info in kept])),
-        step_size=transition.step_size,
-        n_divergences=sum(info.diverged for info in kept),
-        n_leapfrog_steps=sum(info.n_steps for info in infos),
-    )
-
-
-def sample(
-    model: Model,
-    step: Step,
-    schedule: Schedule,
-    seeds: list[int],
-    n_jobs: int | None,
-    **options: Any,
-) -> tuple[NDArray[np.float32], Bunch]:
-    """Run a chain for each seed. Return their draws, chain by chain, and a summary."""
-    # A chain magnifies rounding, so how its sums are split must not depend on n_jobs.
     # The dense kernel brings its own threads, which torch's would compete with.
-    options["n_shares"] = n_threads = torch.get_num_threads()
-    is_dense = has_kernel(model.module, options["device"])
-    options["n_threads"] = 1 if is_dense else max(1, n_threads // len(seeds))
-    start = time.perf_counter()
-    chains = Parallel(n_jobs if len(seeds) > 1 else 1)(
-        delayed(_sample_chain)(model, step, schedule, seed=seed, index=index, **options)
-        for index, seed in enumerate(seeds)
+    is_dense = has_kernel(model.module, settings.device)
+    threads = using_threads(1 if is_dense else max(1, n_shares // settings.n_chains))
+    with ThreadPoolExecutor(n_free) as pool, threads, one_blas_thread():
+        map_shares = pool.map if n_free > 1 else map
+        posterior = Posterior(model, settings.device, n_parts, n_shares, map_shares)
+        mass: Mass = KroneckerMass(posterior.shapes)
+        if isinstance(model.module, torch.nn.Linear):
+            mass = DiagonalMass(torch.ones_like(start))
+        chain = run_chain(posterior, start, mass, step, schedule, generator)
+        total = schedule.n_warmup + schedule.n_transitions
+        moves = tqdm(chain, f"Chain {index + 1}", total, disable=not settings.verbose)
+        for count, move in enumerate(moves, 1 - schedule.n_warmup):
+            infos.append(move.info)
+            if count > 0 and count % settings.thin == 0:
+                weights = posterior.weights(move.state.position)
+                draws[count // settings.thin - 1] = weights.cpu().numpy()
+    return draws, infos, move.step_size
+
+
+def sample(model: Model, settings: Bunch, seed: int) -> tuple[NDArray[Any], Bunch]:
+    """Run the chains. Return their draws, chain by chain, and a summary."""
+    # A chain magnifies rounding, so how its sums are split must not depend on n_jobs.
+    n_shares, start = torch.get_num_threads(), time.perf_counter()
+    seeds = np.random.SeedSequence(seed).generate_state(settings.n_chains).tolist()
+    chains = Parallel(settings.n_jobs if len(seeds) > 1 else 1)(
+        delayed(_sample_chain)(model, settings, n_shares, *c) for c in enumerate(seeds)
     )
-    acceptance_rates = np.array([chain.acceptance_rate for chain in chains])
-    summary = Bunch(
+    draws, infos, step_sizes = zip(*chains, strict=True)
+    acceptance, diverged, n_steps = np.transpose(infos)  # each (transitions, chains)
+    rates = acceptance[settings.n_warmup :].mean(axis=0)
+    return np.concatenate(draws) if len(draws) > 1 else draws[0], Bunch(
         sampling_seconds=time.perf_counter() - start,
-        acceptance_rate=float(acceptance_rates.mean()),
-        chain_acceptance_rates=acceptance_rates,
-        step_size=float(np.mean([chain.step_size for chain in chains])),
-        n_divergences=sum(chain.n_divergences for chain in chains),
-        n_leapfrog_steps=sum(chain.n_leapfrog_steps for chain in chains),
+        acceptance_rate=float(rates.mean()),
+        chain_acceptance_rates=rates,
+        step_size=float(np.mean(step_sizes)),
+        n_divergences=int(diverged[settings.n_warmup :].sum()),
+        n_leapfrog_steps=int(n_steps.sum()),
     )
-    draws = [chain.draws for chain in chains]
-    return np.concatenate(draws) if len(draws) > 1 else draws[0], summary
 
 
 def diagnose(proba: NDArray[np.float64], n_chains: int) -> dict[str, float]:

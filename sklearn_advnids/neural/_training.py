@@ -8,6 +8,7 @@ import numpy as np
 import skorch
 import torch
 from numpy.typing import NDArray
+from sklearn.utils import Bunch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
@@ -20,7 +21,7 @@ from sklearn_advnids.neural._inputs import Inputs
 Batch = tuple[NDArray[np.intp], NDArray[np.intp]]  # row numbers, and their labels
 
 _MAX_REPEATS = 10  # an epoch holds at most this many times the distinct examples
-_AUTO_STEPS = 4000  # what n_epochs="auto" aims for
+_AUTO_STEPS = 4000  # what max_epochs="auto" aims for
 _RISE = 0.1  # the share of training over which the learning rate rises
 
 
@@ -50,22 +51,7 @@ class Batches(torch.utils.data.IterableDataset[Batch]):
             yield self.rows[batch], self.labels[batch]
 
 
-class _Net(skorch.NeuralNet):
-    """Takes batches of row numbers, and scales their rows as it goes."""
-
-    def get_iterator(self, dataset: Batches, training: bool = False) -> Batches:
-        self.inputs_ = dataset.inputs
-        return dataset
-
-    def get_default_callbacks(self) -> list[Any]:
-        return []
-
-    def train_step(self, batch: Batch) -> dict[str, Tensor]:
-        rows, labels = batch
-        return super().train_step((self.inputs_.block(rows), labels))
-
-
-class _FlatNet(_Net):
+class _FlatNet(skorch.NeuralNet):
     """Trains the FcNN without autograd, which would take longer than the arithmetic.
 
     The module's parameters become views of one, which is all that the optimizer sees.
@@ -78,78 +64,57 @@ class _FlatNet(_Net):
         share_memory(parameters, flat, self.gradient_)
         self.dense_ = DenseLayers(self.module_)
         self.one_hot_ = np.eye(self.dense_.sizes[-1])
-        options = self.get_params_for("optimizer")
-        self.optimizer_ = self.optimizer([flat], lr=self.lr, **options)
+        self.optimizer_ = self.optimizer([flat], **self.get_params_for("optimizer"))
         return self
 
-    def train_step(self, batch: Batch) -> dict[str, Tensor]:
-        rows, labels = batch
+    def train_step(self, batch: tuple[Inputs, NDArray[np.intp]]) -> dict[str, Tensor]:
+        inputs, labels = batch
         # With these counts, the log-likelihood is the mean cross-entropy.
-        counts = self.one_hot_[labels] / -len(labels)
-        chunk = Chunk.of(self.inputs_.subset(rows), counts)
+        chunk = Chunk.of(inputs, self.one_hot_[labels] / -len(labels))
         loss = self.dense_.differentiate(chunk, self.weights_, self.gradient_)
         self.optimizer_.step()
         return {"loss": torch.tensor(loss)}
 
 
-class _Course(skorch.callbacks.Callback):
-    """Raise and then lower the learning rate, and watch the loss."""
-
-    def __init__(self, bar: tqdm, n_steps: int) -> None:
-        self.bar, self.n_steps = bar, n_steps
-        self.step = 0
-        self.losses: list[float] = []
-
-    def on_batch_begin(self, net: _Net, **kwargs: Any) -> None:
-        done = (self.step + 0.5) / self.n_steps
-        share = min(done / _RISE, (1 - done) / (1 - _RISE))
-        net.optimizer_.param_groups[0]["lr"] = net.lr * share
-        self.step += 1
-        self.bar.update()
-
-    def on_epoch_end(self, net: _Net, **kwargs: Any) -> None:
-        batches = net.history[-1].pop("batches")
-        loss = float(np.mean([batch["train_loss"] for batch in batches]))
-        if not math.isfinite(loss):
-            raise ValueError(
-                "Training diverged: the loss is not finite. Lower learning_rate, or "
-                "scale the input (see the scaling parameter)."
-            )
-        self.losses.append(loss)
-        self.bar.set_postfix(loss=loss, refresh=False)
-
-
-def train(
-    module: nn.Module,
-    batches: Batches,
-    *,
-    n_epochs: int | str,
-    learning_rate: float,
-    weight_decay: float,
-    device: str,
-    verbose: bool,
-) -> list[float]:
+def train(module: nn.Module, batches: Batches, settings: Bunch) -> list[float]:
     """Train ``module`` in place with AdamW, and return each epoch's mean loss."""
-    if isinstance(n_epochs, str):
+    if (n_epochs := settings.max_epochs) == "auto":
         n_epochs = min(max(math.ceil(_AUTO_STEPS / batches.n_batches), 5), 100)
     n_steps = n_epochs * batches.n_batches
-    with tqdm(total=n_steps, desc="Training", unit="batch", disable=not verbose) as bar:
-        course = _Course(bar, n_steps)
-        is_flat = isinstance(module, FcNN) and has_kernel(module, device)
-        net = (_FlatNet if is_flat else _Net)(
-            module,
-            criterion=nn.CrossEntropyLoss,
-            optimizer=torch.optim.AdamW,
-            optimizer__weight_decay=weight_decay,
-            optimizer__fused=True,
-            lr=learning_rate,
-            max_epochs=n_epochs,
-            train_split=None,
-            callbacks=[course],
-            device=device,
-            verbose=0,
-        )
-        # Unlike fit, fit_loop lets a KeyboardInterrupt through.
-        with torch.enable_grad(), one_blas_thread():
-            net.initialize().fit_loop(batches)
-    return course.losses
+    progress = ((step + 0.5) / n_steps for step in range(n_steps))
+    is_flat = isinstance(module, FcNN) and has_kernel(module, settings.device)
+
+    def feed(epoch: Batches, **_: Any) -> Iterator[tuple[Any, NDArray[np.intp]]]:
+        """Yield each batch's inputs and labels, having set its learning rate."""
+        for (rows, labels), done in zip(epoch, progress, strict=False):
+            share = min(done / _RISE, (1 - done) / (1 - _RISE))
+            options["lr"] = settings.learning_rate * share
+            yield (epoch.inputs.subset if is_flat else epoch.inputs.block)(rows), labels
+            bar.update()
+
+    net = (_FlatNet if is_flat else skorch.NeuralNet)(
+        module,
+        criterion=nn.CrossEntropyLoss,
+        optimizer=torch.optim.AdamW,
+        optimizer__weight_decay=settings.weight_decay,
+        optimizer__fused=True,
+        iterator_train=feed,
+        train_split=None,
+        callbacks="disable",
+        device=settings.device,
+    )
+    (options,) = net.initialize().optimizer_.param_groups
+    bar = tqdm(desc="Training", total=n_steps, disable=not settings.verbose)
+    losses = []
+    with bar, torch.enable_grad(), one_blas_thread():
+        for _ in range(n_epochs):
+            net.fit_loop(batches, epochs=1)  # unlike fit, it lets an interrupt through
+            steps = net.history.pop()["batches"]
+            losses.append(float(np.mean([step["train_loss"] for step in steps])))
+            if not math.isfinite(losses[-1]):
+                raise ValueError(
+                    "Training diverged: the loss is not finite. Lower learning_rate, "
+                    "or scale the input (see the scaling parameter)."
+                )
+            bar.set_postfix(loss=losses[-1], refresh=False)
+    return losses

@@ -17,6 +17,7 @@ import polars as pl
 import pytest
 import torch
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import Bunch
 from torch import nn
 
 from sklearn_advnids import HMCBayesianClassifier, NeuralClassifier
@@ -243,10 +244,10 @@ def test_the_fcnn_trains_as_autograd_would_train_it(hidden_size):
     inputs = Inputs.of(bunch.data, (None, np.full(1500, 255.0)), trim=True)
     ours = initialize(outline("fcnn", 1500, counts.shape[1], hidden_size), seed=0)
     hidden = nn.Sequential(copy.deepcopy(ours))  # of another type, so autograd is used
-    options = {"learning_rate": 1e-3, "weight_decay": 0.5, "verbose": False}
+    settings = Bunch(max_epochs=3, learning_rate=1e-3, weight_decay=0.5)
+    settings.update(device="cpu", verbose=0)
     found, expected = (
-        train(net, Batches(inputs, counts, 128, 0), n_epochs=3, device="cpu", **options)
-        for net in (ours, hidden)
+        train(net, Batches(inputs, counts, 128, 0), settings) for net in (ours, hidden)
     )
     assert found[-1] < found[0]
     np.testing.assert_allclose(found, expected, rtol=1e-4)
@@ -313,6 +314,7 @@ def test_torchs_default_precision_changes_nothing(make, packets):
 FORK = """
 import multiprocessing, threading
 from sklearn.base import clone
+from sklearn.utils import Bunch
 from torch import nn
 from sklearn_advnids import HMCBayesianClassifier
 from sklearn_advnids.datasets import make_payloads

@@ -16,7 +16,7 @@ from sklearn_advnids.neural._mcmc._diagnostics import effective_sample_size, spl
 from sklearn_advnids.neural._mcmc._integrator import Particle, State, dot, integrate
 from sklearn_advnids.neural._mcmc._mass import DiagonalMass, KroneckerMass
 from sklearn_advnids.neural._mcmc._nuts import _Subtree, nuts_step
-from sklearn_advnids.neural._sampling import make_step
+from sklearn_advnids.neural._sampling import STEPS
 
 needs_hamiltorch = pytest.mark.skipif(
     not find_spec("hamiltorch"), reason="hamiltorch is not installed"
@@ -100,7 +100,7 @@ def test_recovers_a_correlated_gaussian(sampler):
         Gaussian(mean, *parts),
         torch.zeros(3, dtype=torch.float64),
         unit_mass(3),
-        make_step(sampler),
+        STEPS[sampler],
         Schedule(200, 5000, n_steps=255 if sampler == "nuts" else 5),
         torch.Generator().manual_seed(0),
     )
@@ -159,7 +159,7 @@ def test_nuts_stops_after_about_half_an_orbit(step_size):
 def test_divergence_is_reported_and_rejected(sampler):
     target = Gaussian([0.0], [[1e6]])
     state = State.at(target, torch.ones(1, dtype=torch.float64))
-    step = make_step(sampler)
+    step = STEPS[sampler]
     after, info = step(target, state, unit_mass(1), 1.0, 200, torch.Generator())
     assert info.diverged
     assert info.acceptance == 0
@@ -217,7 +217,7 @@ def test_kronecker_mass_whitens_a_narrowed_layer(shape):
 def test_adapted_chain_recovers_a_narrowed_layer_in_few_steps():
     target, mass = narrowed_layer(30, 4)
     generator = torch.Generator().manual_seed(0)
-    start, step = 0 * target.mean, make_step("hmc")
+    start, step = 0 * target.mean, STEPS["hmc"]
     kept = list(run_chain(target, start, mass, step, Schedule(60, 1500), generator))[
         60:
     ]

@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.utils import Bunch
 from torch import nn
 from torch.nn import functional as F
 
@@ -16,12 +17,7 @@ from sklearn_advnids.neural._inputs import (
     merge_duplicates,
     row_widths,
 )
-from sklearn_advnids.neural._posterior import (
-    Posterior,
-    Workers,
-    _softmax_hessian,
-    make_model,
-)
+from sklearn_advnids.neural._posterior import Posterior, _softmax_hessian, make_model
 
 
 def padded_rows(rng, n_rows, n_features):
@@ -88,8 +84,8 @@ def test_gradient_equals_autograds(architecture, n_rows, n_features, n_parts):
     rows, counts = merge_duplicates(X, y, np.ones(len(y)), 4)
     trim = architecture not in ("linear", "tanh")
     inputs = Inputs.of(X, (None, np.full(n_features, 255.0)), trim).subset(rows)
-    model = make_model(module, inputs, counts, prior_center=0.5, prior_scale=2.0)
-    posterior = Posterior(model, "cpu", n_parts, Workers(3, map))
+    model = make_model(module, inputs, counts, Bunch(prior_center=0.5, prior_scale=2.0))
+    posterior = Posterior(model, "cpu", n_parts, 3, map)
 
     position = model.start.double().requires_grad_()
     standard = (
