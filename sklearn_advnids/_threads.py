@@ -1,11 +1,17 @@
-"""The two situations in which OpenMP's threads hang or crash a process."""
+"""Keep the threads of OpenMP and BLAS from hanging, crashing or slowing a process."""
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
+from threading import Lock
 from typing import Any
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
+
+_LIMITING = Lock()
+_thread_pools = cache(ThreadpoolController)  # finding them takes milliseconds
 
 
 @cache
@@ -29,6 +35,20 @@ def import_lightgbm() -> Any:
     if sys.platform == "darwin" and "torch" in sys.modules:
         _limit_lightgbm(lightgbm)
     return lightgbm
+
+
+@contextmanager
+def one_blas_thread(is_worthwhile: bool = True) -> Iterator[None]:
+    """Keep BLAS's threads from fighting with torch's, or ours, over the cores."""
+    # Two threads that set the limit at once would never lift it.
+    if not (is_worthwhile and _LIMITING.acquire(blocking=False)):
+        yield
+        return
+    try:
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        _LIMITING.release()
 
 
 def _use_one_thread() -> None:

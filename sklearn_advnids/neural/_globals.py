@@ -1,17 +1,14 @@
-"""Borrow the global settings of torch and BLAS, and put them back."""
+"""Borrow torch's global settings, and put them back."""
 
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from functools import cache
+from contextlib import contextmanager
 
 import torch
-from threadpoolctl import ThreadpoolController
 
 # By process, since a forked one may inherit a lock that no thread is left to release.
 _LOCKS: dict[int, threading.RLock] = {}
-_thread_pools = cache(ThreadpoolController)  # finding them takes milliseconds
 
 
 @contextmanager
@@ -38,8 +35,3 @@ def using_threads(n_threads: int) -> Iterator[None]:
     finally:
         if n_threads != before:
             torch.set_num_threads(before)
-
-
-def one_blas_thread() -> AbstractContextManager[object]:
-    """Keep BLAS on the calling thread, lest its threads compete with ours."""
-    return _thread_pools().limit(limits=1, user_api="blas")

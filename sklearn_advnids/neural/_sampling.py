@@ -13,8 +13,9 @@ from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
 from sklearn_advnids._estimator._warnings import warn
+from sklearn_advnids._threads import one_blas_thread
 from sklearn_advnids.neural._dense import has_kernel
-from sklearn_advnids.neural._globals import one_blas_thread, using_threads
+from sklearn_advnids.neural._globals import using_threads
 from sklearn_advnids.neural._mcmc._chain import Schedule, run_chain
 from sklearn_advnids.neural._mcmc._diagnostics import effective_sample_size, split_r_hat
 from sklearn_advnids.neural._mcmc._hamiltorch import hamiltorch_step

@@ -12,10 +12,10 @@ from sklearn.utils import Bunch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
+from sklearn_advnids._threads import one_blas_thread
 from sklearn_advnids.neural._architectures import FcNN
 from sklearn_advnids.neural._dense import Chunk, DenseLayers, has_kernel
 from sklearn_advnids.neural._flat import flatten, share_memory
-from sklearn_advnids.neural._globals import one_blas_thread
 from sklearn_advnids.neural._inputs import Inputs
 
 Batch = tuple[NDArray[np.intp], NDArray[np.intp]]  # row numbers, and their labels

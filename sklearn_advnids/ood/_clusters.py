@@ -1,20 +1,16 @@
 """Nearest points, and many small clusters of which none stands for only a few flows."""
 
 import heapq
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
-from threading import Lock
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
-from threadpoolctl import ThreadpoolController
 
 from sklearn_advnids._calibration import Indices
 from sklearn_advnids._saving import Part
+from sklearn_advnids._threads import one_blas_thread
 from sklearn_advnids.ood._evidence import Array, Points
 
 # Points are whole numbers of so small a norm that float32 multiplies them exactly, in
@@ -23,7 +19,6 @@ UNIT = 512
 _MAX_NORM = 4
 _BLOCK_CELLS = 2**18  # so many products between points stay in the cache
 _FEW_POINTS = 16  # for so few, limiting BLAS's threads takes longer than doing without
-_LIMITING = Lock()
 
 _MAX_CLUSTERS = 1536  # bounds the time to score a row
 _N_ROUNDS = 2
@@ -59,7 +54,7 @@ def find_neighbors(
     shape = len(points), min(n_neighbors, len(reference))
     found, gaps = np.empty(shape, dtype=np.intp), np.empty(shape, dtype=np.float32)
     step = max(_BLOCK_CELLS // len(reference), _FEW_POINTS)
-    with _one_blas_thread(len(points) > _FEW_POINTS):
+    with one_blas_thread(len(points) > _FEW_POINTS):
         for start in range(0, len(points), step):
             block = points[start : start + step] @ reference.T
             np.subtract(halves, block, out=block)
@@ -70,25 +65,6 @@ def find_neighbors(
                 block[rows, nearest] = np.inf
     squares = 2 * (gaps.astype(np.float64) + (half_squares(points) + spreads)[:, None])
     return found, np.sqrt(squares) / UNIT
-
-
-@contextmanager
-def _one_blas_thread(is_worthwhile: bool) -> Iterator[None]:
-    """Keep BLAS's threads from fighting with torch's over the cores."""
-    # Two threads that set the limit at once would never lift it.
-    if not (is_worthwhile and _LIMITING.acquire(blocking=False)):
-        yield
-        return
-    try:
-        with _blas().limit(limits=1):
-            yield
-    finally:
-        _LIMITING.release()
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
 
 
 def isolation(neighbors: Indices, distances: Array, spacings: Array) -> Array:

@@ -196,7 +196,7 @@ def test_an_embedding_of_bytes_is_given_the_bytes(way, scale):
 def test_an_embedding_can_be_sampled_but_has_no_input_gradient(make, packets):
     model = make(partial(Bytes, "floats")).fit(packets[0][:, :20], packets[1])
     assert np.ptp(model.predict_proba(packets[0][:, :20]), axis=0).min() > 0.01
-    with pytest.raises(ValueError, match="takes integers"):
+    with pytest.raises(ValueError, match="integer inputs"):
         model.input_gradient(packets[0][:, :20], 0)
 
 

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,7 +12,11 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sklearn_advnids import HMCBayesianClassifier, MannWhitneyOODDetector
+from sklearn_advnids import (
+    HMCBayesianClassifier,
+    MannWhitneyOODDetector,
+    NeuralClassifier,
+)
 from sklearn_advnids.datasets import make_payloads
 from sklearn_advnids.ood._mann_whitney import tie_term, u_test
 
@@ -107,6 +113,51 @@ def test_only_the_calibrated_rule_holds_its_false_alarms():
         rates[rule] = np.mean(detector.predict(X[1800:]) == -1)
     assert 0.01 < rates["calibrated"] < 0.09
     assert rates["paper"] > 0.5
+
+
+@pytest.fixture(scope="module")
+def without_dos():
+    """A quick network, the known packets that it has not seen, and DoS packets."""
+    packets = make_payloads(2000, n_bytes=128, random_state=0)
+    is_dos = packets.target == "DoS"
+    X, y = packets.data[~is_dos], packets.target[~is_dos]
+    net = NeuralClassifier(hidden_size=32, max_epochs=10, random_state=0)
+    frozen = FrozenEstimator(net.fit(X[:400], y[:400]))
+    return frozen, X[400:], y[400:], packets.data[is_dos]
+
+
+def test_fading_finds_what_the_network_is_sure_of(without_dos):
+    net, X, y, dos = without_dos
+    found = []
+    for fading in (0, 1):
+        detector = MannWhitneyOODDetector(net, random_state=0, fading=fading)
+        detector.fit(X[:900], y[:900])
+        assert np.mean(detector.predict(X[900:]) == -1) < 0.09
+        found.append(np.mean(detector.predict(dos) == -1))
+    assert found[1] > found[0] + 0.15
+    alone = [detector.score_samples(row[None])[0] for row in X[:10]]
+    np.testing.assert_array_equal(alone, detector.score_samples(X[:10]))
+    loaded = pickle.loads(pickle.dumps(detector))
+    np.testing.assert_array_equal(alone, loaded.score_samples(X[:10]))
+
+
+def test_the_papers_rule_does_not_fade(without_dos):
+    net, X, y, dos = without_dos
+    detector = MannWhitneyOODDetector(net, rule="paper", random_state=0).fit(X, y)
+    certainties = margins(net.predict_proba(dos[:20]))
+    expected = [scipy_p([certainty], detector.pool_) for certainty in certainties]
+    np.testing.assert_allclose(detector.p_values(dos[:20]), expected)
+
+
+@pytest.mark.parametrize(("n_flows", "is_kept"), [(4, False), (60, True)])
+def test_the_clusters_keep_no_head_that_few_flows_have(without_dos, n_flows, is_kept):
+    net, X, y, _ = without_dos
+    X, groups = X.copy(), np.arange(len(X))
+    X[:60, :16], groups[:60] = 0xEE, groups[:60] % n_flows
+    X[:60, 16:] = np.random.default_rng(0).integers(1, 4, size=(60, 112))
+    detector = MannWhitneyOODDetector(net, random_state=0).fit(X, y, groups)
+    heads = detector._known["bytes"][0].centers[:, 1:513].reshape(-1, 32, 16)
+    assert (heads[:, :, 0xE] > 0).all(axis=1).any() == is_kept
 
 
 def test_a_classifier_that_is_never_right():
