@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from lightgbm import LGBMClassifier
 from sklearn.ensemble import HistGradientBoostingClassifier, StackingClassifier
-from sklearn.naive_bayes import GaussianNB
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 from sklearn.tree import DecisionTreeClassifier
@@ -71,14 +71,6 @@ def search():
     show("Evading a decision tree on the UNSW partition", rows)
 
 
-class Opaque:
-    """A detector behind its public methods alone, which take frames."""
-
-    def __init__(self, model):
-        self.classes_ = model.classes_
-        self.predict, self.predict_proba = model.predict, model.predict_proba
-
-
 def own():
     X, y, X_test, y_test = partition()
     stack = SoftStackingClassifier(random_state=0)
@@ -87,12 +79,9 @@ def own():
         "RobustFlowClassifier": RobustFlowClassifier(None, UNSW, random_state=0),
         "FlowPreprocessor and the stack": make_pipeline(FlowPreprocessor(), stack),
     }.items():
-        model.fit(X, y)
-        row = {"detector": name}
-        for way, detector in [("directly", model), ("public methods", Opaque(model))]:
-            run = EvasionSearch(detector, UNSW, 500, random_state=0).perturb
-            row[f"{way}, s"] = best_seconds(partial(run, X_test[:3000], y_test[:3000]))
-        rows.append(row)
+        run = EvasionSearch(model.fit(X, y), UNSW, 500, random_state=0).perturb
+        seconds = best_seconds(partial(run, X_test[:3000], y_test[:3000]))
+        rows.append({"detector": name, "seconds": seconds})
     show("500 queries on 3,000 rows of the UNSW partition", rows)
 
 
@@ -191,7 +180,7 @@ def latency():
         ("numpy", numbers.to_numpy(), numbers.to_numpy(), ThreatModel(free=moved)),
     ]:
         robust = one_row(RobustFlowClassifier(None, threat_model).fit(ours, y), ours)
-        stack = StackingClassifier(members, GaussianNB(), cv=2).fit(theirs, y)
+        stack = StackingClassifier(members, LogisticRegression(), cv=2).fit(theirs, y)
         stacked = one_row(stack, theirs)
         rows.append(
             {

@@ -23,7 +23,7 @@ from sklearn.ensemble import (
     IsolationForest,
     StackingClassifier,
 )
-from sklearn.naive_bayes import GaussianNB
+from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
 import sklearn_advnids as nids
@@ -44,7 +44,7 @@ CONTAINERS = {
 def paper_stack():
     parameters = nids.SoftStackingClassifier().get_params()
     members = [(name, parameters[name]) for name in ("logistic", "tree", "lda")]
-    return StackingClassifier(members, GaussianNB())
+    return StackingClassifier(members, LogisticRegression(max_iter=1000))
 
 
 # The input that each takes, and scikit-learn's counterpart.

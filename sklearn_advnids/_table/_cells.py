@@ -17,6 +17,7 @@ from sklearn_advnids._table._validation import check_table
 
 Matrix = NDArray[np.float64]
 Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 # For each nominal column's position, the number that stands for each of its levels.
 Levels = dict[int, dict[str, Any]]
 

@@ -9,11 +9,10 @@ from numpy.random import Generator
 from scipy.special import softmax
 from scipy.stats import rankdata
 from sklearn.neighbors import NearestNeighbors
-from sklearn.utils import _safe_indexing
 
-from sklearn_advnids._estimator._wrappers import last_step, split_steps, unwrap
-from sklearn_advnids._table._cells import Indices, Matrix, Table, dense
-from sklearn_advnids.adversarial._rules import Mask, Rules
+from sklearn_advnids._estimator._wrappers import last_step, split_steps
+from sklearn_advnids._table._cells import Indices, Mask, Matrix, Table, dense
+from sklearn_advnids.adversarial._rules import Rules
 from sklearn_advnids.metrics._detector import Detector
 
 _LOOK_QUERIES = 2  # a verdict and a score on the untouched row
@@ -68,10 +67,6 @@ class Attempts:
         self.detector = detector
         self.table, self.rows, self.rules = table, rows, rules
         self.input_gradient = gradient_of(detector.model)
-        # Some models score values without a frame, positive exactly for an alert.
-        model, self._own_scores = unwrap(detector.model), None
-        if hasattr(model, "_search_scorer") and model.benign_index_ == detector.benign:
-            self._own_scores = model._search_scorer(table)
         self.original = table.rows(rows)[:, rules.settable]
         self.numeric = ~np.isin(rules.settable, list(table.levels))
         self.best = self.original.copy()
@@ -93,19 +88,15 @@ class Attempts:
 
     def evades(self, which: Indices, rows: Matrix) -> Mask:
         """Return whether each whole row passes as benign, for one query each."""
-        if self._own_scores:
-            return self._own_scores(rows) <= 0
-        return ~self.detector.alerts(self._features(which, rows))
+        return ~self.detector.alerts(self._native(which, rows))
 
     def look(self, with_scores: bool) -> None:
         """Ask for a verdict on the untouched rows, and in a second query a score."""
         for which in self.batches(np.arange(len(self.rows))):
             rows = self.table.rows(self.rows[which])
+            self.evaded_at[which[self.evades(which, rows)]] = 1
             if with_scores:
-                _, self.best_score[which], evaded = self._best_of(1, which, rows)
-            else:
-                evaded = self.evades(which, rows)
-            self.evaded_at[which[evaded]] = 1
+                self.best_score[which] = self.detector.scores(self._native(which, rows))
 
     def offer(self, which: Indices, proposals: Matrix, n_queries: int) -> None:
         """Try ``k`` proposals in a row for each of ``which``, for ``k + 1`` queries.
@@ -116,10 +107,13 @@ class Attempts:
         k = len(proposals) // len(which)
         repeated = np.repeat(which, k)
         rows = self.repair(repeated, proposals)
-        winners, scores, evaded = self._best_of(k, repeated, rows)
+        scores = self.detector.scores(self._native(repeated, rows))
+        winners = scores.reshape(-1, k).argmin(axis=1) + np.arange(0, len(rows), k)
+        rows, scores = rows[winners], scores[winners]
+        evaded = self.evades(which, rows)
         # Accepting an equal score lets the search drift across a tree's plateaus.
         better = evaded | (scores <= self.best_score[which])
-        self.best[which[better]] = rows[winners[better]][:, self.rules.settable]
+        self.best[which[better]] = rows[better][:, self.rules.settable]
         self.best_score[which[better]] = scores[better]
         self.evaded_at[which[evaded]] = n_queries
 
@@ -153,21 +147,6 @@ class Attempts:
 
     def _transform(self, which: Indices, rows: Matrix) -> Any:
         return last_step(self.detector.model, self._native(which, rows))[1]
-
-    def _features(self, which: Indices, rows: Matrix) -> Any:
-        return self.detector.features(self._native(which, rows))
-
-    def _best_of(
-        self, k: int, which: Indices, rows: Matrix
-    ) -> tuple[Indices, Matrix, Mask]:
-        """Return the most benign of every ``k`` rows, its score, and if it evades."""
-        features = rows if self._own_scores else self._features(which, rows)
-        scores = (self._own_scores or self.detector.scores)(features)
-        winners = scores.reshape(-1, k).argmin(axis=1) + np.arange(0, len(rows), k)
-        if self._own_scores:
-            return winners, scores[winners], scores[winners] <= 0
-        alerts = self.detector.alerts(_safe_indexing(features, winners))
-        return winners, scores[winners], ~alerts
 
 
 def invent_values(target: Attempts, seen: Matrix, rng: Generator) -> Matrix:

@@ -2,11 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg import pinvh
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 
@@ -19,7 +21,7 @@ from sklearn_advnids._estimator._labels import (
 )
 from sklearn_advnids._estimator._sklearn import Interval, StrOptions
 from sklearn_advnids._saving import SavedState
-from sklearn_advnids._table._cells import Indices, Matrix, Table
+from sklearn_advnids._table._cells import Indices, Mask, Matrix, Table
 from sklearn_advnids._table._columns import column_index, is_frame
 from sklearn_advnids._table._rows import hash_rows
 from sklearn_advnids._table._validation import (
@@ -27,7 +29,7 @@ from sklearn_advnids._table._validation import (
     check_fit_input,
     check_predict_input,
 )
-from sklearn_advnids.adversarial._rules import Mask, Rules
+from sklearn_advnids.adversarial._rules import Rules
 from sklearn_advnids.adversarial._threat_model import ThreatModel
 from sklearn_advnids.preprocessing._flow_relevance import binned_information
 
@@ -39,7 +41,7 @@ _RANK_TOLERANCE = 1e-8  # scikit-learn's bound on singular values, squared
 
 
 class BasePerturber(SavedState, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    """The perturbers' base; each supplies ``_fit_step``, ``_choose``, ``_move``."""
+    """The perturbers' base, which picks rows and keeps them to the threat model."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "fraction": [Interval(Real, 0, 1, closed="both")],
@@ -49,13 +51,13 @@ class BasePerturber(SavedState, OneToOneFeatureMixin, TransformerMixin, BaseEsti
         "random_state": ["random_state"],
     }
 
-    @abstractmethod
-    def _fit_step(self, table: Table, malicious: Mask, allowed: Indices) -> None:
-        """Learn the change, and set ``features_`` to some of the allowed columns."""
+    def _pick_features(self, table: Table, malicious: Mask, allowed: Indices) -> Any:
+        """Return those of the allowed columns that are to change."""
+        return allowed
 
-    @abstractmethod
     def _choose(self, lots: Matrix, table: Table, malicious: Mask | None) -> Mask:
         """Mark the rows to change, given a uniform number for each."""
+        return lots < self.fraction
 
     @abstractmethod
     def _move(self, rows: Matrix, all_malicious: bool) -> Matrix:
@@ -114,7 +116,7 @@ class BasePerturber(SavedState, OneToOneFeatureMixin, TransformerMixin, BaseEsti
         table = check_predict_input(self, X)
         if self.apply_to_ == "train":
             return table
-        return self._perturb_share(Table.read(table, self._levels(table)), None)
+        return self._perturb_share(self._read(table), None)
 
     def perturb(self, X: ArrayLike, y: ArrayLike) -> Any:
         """Move every malicious row, and no other, towards the benign ones.
@@ -133,16 +135,15 @@ class BasePerturber(SavedState, OneToOneFeatureMixin, TransformerMixin, BaseEsti
         X_adv : ndarray or DataFrame of shape (n_samples, n_features)
             The rows, with the malicious ones changed.
         """
-        table = check_predict_input(self, X)
-        malicious = malicious_rows(table, y, self.benign_label_, self.classes_)
-        read = Table.read(table, self._levels(table))
-        return self._apply(read, malicious, all_malicious=True)
+        table = self._read(check_predict_input(self, X))
+        malicious = malicious_rows(table.values, y, self.benign_label_, self.classes_)
+        return self._apply(table, malicious, all_malicious=True)
 
-    def _levels(self, X: Any) -> dict[int, dict[str, int]]:
-        """Return the levels of the nominal columns, which are only carried along."""
+    def _read(self, X: Any) -> Table:
+        """Read a checked table, whose nominal columns are only carried along."""
         nominal = self.nominal_features_.tolist()
         levels = Table.read(X, positions=nominal).levels if nominal else {}
-        return {column: levels.get(column, {}) for column in nominal}
+        return Table.read(X, {column: levels.get(column, {}) for column in nominal})
 
     def _fit(self, X: Any, y: Any, role: str) -> tuple[Table, Mask]:
         X, y = check_fit_input(self, X, y)
@@ -164,12 +165,12 @@ class BasePerturber(SavedState, OneToOneFeatureMixin, TransformerMixin, BaseEsti
         self.class_counts_, self.means_, self.scale_, self.coef_, self.intercept_ = (
             _discriminant(table.values, malicious, numeric)
         )
-        self._fit_step(table, malicious, allowed)
+        self.features_ = self._pick_features(table, malicious, allowed)
         return table, malicious
 
     def _rules(self, table: Table) -> Rules | None:
         names = getattr(self, "feature_names_in_", None)
-        return self.threat_model and self.threat_model._rules(table, names)
+        return self.threat_model and Rules(self.threat_model, table, names)
 
     def _looks_malicious(self, values: Matrix) -> Mask:
         mean = np.average(self.means_, axis=0, weights=self.class_counts_)
@@ -201,6 +202,7 @@ class BasePerturber(SavedState, OneToOneFeatureMixin, TransformerMixin, BaseEsti
         return accept_flow_tables(super().__sklearn_tags__())
 
 
+@dataclass(eq=False, repr=False)
 class LDAFGSMPerturber(BasePerturber):
     """Step rows towards the other side of a linear discriminant.
 
@@ -273,38 +275,22 @@ class LDAFGSMPerturber(BasePerturber):
         "epsilon": [Interval(Real, 0, None, closed="left")],
     }
 
-    def __init__(
-        self,
-        epsilon: float = 0.5,
-        fraction: float = 0.2,
-        threat_model: ThreatModel | None = None,
-        apply_to: str = "auto",
-        benign_label: Any = None,
-        random_state: Any = None,
-    ) -> None:
-        self.epsilon = epsilon
-        self.fraction = fraction
-        self.threat_model = threat_model
-        self.apply_to = apply_to
-        self.benign_label = benign_label
-        self.random_state = random_state
-
-    def _fit_step(self, table: Table, malicious: Mask, allowed: Indices) -> None:
-        self.features_ = allowed
-
-    def _choose(self, lots: Matrix, table: Table, malicious: Mask | None) -> Mask:
-        return lots < self.fraction
+    epsilon: float = 0.5
+    fraction: float = 0.2
+    threat_model: ThreatModel | None = None
+    apply_to: str = "auto"
+    benign_label: Any = None
+    random_state: Any = None
 
     def _move(self, rows: Matrix, all_malicious: bool) -> Matrix:
         step = np.zeros(self.n_features_in_)
         step[self.features_] = self.epsilon
         step *= self.scale_ * np.sign(self.coef_)
-        if all_malicious:
-            return rows - step
-        direction = np.where(self._looks_malicious(rows), -1.0, 1.0)
+        direction = np.where(all_malicious or self._looks_malicious(rows), -1.0, 1.0)
         return rows + np.outer(direction, step)
 
 
+@dataclass(eq=False, repr=False)
 class FeatureMeanPerturber(BasePerturber):
     """Move malicious rows so that their mean in some columns is the benign mean.
 
@@ -384,33 +370,21 @@ class FeatureMeanPerturber(BasePerturber):
         "n_best": [Interval(Integral, 1, None, closed="left")],
     }
 
-    def __init__(
-        self,
-        features: Sequence[str | int] | None = None,
-        method: str = "scale",
-        fraction: float = 0.2,
-        threat_model: ThreatModel | None = None,
-        apply_to: str = "auto",
-        benign_label: Any = None,
-        random_state: Any = None,
-        *,
-        n_best: int = 5,
-    ) -> None:
-        self.features = features
-        self.method = method
-        self.fraction = fraction
-        self.threat_model = threat_model
-        self.apply_to = apply_to
-        self.benign_label = benign_label
-        self.random_state = random_state
-        self.n_best = n_best
+    features: Sequence[str | int] | None = None
+    method: str = "scale"
+    fraction: float = 0.2
+    threat_model: ThreatModel | None = None
+    apply_to: str = "auto"
+    benign_label: Any = None
+    random_state: Any = None
+    _: KW_ONLY
+    n_best: int = 5
 
-    def _fit_step(self, table: Table, malicious: Mask, allowed: Indices) -> None:
+    def _pick_features(self, table: Table, malicious: Mask, allowed: Indices) -> Any:
         if self.features is None:
             information = binned_information(table.values, malicious.astype(np.intp))
             ranking = np.argsort(-information[allowed], kind="stable")
-            self.features_ = np.sort(allowed[ranking[: self.n_best]])
-            return
+            return np.sort(allowed[ranking[: self.n_best]])
         columns = {column_index(self, name, "features"): name for name in self.features}
         if not columns:
             raise ValueError("features is empty; name a column, or pass None.")
@@ -419,7 +393,7 @@ class FeatureMeanPerturber(BasePerturber):
                 f"features asks for {barred}, which cannot be set: a column must be "
                 "numeric, and free or increase-only in any threat model."
             )
-        self.features_ = np.array(sorted(columns))
+        return np.array(sorted(columns))
 
     def _choose(self, lots: Matrix, table: Table, malicious: Mask | None) -> Mask:
         if malicious is None:
@@ -483,12 +457,10 @@ def _discriminant(values: Matrix, malicious: Mask, used: Mask) -> tuple[Any, ...
     varies = used & (np.diag(within) > 1e-12 * np.diag(products) / n_rows)
     spread = np.sqrt(np.diag(within)[varies])
     correlation = within[np.ix_(varies, varies)] / np.outer(spread, spread)
-    eigenvalues, vectors = np.linalg.eigh(correlation)
-    kept = eigenvalues > _RANK_TOLERANCE
-    eigenvalues, vectors = eigenvalues[kept], vectors[:, kept]
-    gap = (centres[1] - centres[0])[varies] / spread
     coef = np.zeros(values.shape[1])
-    coef[varies] = vectors @ (gap @ vectors / eigenvalues) / spread
+    if varies.any():
+        gap = (centres[1] - centres[0])[varies] / spread
+        coef[varies] = pinvh(correlation, atol=_RANK_TOLERANCE, rtol=0) @ gap / spread
     intercept = np.log(counts[1] / counts[0]) - (origin + centres.mean(0)) @ coef
     means = origin + sums / np.maximum(counts[:, None] - missing, 1)
     return counts, means, np.sqrt(variance.clip(0)), coef, intercept

@@ -2,20 +2,16 @@
 
 import ast
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sklearn_advnids._table._cells import Indices, Matrix, Table
+from sklearn_advnids._table._cells import Mask, Matrix, Table
 from sklearn_advnids._table._columns import column_names, find_columns
 from sklearn_advnids._vocabulary import plain_name
 from sklearn_advnids.preprocessing._flow_relevance import sample_rows
-
-Mask = NDArray[np.bool_]
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
@@ -91,32 +87,73 @@ def has_level(table: Table, column: int, codes: Matrix) -> Mask:
     return np.isin(codes, seen) | (np.isnan(codes) & np.isnan(seen).any())
 
 
-@dataclass(frozen=True)
 class Rules:
-    """What an attacker may do to each column, by position.
+    """A ``ThreatModel`` on a table, under the table's own column names or others.
 
-    The masks and the bounds have one entry for each column of the table.
+    Columns go by position. The masks and the bounds have an entry for each of them.
     """
 
-    settable: Indices  # the columns that the attacker sets
-    derived: dict[int, Expression]  # those that follow, each after its inputs
-    floors: dict[int, Expression]  # evaluated on the original row
-    increase_only: Mask
-    may_be_missing: Mask  # the attacker can make the sensor leave it unset
-    integer: Mask
-    low: Matrix
-    high: Matrix
-    named: dict[int, Any]  # what the threat model calls each column that it names
+    def __init__(self, model: Any, table: Table, names: Any = None) -> None:
+        changing = [*model.free, *model.increase_only, *model.at_least, *model.derived]
+        named = [*changing, *(model.fixed or ())]
+        numeric = [*model.increase_only, *model.at_least, *model.integer, *model.bounds]
+        names, hint = _names_and_hint(table, names)
+        # A level's 0/1 column, such as proto_tcp, answers to the name of its source.
+        nominal = {*model.free, *(model.fixed or ())} - set(numeric)
+        sources = _level_columns(table, names, named, nominal)
+        aliases = [sources.get(j, name) for j, name in enumerate(names)]
+        positions_of = cache(partial(find_columns, aliases))
+
+        def find(*columns: Any) -> list[int]:
+            for column in columns:
+                if not positions_of(column) and not model.ignore_absent:
+                    raise ValueError(
+                        f"The threat model names column {column!r}, which X lacks. If "
+                        f"an earlier step drops it, set ignore_absent=True. {hint}"
+                    )
+            return [j for column in columns for j in positions_of(column)]
+
+        if set(named) - set(model.derived) and not find(*named):
+            raise ValueError(f"X has none of the columns that {model!r} names. {hint}")
+        among = partial(np.isin, range(len(names)))
+        # What the threat model calls each column that it names.
+        self.named = {j: column for column in named for j in find(column)}
+        # The columns that follow from others, each after its inputs.
+        self.derived = _inputs_first(_formulas(model.derived, find))
+        # These are evaluated on the original row. One that lost an input is no floor.
+        self.floors = _formulas(model.at_least, find)
+        lost = set(find(*model.at_least)) - set(self.floors)
+        self.increase_only = among(list(set(find(*model.increase_only)) - lost))
+        # The columns that can fall only so far.
+        self.floored = sorted({*self.floors, *np.flatnonzero(self.increase_only)})
+        movable = among(find(*changing))
+        if model.fixed is not None:
+            movable |= ~among(find(*model.fixed))
+        # The columns that the attacker sets.
+        self.settable = np.flatnonzero(movable & ~among(list(self.derived)))
+        # With ``fixed``, a free column may come in any form, or be left unset.
+        free = [] if model.fixed is None else np.setdiff1d(self.settable, self.floored)
+        self.may_be_missing = among(free)
+
+        formulas = (self.derived | self.floors).values()
+        inputs = {j for formula in formulas for j in formula.inputs.values()}
+        numbers = {*find(*numeric), *self.derived} - set(free) | inputs
+        if text := numbers & set(table.levels):
+            raise ValueError(
+                f"The threat model treats {[names[j] for j in text]} as numbers, "
+                "but X holds text or categories there."
+            )
+        self.integer = among([*find(*model.integer), *sources])
+        self.low, self.high = np.full((len(names), 2), [-np.inf, np.inf]).T
+        for column, pair in model.bounds.items():
+            bounded = [j for j in find(column) if j not in table.levels]
+            self.low[bounded], self.high[bounded] = interval(pair)
+        self.low[list(sources)], self.high[list(sources)] = 0, 1
 
     @property
     def movable(self) -> list[int]:
         """Return the position of every column that can change."""
         return [*self.settable.tolist(), *self.derived]
-
-    @property
-    def floored(self) -> list[int]:
-        """Return the position of every column that can fall only so far."""
-        return sorted({*self.floors, *np.flatnonzero(self.increase_only).tolist()})
 
     def floor(self, original: Matrix, column: int) -> Matrix:
         """Return the lowest new value of each cell; minus infinity if it is unknown."""
@@ -141,13 +178,13 @@ class Rules:
 
     def repair(self, original: Matrix, proposal: Matrix) -> Matrix:
         """Return the valid rows nearest to a proposal for the settable columns."""
-        rows, floored = original.copy(order="F"), self.floored
+        rows = original.copy(order="F")
         for column, wanted in zip(self.settable, proposal.T, strict=True):
             old, new = original[:, column], self._nearest(wanted, column)
             allowed = np.isfinite(wanted) & (wanted != old)
             if self.may_be_missing[column]:
                 allowed |= np.isnan(wanted)
-            if column in floored:
+            if column in self.floored:
                 floor = self.floor(original, column)
                 doubtful, new = (new < floor) | (wanted < old), np.maximum(new, floor)
                 with np.errstate(invalid="ignore"):
@@ -223,73 +260,15 @@ class Rules:
         return values.clip(low, high)
 
 
-def resolve(model: Any, table: Table, names: Any = None) -> Rules:
-    """Apply a ``ThreatModel`` to a table, under its own column names or others."""
+def _names_and_hint(table: Table, names: Any) -> tuple[list[str], str]:
+    """Return a name for each column, and what to tell a user who asks for another."""
     names = column_names(table.native) if names is None else list(names)
-    positions = np.arange(table.values.shape[1])
-    hint = f"Its columns are {names}."
-    if names is None or not all(isinstance(name, str) for name in names):
-        names = [f"x{j}" for j in positions]
-        hint = (
-            f"X has n_features={len(names)} and no column names: pass a DataFrame, "
-            "and put this step before any scaler."
-        )
-    changing = [*model.free, *model.increase_only, *model.at_least, *model.derived]
-    named = [*changing, *(model.fixed or ())]
-    numeric = [*model.increase_only, *model.at_least, *model.integer, *model.bounds]
-    nominal = {*model.free, *(model.fixed or ())} - set(numeric)
-    # A level's 0/1 column, such as proto_tcp, answers to the name of its source.
-    sources = _level_columns(table, names, named, nominal)
-    aliases = [sources.get(j, name) for j, name in enumerate(names)]
-    positions_of = cache(partial(find_columns, aliases))
-
-    def find(*columns: Any) -> list[int]:
-        for column in columns:
-            if not positions_of(column) and not model.ignore_absent:
-                raise ValueError(
-                    f"The threat model names column {column!r}, which X lacks. If an "
-                    f"earlier step drops it, set ignore_absent=True. {hint}"
-                )
-        return [j for column in columns for j in positions_of(column)]
-
-    if set(named) - set(model.derived) and not find(*named):
-        raise ValueError(f"X has none of the columns that {model!r} names. {hint}")
-    derived, floors = _formulas(model.derived, find), _formulas(model.at_least, find)
-    movable = np.isin(positions, find(*changing))
-    if model.fixed is not None:
-        movable |= ~np.isin(positions, find(*model.fixed))
-    # A column whose formula has lost an input is free.
-    increase_only = np.isin(positions, find(*model.increase_only))
-    increase_only[[j for j in find(*model.at_least) if j not in floors]] = False
-    settable = movable & ~np.isin(positions, list(derived))
-    free = settable & ~increase_only & ~np.isin(positions, list(floors))
-
-    inputs = [j for rule in (derived | floors).values() for j in rule.inputs.values()]
-    text = {*find(*numeric), *derived, *inputs} & set(table.levels)
-    if model.fixed is not None:  # a free column is free in whatever form it comes
-        text -= set(np.flatnonzero(free).tolist()) - set(inputs)
-    if text:
-        raise ValueError(
-            f"The threat model treats {[names[j] for j in text]} as numbers, "
-            "but X holds text or categories there."
-        )
-    integer = np.isin(positions, find(*model.integer))
-    low, high = np.full(len(positions), -np.inf), np.full(len(positions), np.inf)
-    for column, pair in model.bounds.items():
-        numbers = [j for j in find(column) if j not in table.levels]
-        low[numbers], high[numbers] = interval(pair)
-    levels = list(sources)
-    integer[levels], low[levels], high[levels] = True, 0, 1
-    return Rules(
-        settable=np.flatnonzero(settable),
-        derived=_inputs_first(derived),
-        floors=floors,
-        increase_only=increase_only,
-        may_be_missing=free & (model.fixed is not None),
-        integer=integer,
-        low=low,
-        high=high,
-        named={j: column for column in named for j in find(column)},
+    if names is not None and all(isinstance(name, str) for name in names):
+        return names, f"Its columns are {names}."
+    n_columns = table.values.shape[1]
+    return [f"x{j}" for j in range(n_columns)], (
+        f"X has n_features={n_columns} and no column names: pass a DataFrame, and put "
+        "this step before any scaler."
     )
 
 

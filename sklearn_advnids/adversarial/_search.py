@@ -1,7 +1,7 @@
 """Measure how easily a detector is evaded."""
 
 from copy import copy
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral
 from typing import Any, Self
 
@@ -32,7 +32,7 @@ from sklearn_advnids.adversarial._attacks import (
     query_attack,
     shrink_evasions,
 )
-from sklearn_advnids.adversarial._rules import has_level
+from sklearn_advnids.adversarial._rules import Rules, has_level
 from sklearn_advnids.adversarial._threat_model import ThreatModel
 from sklearn_advnids.metrics._detector import Detector, split_context
 
@@ -196,11 +196,11 @@ class EvasionSearch(SavedState):
         detector = Detector(model, self.benign_label, y)
         threat_model = detector.threat_model(self.threat_model)
         table = Table.read(X if context is None else context.transform(X))
-        rules = threat_model._rules(table)
+        rules = Rules(threat_model, table)
         rules.check_unscaled(table)
         if context is not None:  # the columns that it has added are fixed
             given = np.isin(column_names(table.native), column_names(X))
-            rules = replace(rules, settable=rules.settable[given[rules.settable]])
+            rules.settable = rules.settable[given[rules.settable]]
         malicious, benign = np.ones(len(X), dtype=bool), np.zeros(len(X), dtype=bool)
         if y is not None:
             malicious, benign = detector.read_labels(X, y)

@@ -14,15 +14,10 @@ from sklearn_advnids._table._cells import Table
 from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._validation import check_table
 from sklearn_advnids.adversarial._presets import PRESETS, arguments
-from sklearn_advnids.adversarial._rules import (
-    Rules,
-    has_level,
-    inputs_of,
-    interval,
-    resolve,
-)
+from sklearn_advnids.adversarial._rules import Rules, has_level, inputs_of, interval
 
 Column = str | int
+Bounds = tuple[float | None, float | None]
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,9 +91,7 @@ class ThreatModel(SavedState):
     free: Sequence[Column] = ()
     increase_only: Sequence[Column] = ()
     integer: Sequence[Column] = ()
-    bounds: Mapping[Any, tuple[float | None, float | None]] = field(
-        default_factory=dict
-    )
+    bounds: Mapping[Any, Bounds] = field(default_factory=dict)
     derived: Mapping[Any, str] = field(default_factory=dict)
     ignore_absent: bool = False
     _: KW_ONLY
@@ -284,7 +277,7 @@ class ThreatModel(SavedState):
             or the derivation, and ``reason`` is a sentence.
         """
         table = Table.read(check_table(X))
-        rules = self._rules(table)
+        rules = Rules(self, table)
         names = column_names(table.native) or range(table.values.shape[1])
         return pd.DataFrame(
             [self._audit_column(rules, position) for position in range(len(names))],
@@ -308,7 +301,7 @@ class ThreatModel(SavedState):
             True where the change is permitted.
         """
         original, changed = _read_pair(X, X_adv)
-        return self._rules(original).is_valid(original.values, changed.values)
+        return Rules(self, original).is_valid(original.values, changed.values)
 
     def repair(self, X: ArrayLike, X_adv: ArrayLike) -> Any:
         """Return the valid rows nearest to the changed ones.
@@ -327,7 +320,7 @@ class ThreatModel(SavedState):
             columns recomputed.
         """
         original, changed = _read_pair(X, X_adv)
-        rules = self._rules(original)
+        rules = Rules(self, original)
         wanted = changed.values[:, rules.settable]
         for column, cells in zip(rules.settable, wanted.T, strict=True):
             if column in original.levels:
@@ -336,9 +329,6 @@ class ThreatModel(SavedState):
                     raise ValueError(f"Column {column} has a level that X lacks.")
                 cells[lacking] = original.values[lacking, column]
         return original.write(rules.repair(original.values, wanted), rules.movable)
-
-    def _rules(self, table: Table, names: Any = None) -> Rules:
-        return resolve(self, table, names)
 
     def _audit_column(self, rules: Rules, position: int) -> tuple[str, str, str]:
         column = rules.named.get(position)

@@ -1,6 +1,7 @@
 """Adversarial training."""
 
 from copy import copy
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -36,6 +37,7 @@ def _as_list(perturbers: Any) -> list[Any]:
     return list(perturbers) if isinstance(perturbers, list | tuple) else [perturbers]
 
 
+@dataclass(eq=False, repr=False)
 class AdversarialTrainingClassifier(SavedState, ClassifierMixin, TunableDefaults):
     """Train a classifier on flows together with perturbed copies of the malicious ones.
 
@@ -112,26 +114,15 @@ class AdversarialTrainingClassifier(SavedState, ClassifierMixin, TunableDefaults
         "verbose": ["verbose"],
     }
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        perturbers: Any = None,
-        n_rounds: int = 5,
-        *,
-        threat_model: ThreatModel | None = None,
-        keep_balance: bool = True,
-        benign_label: Any = None,
-        random_state: Any = None,
-        verbose: bool = False,
-    ) -> None:
-        self.estimator = estimator
-        self.perturbers = perturbers
-        self.n_rounds = n_rounds
-        self.threat_model = threat_model
-        self.keep_balance = keep_balance
-        self.benign_label = benign_label
-        self.random_state = random_state
-        self.verbose = verbose
+    estimator: Any = None
+    perturbers: Any = None
+    n_rounds: int = 5
+    _: KW_ONLY
+    threat_model: ThreatModel | None = None
+    keep_balance: bool = True
+    benign_label: Any = None
+    random_state: Any = None
+    verbose: bool = False
 
     @fit_method
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:

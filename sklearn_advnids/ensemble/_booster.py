@@ -12,10 +12,9 @@ from sklearn.base import BaseEstimator
 from sklearn_advnids._estimator._fitting import configured_clone
 from sklearn_advnids._estimator._sklearn import _openmp_effective_n_threads
 from sklearn_advnids._saving import Part
-from sklearn_advnids._table._cells import Indices, Matrix, dense
+from sklearn_advnids._table._cells import Indices, Mask, Matrix, dense
 from sklearn_advnids._table._rows import duplicate_groups
 from sklearn_advnids._threads import import_lightgbm
-from sklearn_advnids.adversarial._rules import Mask
 
 _PARAMETERS = {
     "learning_rate": 0.2,

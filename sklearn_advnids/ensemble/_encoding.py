@@ -6,9 +6,8 @@ to the user's.
 
 import numpy as np
 
-from sklearn_advnids._table._cells import Levels, Matrix, Table
+from sklearn_advnids._table._cells import Levels, Mask, Matrix, Table
 from sklearn_advnids._table._missing import SAMPLE_ROWS, typical_rows
-from sklearn_advnids.adversarial._rules import Mask
 
 _MIN_ROWS = 5  # from which a level, or a missing cell, can be learned
 _PRIOR_ROWS = 10

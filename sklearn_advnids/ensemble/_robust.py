@@ -1,12 +1,14 @@
 """A flow detector whose alerts come with a guarantee."""
 
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 from sklearn.base import ClassifierMixin
@@ -30,7 +32,7 @@ from sklearn_advnids._estimator._labels import (
 from sklearn_advnids._estimator._sklearn import HasMethods, Interval
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._saving import SavedState
-from sklearn_advnids._table._cells import Indices, Matrix, Table
+from sklearn_advnids._table._cells import Indices, Mask, Matrix, Table
 from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._missing import fill_missing
 from sklearn_advnids._table._rows import duplicate_groups
@@ -40,16 +42,10 @@ from sklearn_advnids._table._validation import (
     check_predict_input,
     is_empty,
 )
-from sklearn_advnids.adversarial._rules import Mask, Rules
+from sklearn_advnids.adversarial._rules import Rules
 from sklearn_advnids.adversarial._threat_model import ThreatModel
+from sklearn_advnids.ensemble import _encoding
 from sklearn_advnids.ensemble._booster import Booster, fit_member, log_odds
-from sklearn_advnids.ensemble._encoding import (
-    clip,
-    learn_levels,
-    learn_limits,
-    learn_missing,
-    learn_typical,
-)
 from sklearn_advnids.preprocessing._flow_leaks import leaking_columns
 
 Scoring = Callable[[Matrix], Matrix]
@@ -70,6 +66,7 @@ _BLOCK_CELLS = 1 << 21
 _N_TRIED_VALUES = 64
 
 
+@dataclass(eq=False, repr=False)
 class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
     """Detect malicious flows, with alerts that an attacker provably cannot remove.
 
@@ -170,24 +167,14 @@ class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
         "benign_label": BENIGN_LABEL_CONSTRAINT,
     }
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        threat_model: ThreatModel | None = None,
-        false_alarm_rate: float = 0.05,
-        random_state: Any = None,
-        *,
-        certified_share: float = 0.9,
-        calibration_size: float = 0.25,
-        benign_label: Any = None,
-    ) -> None:
-        self.estimator = estimator
-        self.threat_model = threat_model
-        self.false_alarm_rate = false_alarm_rate
-        self.random_state = random_state
-        self.certified_share = certified_share
-        self.calibration_size = calibration_size
-        self.benign_label = benign_label
+    estimator: Any = None
+    threat_model: ThreatModel | None = None
+    false_alarm_rate: float = 0.05
+    random_state: Any = None
+    _: KW_ONLY
+    certified_share: float = 0.9
+    calibration_size: float = 0.25
+    benign_label: Any = None
 
     @fit_method
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
@@ -215,12 +202,9 @@ class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
         self.benign_index_ = benign_index(self.classes_, self.benign_label, labels)
         malicious = codes != self.benign_index_
         rng = np.random.default_rng(draw_seed(self.random_state))
-        table = Table.read(X)
         self.threat_model_, self._tie_weight = self.threat_model, _TIE_WEIGHT
-        if rules := self._rules(table):
-            rules.check_unscaled(table)
         train = self._hold_out(malicious, groups, rng)
-        values = self._fit_members(table, malicious, train, rules, rng)
+        values = self._fit_members(Table.read(X), malicious, train, rng)
         self._set_thresholds(values[~train])
 
         # Numbering by first appearance makes the fit independent of the labels' names.
@@ -272,7 +256,9 @@ class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
             Class labels.
         """
         values = self._values(X)
-        alerts = self._quick_margin(values) > 0
+        alerts = self._certified_margin(values) > 0
+        if len(rest := np.flatnonzero(~alerts)):
+            alerts[rest] = self._full_scores(values[rest]) > self.full_threshold_
         codes = np.where(alerts, self.categories_[0], self.benign_index_)
         if self.category_estimator_ is not None and alerts.any():
             codes[alerts] = self._category_odds(values[alerts]).argmax(axis=1)
@@ -402,7 +388,7 @@ class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
         return self.threat_model_.audit(X).assign(recall_at_stake=lost / len(worst))
 
     def _hold_out(
-        self, malicious: Mask, groups: ArrayLike | None, rng: np.random.Generator
+        self, malicious: Mask, groups: ArrayLike | None, rng: Generator
     ) -> Mask:
         """Mark the rows to train on; the others are benign, and set the thresholds."""
         benign = np.flatnonzero(~malicious)
@@ -442,30 +428,32 @@ class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
         return odds / odds.max(axis=1, keepdims=True)
 
     def _fit_members(
-        self,
-        table: Table,
-        malicious: Mask,
-        train: Mask,
-        rules: Rules | None,
-        rng: np.random.Generator,
+        self, table: Table, malicious: Mask, train: Mask, rng: Generator
     ) -> Matrix:
         """Learn the encoding and both members, and return the values of all rows."""
-        self.levels_, values = learn_levels(table, malicious, train)
-        self.limits_ = learn_limits(values)
-        self.learned_missing_ = learn_missing(values, malicious)
+        if rules := self._rules(table):
+            rules.check_unscaled(table)
+        self.levels_, values = _encoding.learn_levels(table, malicious, train)
+        self.limits_ = _encoding.learn_limits(values)
+        self.learned_missing_ = _encoding.learn_missing(values, malicious)
         for column in _leaks(table, rules):  # from now on, every cell there reads as 0
             self.limits_[:, column], self.learned_missing_[column] = 0, True
             self.levels_.get(column, {}).clear()
         attacks, benign = values[malicious], train & ~malicious
         values = self._clip(values)
-        self.typical_ = learn_typical(values, benign, self.limits_, rng)
+        self.typical_ = _encoding.learn_typical(values, benign, self.limits_, rng)
 
         member = self._given_or_default("estimator")
         self.certified_features_ = _safe_columns(rules, member)
         self.certified_estimator_ = self.certified_tie_breaker_ = None
-        if rules and len(self.certified_features_):
-            attacks = self._clip(rules.lowest(attacks))
-            self._fit_certified(member, rules, attacks, values[benign], rng)
+        if rules and len(columns := self.certified_features_):
+            worst = self._filled(self._clip(rules.lowest(attacks)))[:, columns]
+            ordinary = self._filled(values[benign])[:, columns]
+            floored = np.isin(columns, rules.floored)
+            rate = self.certified_share * self.false_alarm_rate
+            rows, labels = _certified_training_set(worst, ordinary, floored, rate, rng)
+            fitted = fit_member(member, rows, labels, rng, floored)
+            self.certified_estimator_, self.certified_tie_breaker_ = fitted
         self.full_estimator_, self.full_tie_breaker_ = fit_member(
             member, self._filled(values[train]), malicious[train], rng
         )
@@ -473,27 +461,6 @@ class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
         useful_odds = _LEAST_RETURN * malicious.sum() / benign.sum()
         self._least_threshold = float(np.log(min(useful_odds, 1)))
         return values
-
-    def _fit_certified(
-        self,
-        member: Any,
-        rules: Rules,
-        worst: Matrix,
-        benign: Matrix,
-        rng: np.random.Generator,
-    ) -> None:
-        """Fit the certified member on attacks at their worst case, and benign rows."""
-        columns = self.certified_features_
-        worst, benign = (self._filled(rows)[:, columns] for rows in (worst, benign))
-        floored = np.isin(columns, rules.floored)
-        # Attacks that the budget cannot cover would outrank some that it can.
-        rate = self.certified_share * self.false_alarm_rate
-        if (hopeful := _certifiable(worst, benign, floored, rate, rng)).any():
-            worst = worst[hopeful]
-        malicious = np.arange(len(benign) + len(worst)) >= len(benign)
-        self.certified_estimator_, self.certified_tie_breaker_ = fit_member(
-            member, np.vstack([benign, worst]), malicious, rng, floored
-        )
 
     def _set_thresholds(self, benign: Matrix) -> None:
         certified, full = self._certified_scores(benign), self._full_scores(benign)
@@ -513,32 +480,13 @@ class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
 
     def _rules(self, table: Table) -> Rules | None:
         names = getattr(self, "feature_names_in_", None)
-        return self.threat_model_ and self.threat_model_._rules(table, names)
+        return self.threat_model_ and Rules(self.threat_model_, table, names)
 
     def _read(self, X: Any) -> Table:
         return Table.read(check_predict_input(self, X), self.levels_)
 
     def _values(self, X: Any) -> Matrix:
         return self._clip(self._read(X).values)
-
-    def _search_scorer(self, table: Table) -> Scoring | None:
-        """Return a function that scores rows in the level codes of ``table``."""
-        if table.levels.keys() != self.levels_.keys():
-            return None
-        ours, numbers = self._read(table.native).values, {}
-        for column, levels in table.levels.items():
-            codes = np.nan_to_num(table.values[:, column], nan=-1).astype(np.intp)
-            numbers[column] = np.full(len(levels) + 1, np.nan)
-            numbers[column][codes] = ours[:, column]
-
-        def margin(rows: Matrix) -> Matrix:
-            rows = rows.copy(order="K")
-            for column, lookup in numbers.items():
-                codes = np.nan_to_num(rows[:, column], nan=-1).astype(np.intp)
-                rows[:, column] = lookup[codes]
-            return self._quick_margin(self._clip(rows))
-
-        return margin
 
     def _worst_case(self, table: Table) -> Matrix:
         # An increase-only column is at its lowest already.
@@ -547,7 +495,7 @@ class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
         return self._clip(rules.lowest(table.values) if rules else table.values)
 
     def _clip(self, raw: Matrix) -> Matrix:
-        return clip(raw, self.limits_, self.learned_missing_)
+        return _encoding.clip(raw, self.limits_, self.learned_missing_)
 
     def _filled(self, values: Matrix) -> Matrix:
         if np.isnan(values).any():
@@ -565,9 +513,8 @@ class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
         whole = ~np.isnan(safe).any(axis=1)
         if self.certified_estimator_ is not None and whole.any():
             member = self.certified_estimator_, self.certified_tie_breaker_
-            scores[whole] = _once_for_copies(
-                partial(self._log_odds, *member), safe[whole]
-            )
+            score = partial(self._log_odds, *member)
+            scores[whole] = _once_for_copies(score, safe[whole])
         return scores
 
     def _full_scores(self, values: Matrix) -> Matrix:
@@ -604,17 +551,6 @@ class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
         sizes = np.abs(shares)
         weights = sizes / sizes.sum(axis=1, keepdims=True).clip(1e-300)
         return shares + weights * (margin - shares.sum(axis=1))[:, None]
-
-    def _quick_margin(self, values: Matrix) -> Matrix:
-        """Return a score that is positive for an alert, from as few members as needed.
-
-        The certified member's alerts rank highest, so a search first escapes those.
-        """
-        margin = self._certified_margin(values)
-        margin[margin > 0] += 1000
-        if len(rest := np.flatnonzero(margin <= 0)):
-            margin[rest] = self._full_scores(values[rest]) - self.full_threshold_
-        return margin
 
     def _defaults(self) -> dict[str, Any]:
         return {"estimator": Booster()}
@@ -664,34 +600,33 @@ def _threshold(benign_scores: Matrix, rate: float) -> float:
     return threshold(benign_scores, max(rate, 1 / (len(benign_scores) + 1)), _CLEARANCE)
 
 
-def _certifiable(
-    attacks: Matrix,
-    benign: Matrix,
-    floored: Mask,
-    rate: float,
-    rng: np.random.Generator,
-) -> Mask:
-    """Mark the attacks that can imitate at most ``rate`` of the benign rows.
+def _certified_training_set(
+    attacks: Matrix, benign: Matrix, floored: Mask, rate: float, rng: Generator
+) -> tuple[Matrix, Mask]:
+    """Return the benign rows and the attacks that can be certified, with their labels.
 
     ``attacks`` are at their worst case, so each can become any row that equals it in
     the fixed columns and is no lower in the ``floored`` ones. To certify it, a detector
-    must alert on all of those rows.
+    must alert on all of those rows. An attack that can imitate more than ``rate`` of
+    the benign rows is left out, or it would outrank some that the budget can cover.
     """
-    benign = benign[rng.permutation(len(benign))[:_BENIGN_ROWS]]
+    sample = benign[rng.permutation(len(benign))[:_BENIGN_ROWS]]
     copies = duplicate_groups(attacks)
     distinct = attacks[~pd.Index(copies).duplicated()]
-    fixed = np.where(floored, 0, np.vstack([benign, distinct]))
-    benign_kinds, kinds = np.split(duplicate_groups(fixed), [len(benign)])
+    fixed = np.where(floored, 0, np.vstack([sample, distinct]))
+    sample_kinds, kinds = np.split(duplicate_groups(fixed), [len(sample)])
 
     imitated = np.zeros(len(distinct))
-    for kind in np.flatnonzero(np.bincount(benign_kinds) > rate * len(benign)):
-        rows, alike = np.flatnonzero(kinds == kind), benign[benign_kinds == kind]
+    for kind in np.flatnonzero(np.bincount(sample_kinds) > rate * len(sample)):
+        rows, alike = np.flatnonzero(kinds == kind), sample[sample_kinds == kind]
         for block in gen_batches(len(rows), _BLOCK_ROWS) if len(rows) else ():
             within_reach = np.ones((len(rows[block]), len(alike)), dtype=bool)
             for column in np.flatnonzero(floored):
                 within_reach &= distinct[rows[block], column, None] <= alike[:, column]
             imitated[rows[block]] = np.count_nonzero(within_reach, axis=1)
-    return (imitated <= rate * len(benign))[copies]
+    hopeful = (imitated <= rate * len(sample))[copies]
+    rows = np.vstack([benign, attacks[hopeful] if hopeful.any() else attacks])
+    return rows, np.arange(len(rows)) >= len(benign)
 
 
 def _shapley_values(score: Scoring, values: Matrix, typical: Matrix) -> Matrix:

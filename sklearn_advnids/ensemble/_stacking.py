@@ -1,6 +1,7 @@
 """The flow paper's stack."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -38,10 +39,7 @@ from sklearn_advnids._table._validation import (
     check_numbers,
     check_predict_input,
 )
-from sklearn_advnids.adversarial._perturbers import (
-    FeatureMeanPerturber,
-    LDAFGSMPerturber,
-)
+from sklearn_advnids.adversarial import FeatureMeanPerturber, LDAFGSMPerturber
 
 _MOST_COPIES = 10  # of each row on average, in a resampled set
 
@@ -92,6 +90,7 @@ def _fit_rows(
     return fit_classifier(clone(model), X, y[rows], **params)
 
 
+@dataclass(eq=False, repr=False)
 class SoftStackingClassifier(
     SavedState, ClassifierMixin, TransformerMixin, TunableDefaults
 ):
@@ -171,26 +170,15 @@ class SoftStackingClassifier(
     _fit_takes = ("sample_weight", "groups")
     __metadata_request__fit: ClassVar = dict.fromkeys(_fit_takes, True)
 
-    def __init__(
-        self,
-        estimators: Sequence[tuple[str, Any]] | None = None,
-        final_estimator: Any = None,
-        voting: str = "soft",
-        cv: Any = None,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-        *,
-        benign_label: Any = None,
-        passthrough: bool = False,
-    ) -> None:
-        self.estimators = estimators
-        self.final_estimator = final_estimator
-        self.voting = voting
-        self.cv = cv
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.benign_label = benign_label
-        self.passthrough = passthrough
+    estimators: Sequence[tuple[str, Any]] | None = None
+    final_estimator: Any = None
+    voting: str = "soft"
+    cv: Any = None
+    n_jobs: int | None = None
+    random_state: Any = None
+    _: KW_ONLY
+    benign_label: Any = None
+    passthrough: bool = False
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters.
@@ -439,9 +427,8 @@ class SoftStackingClassifier(
 
     def _stack(self, members: list[Any], X: Any) -> Matrix:
         votes = [_vote(member, X, self.classes_, self.voting) for member in members]
-        return np.hstack(
-            [*votes, check_numbers(self, X)] if self.passthrough else votes
-        )
+        passed = [check_numbers(self, X)] if self.passthrough else []
+        return np.hstack(votes + passed)
 
     def _sk_visual_block_(self) -> Any:
         members = {name: m for name, m in self._members().items() if m != "drop"}

@@ -1,6 +1,5 @@
 """One way to question a fitted classifier, or a detector that predicts +1 and -1."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,17 +7,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import (
-    check_consistent_length,
-    check_is_fitted,
-    column_or_1d,
-)
+from sklearn.utils import check_consistent_length, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
 from sklearn_advnids._estimator._labels import benign_index, malicious_rows
 from sklearn_advnids._estimator._wrappers import split_steps, unwrap
-from sklearn_advnids._table._cells import Matrix, dense
-
-Mask = NDArray[np.bool_]
+from sklearn_advnids._table._cells import Mask, Matrix, dense
 
 
 def answers_in_signs(model: Any) -> bool:
@@ -31,6 +25,16 @@ def answers_in_signs(model: Any) -> bool:
     return hasattr(model, "score_samples") or not hasattr(model, "classes_")
 
 
+def read_signs(answers: NDArray[Any]) -> Mask:
+    """Mark the alerts among a detector's predictions."""
+    if not np.isin(answers, (1, -1)).all():
+        raise ValueError(
+            "The model must be a fitted classifier, or predict +1 for known rows "
+            f"and -1 for alerts; it predicts {np.unique(answers)[:5].tolist()}."
+        )
+    return answers == -1
+
+
 class Detector:
     """A fitted model, and which of its answers means benign.
 
@@ -40,15 +44,12 @@ class Detector:
 
     def __init__(self, model: Any, benign_label: Any = None, y: Any = None) -> None:
         if model is None:
-            raise TypeError(
-                "estimator must be a fitted classifier or outlier detector."
-            )
+            raise TypeError("estimator must be a fitted classifier or detector.")
         if hasattr(model, "__sklearn_tags__") and not hasattr(model, "classes_"):
             check_is_fitted(model)
         if benign_label is None:
             benign_label = _own_benign_label(model)
         self.model, self.label = model, benign_label
-        self._steps, self._last = _stages(model)
         self.benign: int | None = None
         if not answers_in_signs(model):
             self.benign = benign_index(model.classes_, benign_label, y)
@@ -76,46 +77,24 @@ class Detector:
             malicious[labelled] = malicious_rows(labels, labels, benign, classes)
         return malicious, labelled & ~malicious
 
-    def features(self, X: Any) -> Any:
-        """Return the rows as the model's last stage gets them.
-
-        Making these is most of the work, so a score and a verdict share them.
-        """
-        for step in self._steps:
-            X = step(X)
-        return X
-
-    def alerts(self, features: Any) -> Mask:
+    def alerts(self, X: Any) -> Mask:
         """Return whether each row raises an alert."""
-        return self.read_answers(np.asarray(self._last.predict(features)))
+        answers = np.asarray(self.model.predict(X))
+        return read_signs(answers) if self.benign is None else answers != self.label
 
-    def read_answers(self, answers: NDArray[Any]) -> Mask:
-        """Mark the alerts among the model's predictions."""
-        if self.benign is not None:
-            return answers != self.label
-        if not np.isin(answers, (1, -1)).all():
-            raise TypeError(
-                "estimator must be a fitted classifier, or predict +1 for ordinary "
-                f"rows and -1 for alerts; it predicts {np.unique(answers)[:3]}."
-            )
-        return answers == -1
-
-    def scores(self, features: Any) -> Matrix:
+    def scores(self, X: Any) -> Matrix:
         """Return a score for each row that falls as the row comes to look benign."""
-        model = self._last
-        if self.benign is None:
-            for method in ("score_samples", "decision_function"):
-                if hasattr(model, method):
-                    return -dense(getattr(model, method)(features))
-            return dense(self.alerts(features))
-        if hasattr(model, "predict_proba"):
-            scores = np.log(dense(model.predict_proba(features)).clip(1e-300))
+        model = self.model
+        if self.benign is None and hasattr(model, "score_samples"):
+            return -dense(model.score_samples(X))
+        if self.benign is not None and hasattr(model, "predict_proba"):
+            scores = np.log(dense(model.predict_proba(X)).clip(1e-300))
         elif hasattr(model, "decision_function"):
-            scores = dense(model.decision_function(features))
-            if scores.ndim == 1:
-                scores = np.column_stack([-scores, scores])
+            scores = dense(model.decision_function(X))
         else:
-            return dense(self.alerts(features))
+            return dense(self.alerts(X))
+        if scores.ndim == 1:  # it is higher for the second class, or for an inlier
+            return scores if self.benign == 0 else -scores
         others = np.delete(scores, self.benign, axis=1)
         return others.max(axis=1) - scores[:, self.benign]
 
@@ -133,20 +112,6 @@ def _own_benign_label(model: Any) -> Any:
 def _owners(model: Any) -> list[Any]:
     """Return the estimators whose settings speak for a model, the outermost first."""
     return [model, unwrap(model), split_steps(model)[1]]
-
-
-def _stages(model: Any) -> tuple[list[Callable[[Any], Any]], Any]:
-    """Return the functions that a model applies in turn, and the estimator after them.
-
-    A subclass of Pipeline stays whole, since it may predict in a way of its own.
-    """
-    if type(model) is Pipeline:
-        *front, last = (step for _, step in model.steps)
-        steps, last = _stages(last)
-        return [s.transform for s in front if hasattr(s, "transform")] + steps, last
-    if "_votes" in vars(type(model)):  # SoftStackingClassifier, but no subclass
-        return [model._votes], model.final_estimator_
-    return [], model
 
 
 def split_context(model: Any) -> tuple[Any, Any]:

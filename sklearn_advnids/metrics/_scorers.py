@@ -15,9 +15,10 @@ from sklearn.utils import check_scalar, column_or_1d
 from sklearn_advnids._estimator._labels import check_labelled
 from sklearn_advnids._estimator._sklearn import _Scorer
 from sklearn_advnids._estimator._wrappers import last_step, split_steps
+from sklearn_advnids._table._cells import Mask
 from sklearn_advnids.metrics._certainty import competence_score
 from sklearn_advnids.metrics._detection import GAINS, LOSSES
-from sklearn_advnids.metrics._detector import Detector, Mask, answers_in_signs
+from sklearn_advnids.metrics._detector import Detector, answers_in_signs, read_signs
 
 
 def detection_at(
@@ -50,7 +51,7 @@ class _DetectorScorer(_Scorer):
             return metric(*ranked, **self._kwargs, **kwargs)
         if answers_in_signs(estimator):
             detector = Detector(estimator, self.benign_label)
-            alerts = detector.read_answers(call(estimator, "predict", X))
+            alerts = read_signs(call(estimator, "predict", X))
             return self._sign * metric(_should_alert(detector, X, y), alerts, **kwargs)
         if metric is competence_score:  # a fold may lack one of the classes
             proba, labels = estimator.predict_proba(X), estimator.classes_
@@ -70,7 +71,7 @@ def _should_alert(detector: Detector, X: Any, y: NDArray[Any]) -> Mask:
 def _ranking(detector: Detector, X: Any, y: NDArray[Any]) -> tuple[Mask, NDArray[Any]]:
     """Return which rows should alert, and scores that put suspicious ones higher."""
     should_alert = _should_alert(detector, X, y)
-    scores = detector.scores(detector.features(X))
+    scores = detector.scores(X)
     if should_alert.any() or not hasattr(split_steps(detector.model)[1], "classify"):
         return should_alert, scores
     # No class is novel. The rows that the classifier calls attacks come first, the
@@ -78,7 +79,7 @@ def _ranking(detector: Detector, X: Any, y: NDArray[Any]) -> tuple[Mask, NDArray
     novelty_detector, rows = last_step(detector.model, X)
     classifier = Detector(novelty_detector.estimator_, detector.label, y)
     familiarity = rankdata(-scores)
-    signs = np.where(classifier.alerts(classifier.features(rows)), 1, -1)
+    signs = np.where(classifier.alerts(rows), 1, -1)
     return classifier.read_labels(X, y)[0], signs * familiarity
 
 

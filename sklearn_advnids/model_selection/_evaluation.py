@@ -16,38 +16,39 @@ from tqdm.auto import tqdm
 
 from sklearn_advnids._calibration import number_groups
 from sklearn_advnids._estimator._fitting import configured_clone, draw_seed
-from sklearn_advnids._estimator._labels import (
-    BENIGN_LABEL_CONSTRAINT,
-)
+from sklearn_advnids._estimator._labels import BENIGN_LABEL_CONSTRAINT
 from sklearn_advnids._estimator._sklearn import HasMethods, Interval, validate_params
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._estimator._wrappers import fit_arguments, split_steps
+from sklearn_advnids._table._cells import Mask
 from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import check_table
 from sklearn_advnids.adversarial._attacks import gradient_of
-from sklearn_advnids.adversarial._rules import Mask
 from sklearn_advnids.adversarial._search import EvasionSearch
 from sklearn_advnids.adversarial._threat_model import ThreatModel
-from sklearn_advnids.metrics._detector import Detector, split_context
+from sklearn_advnids.metrics._detector import Detector, read_signs, split_context
 from sklearn_advnids.metrics._scorers import detection_at
 from sklearn_advnids.model_selection._split import Families, LeaveOneAttackOut
 
+_CONSTRAINTS = {
+    "estimator": [HasMethods(["predict"])],
+    "detector": [HasMethods(["fit", "predict", "decision_function"])],
+    "X": ["array-like"],
+    "y": ["array-like"],
+    "threat_model": [ThreatModel, None],
+    "attacks": [str, list, tuple, None],
+    "n_queries": [Integral, "array-like"],
+    "categories": ["array-like", None],
+    "families": [Mapping, "array-like", None],
+    "alpha": [Interval(Real, 0, 1, closed="neither")],
+    "benign_label": BENIGN_LABEL_CONSTRAINT,
+    "n_jobs": [Integral, None],
+    "random_state": ["random_state"],
+    "verbose": ["verbose"],
+}
 
-@validate_params(
-    {
-        "estimator": [HasMethods(["predict"])],
-        "X": ["array-like"],
-        "y": ["array-like"],
-        "threat_model": [ThreatModel, None],
-        "attacks": [str, list, tuple, None],
-        "n_queries": [Integral, "array-like"],
-        "categories": ["array-like", None],
-        "benign_label": BENIGN_LABEL_CONSTRAINT,
-        "random_state": ["random_state"],
-        "verbose": ["verbose"],
-    },
-    prefer_skip_nested_validation=False,
-)
+
+@validate_params(_CONSTRAINTS, prefer_skip_nested_validation=False)
 def evaluate_robustness(
     estimator: Any,
     X: ArrayLike,
@@ -134,26 +135,24 @@ def evaluate_robustness(
     if n_unlabelled := np.sum(~malicious & ~benign):
         warn(f"{n_unlabelled:,} rows have no label, and count in no figure.")
     subsets = _subsets(malicious, y, categories)
-    alerts = detector.alerts(detector.features(X))
+    alerts = detector.alerts(X)
     certified = _certified(estimator, X, threat_model)
     if attacks is None:
         attacks = ["query", "pgd"] if gradient_of(estimator) else ["query"]
 
-    options = {"benign_label": detector.label, "random_state": random_state}
+    search = EvasionSearch(estimator, threat_model, int(budgets[-1]), verbose=verbose)
+    search.set_params(benign_label=detector.label, random_state=random_state)
     detected = {("none", 0): alerts}
     for attack in [attacks] if isinstance(attacks, str) else attacks:
         if isinstance(attack, str):
-            search = EvasionSearch(estimator, threat_model, int(budgets[-1]), **options)
-            cost = (
-                search.set_params(method=attack, verbose=verbose).search(X, y).n_queries
-            )
+            cost = search.set_params(method=attack).search(X, y).n_queries
             detected |= {(attack, int(n)): cost > n for n in budgets}
         else:
             X_adv = _perturbed(attack, X, y, malicious, benign, threat_model)
             name = type(attack).__name__
             while (name, 0) in detected:
                 name += "'"
-            detected[name, 0] = alerts & detector.alerts(detector.features(X_adv))
+            detected[name, 0] = alerts & detector.alerts(X_adv)
     for budget in budgets.tolist():
         within = [rows for (_, n), rows in detected.items() if n <= budget]
         detected["strongest", budget] = np.logical_and.reduce(within)
@@ -229,12 +228,7 @@ def _evaluate(
     with config_context(enable_metadata_routing=False):
         detector.fit(take_rows(X, train), y[train], **options)
     rows = take_rows(X, test)
-    if not np.isin(predicted := detector.predict(rows), [-1, 1]).all():
-        raise ValueError(
-            "detector.predict must give +1 for known rows and -1 for novel ones, as "
-            f"scikit-learn's detectors do; it gave {np.unique(predicted)[:5].tolist()}."
-        )
-    alerts = predicted == -1
+    alerts = read_signs(detector.predict(rows))
     scores, n_novel = detector.decision_function(rows), is_novel.sum()
     at_alpha = detection_at(is_novel, -scores, alpha) if n_novel else np.nan
     return {
@@ -248,18 +242,7 @@ def _evaluate(
     }
 
 
-@validate_params(
-    {
-        "detector": [HasMethods(["fit", "predict", "decision_function"])],
-        "families": [Mapping, "array-like", None],
-        "alpha": [Interval(Real, 0, 1, closed="neither")],
-        "benign_label": BENIGN_LABEL_CONSTRAINT,
-        "n_jobs": [Integral, None],
-        "verbose": ["verbose"],
-        "random_state": ["random_state"],
-    },
-    prefer_skip_nested_validation=False,
-)
+@validate_params(_CONSTRAINTS, prefer_skip_nested_validation=False)
 def leave_one_attack_out(
     detector: Any,
     X: ArrayLike,

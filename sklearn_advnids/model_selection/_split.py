@@ -1,6 +1,7 @@
 """Splitters that keep copies of a row on one side, or hide a family of attacks."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -14,11 +15,7 @@ from sklearn.utils import check_consistent_length, check_scalar, column_or_1d
 
 from sklearn_advnids._calibration import hold_out, number_groups
 from sklearn_advnids._estimator._fitting import draw_seed
-from sklearn_advnids._estimator._labels import (
-    benign_index,
-    encode_labels,
-    find_benign,
-)
+from sklearn_advnids._estimator._labels import benign_index, encode_labels, find_benign
 from sklearn_advnids._table._cells import Indices
 from sklearn_advnids._table._rows import duplicate_groups
 from sklearn_advnids._table._validation import check_table
@@ -62,6 +59,7 @@ def _positions(
     return positions[units]
 
 
+@dataclass(eq=False, repr=False)
 class DuplicateAwareSplit(BaseCrossValidator):
     """Stratified splits in which equal rows are never on both sides.
 
@@ -91,19 +89,16 @@ class DuplicateAwareSplit(BaseCrossValidator):
 
     __metadata_request__split: ClassVar[dict[str, Any]] = {"groups": True}
 
-    def __init__(
-        self,
-        n_splits: int = 5,
-        *,
-        test_size: float | None = None,
-        random_state: Any = None,
-    ) -> None:
-        check_scalar(n_splits, "n_splits", Integral, min_val=1 if test_size else 2)
-        if test_size is not None:
-            _check_test_size(test_size)
-        self.n_splits = n_splits
-        self.test_size = test_size
-        self.random_state = random_state
+    n_splits: int = 5
+    _: KW_ONLY
+    test_size: float | None = None
+    random_state: Any = None
+
+    def __post_init__(self) -> None:
+        fewest = 1 if self.test_size else 2
+        check_scalar(self.n_splits, "n_splits", Integral, min_val=fewest)
+        if self.test_size is not None:
+            _check_test_size(self.test_size)
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         """Return the number of splits.
@@ -160,6 +155,7 @@ class DuplicateAwareSplit(BaseCrossValidator):
             yield np.flatnonzero(~test), np.flatnonzero(test)
 
 
+@dataclass(eq=False, repr=False)
 class LeaveOneAttackOut(BaseCrossValidator):
     """Folds that each hide one family of attacks from training.
 
@@ -196,18 +192,11 @@ class LeaveOneAttackOut(BaseCrossValidator):
 
     __metadata_request__split: ClassVar = {"groups": True}
 
-    def __init__(
-        self,
-        families: Families = None,
-        *,
-        test_size: float = 0.3,
-        benign_label: Any = None,
-        random_state: Any = None,
-    ) -> None:
-        self.families = families
-        self.test_size = test_size
-        self.benign_label = benign_label
-        self.random_state = random_state
+    families: Families = None
+    _: KW_ONLY
+    test_size: float = 0.3
+    benign_label: Any = None
+    random_state: Any = None
 
     def _hidden_rows(self, y: ArrayLike | None) -> dict[Any, NDArray[np.bool_]]:
         if y is None:

@@ -30,6 +30,7 @@ from sklearn_advnids import (
 )
 from sklearn_advnids._table._cells import Table
 from sklearn_advnids.adversarial._attacks import Attempts
+from sklearn_advnids.adversarial._rules import Rules
 from sklearn_advnids.datasets import make_flows, read_flows
 from sklearn_advnids.metrics._detector import Detector
 
@@ -188,7 +189,7 @@ def test_gradient_equals_differences_of_the_whole_model(n_classes):
     )
     model = make_pipeline(front, make_pipeline(LogisticRegression())).fit(X, y)
     table, rows = Table.read(X), np.arange(len(X))
-    rules = ThreatModel(["a", "c"], derived={"e": "a / b"})._rules(table)
+    rules = Rules(ThreatModel(["a", "c"], derived={"e": "a / b"}), table)
     target = Attempts(Detector(FrozenEstimator(model)), table, rows, rules)
 
     def log_odds(X):

@@ -244,6 +244,9 @@ def test_any_split_gives_the_same_flows_and_loses_no_packet(files, packets, rng,
         patch.setattr(_frames, "_BLOCK_SIZE", rng.choice([900, 5000]))
         patch.setattr(_meter, "_BATCH_SIZE", rng.choice([3, 20]))
         chunks = list(iter_flows(rotated, 25, **options))
+    if not n_metered:  # no chunk is empty, and a warning gives what was skipped
+        assert not chunks
+        return
     assert joined(chunks) == joined([whole])
     assert sum((Counter(one.skipped) for one in chunks), Counter()) == whole.skipped
     assert sum(one.n_ended_early for one in chunks) == whole.n_ended_early

@@ -1,4 +1,4 @@
-"""The addresses and protocols of packets or flows, as text."""
+"""The ends of packets or flows, as columns: addresses, ports and protocols."""
 
 import socket
 from typing import Any
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from sklearn_advnids.datasets._captures._packet import SIDES
 from sklearn_advnids.datasets._tables._parts import Text
+from sklearn_advnids.datasets._tables._values import to_ports
 
 # The text of each half of an IPv4 address, from "0.0" to "255.255".
 _OCTETS = (pa.array(octets).cast("string") for octets in np.divmod(np.r_[:65536], 256))
@@ -24,12 +25,12 @@ def protocols(records: NDArray[Any], names: dict[int, str]) -> Text:
     return Text(pa.array(spelled, pa.string()), codes)
 
 
-def address_columns(records: NDArray[Any]) -> dict[str, Any]:
-    """Return the addresses as columns of a Part, for :func:`pop_addresses` to spell.
+def end_columns(records: NDArray[Any], ports: NDArray[Any]) -> dict[str, Any]:
+    """Return addresses and ports as columns of a Part, for :func:`pop_ends` to spell.
 
     IPv4 stays a number meanwhile, since a flood has millions of them to merge.
     """
-    columns, rows = {}, np.flatnonzero(records["version"] == 6)
+    columns, rows = {"ports": ports.copy()}, np.flatnonzero(records["version"] == 6)
     halves = np.stack([records["high"][rows], records["low"][rows]], -1).astype(">u8")
     for end, side in enumerate(SIDES):
         found, distinct = pd.factorize(halves.view("V16")[:, end, 0].astype(object))
@@ -41,9 +42,16 @@ def address_columns(records: NDArray[Any]) -> dict[str, Any]:
     return columns
 
 
-def pop_addresses(columns: dict[str, Any], side: str) -> pd.Categorical:
-    """Take one side's addresses out of regrouped columns."""
-    numbers, ipv6 = columns.pop(f"{side}_ipv4"), columns.pop(f"{side}_ipv6")
+def pop_ends(columns: dict[str, Any]) -> dict[str, Any]:
+    """Take the address and the port of each side out of regrouped columns."""
+    ends = {}
+    for side, ports in zip(SIDES, columns.pop("ports").T, strict=True):
+        ends[side] = _spell(columns.pop(f"{side}_ipv4"), columns.pop(f"{side}_ipv6"))
+        ends[f"{side}_port"] = to_ports(ports)
+    return ends
+
+
+def _spell(numbers: NDArray[np.uint32], ipv6: pd.Categorical) -> pd.Categorical:
     is_ipv4, codes = ipv6.codes < 0, ipv6.codes.astype(np.int32)
     distinct, found = np.unique(numbers[is_ipv4], return_inverse=True)
     codes[is_ipv4] = found + len(ipv6.categories)

@@ -86,35 +86,23 @@ def _file_blocks(file: File, n_before: int, *options: bool) -> Iterator[Block]:
             f"{file.name} is cut off in mid-packet. The {n_frames:,} whole packets "
             "before the cut were read."
         )
-        nothing = np.empty(0, np.uint8), np.empty(0, PACKET), np.empty(0, np.intp)
+        nothing = (
+            np.empty(0, np.uint8),
+            np.empty(0, PACKET),
+            np.empty(0, np.intp),
+        )
         yield Block(file.name, *nothing, n_frames, n_before + n_frames, warning)
 
 
-def _datagrams(fragments: NDArray[Any]) -> NDArray[np.int64]:
-    """Give the fragments of each datagram a number of their own."""
-    numbers = pd.factorize(fragments["datagram"])[0]
-    for column in (*fragments["high"].T, *fragments["low"].T, fragments["vlan"]):
-        codes, distinct = pd.factorize(column)
-        if len(distinct) > 1:
-            numbers = pd.factorize(numbers * len(distinct) + codes)[0]
-    return numbers
+def _find_donors(frames: Any, datagrams: Any, is_donor: Any, looks_ahead: Any) -> Any:
+    """Return for each fragment the index of a donor in its datagram, or -1.
 
-
-def _find_donors(
-    places: NDArray[np.int64], donors: NDArray[np.int64], looks_ahead: Any
-) -> NDArray[np.int64]:
-    """Return for each fragment the index of one that has its header, or -1.
-
-    ``places`` has the fragments' positions, and ``donors`` those of the candidates. The
-    last one within reach is taken, or else the next; ``looks_ahead`` prefers the next.
+    The last one within reach is taken, or else the next. ``looks_ahead`` marks the
+    fragments that prefer the next.
     """
-    order = np.argsort(donors)
-    padded = np.concatenate([[-2 * _REACH], donors[order], [np.iinfo(np.int64).max]])
-    indices = np.concatenate([[-1], order, [-1]])
-    last = np.searchsorted(padded, places, side="right") - 1
-    following = np.where(padded[last] == places, last, last + 1)
-    behind = np.where(places - padded[last] <= _REACH, indices[last], -1)
-    ahead = np.where(padded[following] - places <= _REACH, indices[following], -1)
+    donors = pd.Series(np.arange(len(frames))).where(is_donor).groupby(datagrams)
+    found = np.nan_to_num([donors.ffill(), donors.bfill()], nan=-1).astype(np.intp)
+    behind, ahead = np.where(abs(frames[found] - frames) <= _REACH, found, -1)
     return np.where((behind < 0) | (looks_ahead & (ahead >= 0)), ahead, behind)
 
 
@@ -122,29 +110,24 @@ def _complete(block: Block, near: list[tuple[Any, Any]]) -> None:
     """Complete a block's fragments from those ``near`` it, which include its own."""
     frames, known = (np.concatenate(pieces) for pieces in zip(*near, strict=True))
     frames -= block.first
-    # Number the fragments so that those of different datagrams are out of reach.
-    places = _datagrams(known) * (np.ptp(frames) + 2 * _REACH) + frames - frames[0]
+    keys = [known["datagram"], known["vlan"], *known["high"].T, *known["low"].T]
+    datagrams = pd.Series(frames).groupby(keys, sort=False).ngroup()
     own = (frames >= 0) & (frames < len(block.packets))
-    fragments = known[own]
+    fragments, is_first = known[own], known["offset"] == 0
     for names, has_them in (
-        (_IN_FIRST_BYTES, (known["offset"] == 0) & known["has_flow"]),
+        (_IN_FIRST_BYTES, is_first & known["has_flow"]),
         (_IN_LATER_BYTES, known["header_size"] > 0),
     ):
-        found = _find_donors(places[own], places[has_them], fragments["offset"] == 0)
-        donors = np.flatnonzero(has_them)[found[found >= 0]]
+        donors = _find_donors(frames, datagrams, has_them, is_first)[own]
         for name in names:
-            fragments[name][found >= 0] = known[name][donors]
+            fragments[name][donors >= 0] = known[name][donors[donors >= 0]]
 
     # A header may be spread over several fragments, and the payload start in the last.
     header_left = fragments["header_size"] - fragments["offset"]
+    is_tcp = fragments["protocol"] == _packet.TCP
+    is_split = is_tcp & (header_left > fragments["body_size"])
     in_header = fragments["has_flow"] & (fragments["header_size"] > 0)
-    in_header &= (header_left >= 0) & (
-        (fragments["outcome"] == FRAGMENT)
-        | (
-            (fragments["protocol"] == _packet.TCP)
-            & (header_left > fragments["body_size"])
-        )
-    )
+    in_header &= (header_left >= 0) & ((fragments["outcome"] == FRAGMENT) | is_split)
     fragments["payload_at"][in_header] = header_left[in_header]
     has_payload = fragments["body_start"] + header_left < fragments["body_stop"]
     fragments["outcome"][in_header] = np.where(has_payload, FOUND, EMPTY)[in_header]

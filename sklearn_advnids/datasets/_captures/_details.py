@@ -30,15 +30,7 @@ DETAIL = np.dtype(
     ],
     align=True,
 )
-
-
-@helper
-def clear_detail(detail: Any) -> None:
-    """Reset the sums. The rest is set by the first packet, or goes unread."""
-    detail.payload_bytes = detail.span = detail.gap_max = 0
-    detail.size_scatter = detail.gap_scatter = 0.0
-    for bit in range(_N_FLAGS):
-        detail.flags[bit] = 0
+BLANK = np.zeros(1, DETAIL)  # a direction that has had no packet
 
 
 @helper

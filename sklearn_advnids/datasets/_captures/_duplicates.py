@@ -11,6 +11,9 @@ _MAX_DELAY = 1_000_000  # nanoseconds; TCP waits far longer before it sends agai
 _N_RECENT = 256  # packets that a copy is compared with
 _N_BYTES = 128  # of the body; a checksum among them stands for the rest
 
+# The latest packets, which are remembered from one block to the next.
+RECENT = [("digests", "u8", _N_RECENT), ("times", "i8", _N_RECENT), ("next", "i8")]
+
 
 @helper
 def _absorb(digest: Any, value: Any) -> Any:
@@ -19,7 +22,9 @@ def _absorb(digest: Any, value: Any) -> Any:
 
 
 @kernel
-def _mark(data: Any, packets: Any, digests: Any, times: Any, n_kept: int) -> int:
+def mark_copies(data: Any, packets: Any, recent: Any) -> None:
+    """Take each packet that repeats one in the ``RECENT`` record out of its flow."""
+    digests, times = recent[0].digests, recent[0].times
     for row in range(len(packets)):
         packet = packets[row]
         if not packet.has_flow or packet.time < 0:
@@ -39,19 +44,5 @@ def _mark(data: Any, packets: Any, digests: Any, times: Any, n_kept: int) -> int
         if is_copy:
             packet.has_flow, packet.outcome = False, COPY
         else:  # only originals are kept, or a flood of like packets would vanish
-            digests[n_kept % _N_RECENT], times[n_kept % _N_RECENT] = digest, packet.time
-            n_kept += 1
-    return n_kept
-
-
-class CopyFinder:
-    """Remembers the latest packets, from one block to the next."""
-
-    def __init__(self) -> None:
-        self._digests = np.zeros(_N_RECENT, np.uint64)
-        self._times = np.zeros(_N_RECENT, np.int64)
-        self._n_kept = 0
-
-    def mark(self, data: Any, packets: Any) -> None:
-        """Take each packet that repeats a recent one out of its flow."""
-        self._n_kept = _mark(data, packets, self._digests, self._times, self._n_kept)
+            slot = recent[0].next % _N_RECENT
+            digests[slot], times[slot], recent[0].next = digest, packet.time, slot + 1

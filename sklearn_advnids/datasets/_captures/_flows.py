@@ -1,6 +1,5 @@
 """Metering captures into the tables that ``read_flows`` returns."""
 
-import sys
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -14,12 +13,12 @@ from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids.datasets._captures import _addresses, _packet
 from sklearn_advnids.datasets._captures._blocks import Block, in_background, read_blocks
 from sklearn_advnids.datasets._captures._details import detail_columns
-from sklearn_advnids.datasets._captures._duplicates import CopyFinder
+from sklearn_advnids.datasets._captures._duplicates import RECENT, mark_copies
 from sklearn_advnids.datasets._captures._meter import Batch, Meter
 from sklearn_advnids.datasets._captures._packet import COPY, FRAGMENT, SIDES, TCP
 from sklearn_advnids.datasets._tables._files import File
 from sklearn_advnids.datasets._tables._parts import Part, regroup
-from sklearn_advnids.datasets._tables._values import PROTOCOLS, to_ports
+from sklearn_advnids.datasets._tables._values import PROTOCOLS
 
 
 def _columns(batch: Batch, detailed: bool, separate_vlans: bool) -> dict[str, Any]:
@@ -46,8 +45,7 @@ def _columns(batch: Batch, detailed: bool, separate_vlans: bool) -> dict[str, An
         columns["vlan"] = flows["vlan"].copy()
     # These aren't features.
     return columns | {
-        **_addresses.address_columns(flows),
-        "ports": flows["port"].copy(),
+        **_addresses.end_columns(flows, flows["port"]),
         "time": start.view("M8[ns]"),
         "end": end.view("M8[ns]"),
         "id": flows["id"].copy(),
@@ -57,27 +55,17 @@ def _columns(batch: Batch, detailed: bool, separate_vlans: bool) -> dict[str, An
 
 def _to_bunch(part: Part) -> Bunch:
     columns = part.columns
-    edges = {side: _addresses.pop_addresses(columns, side) for side in SIDES}
-    edges["time"] = columns.pop("time")
-    ports = columns.pop("ports")
-    connections = {
-        "source": edges["source"],
-        "source_port": to_ports(ports[:, 0]),
-        "destination": edges["destination"],
-        "destination_port": to_ports(ports[:, 1]),
-        "protocol": columns["protocol"].copy(),
-        "time": edges["time"],
-        "end": columns.pop("end"),
-        "id": columns.pop("id"),
-    }
-    if "vlan" in columns:
-        connections["vlan"] = columns.pop("vlan")
+    connections = _addresses.pop_ends(columns)
+    connections["protocol"] = columns["protocol"].copy()
+    for name in ("time", "end", "id", "vlan"):
+        if name in columns:
+            connections[name] = columns.pop(name)
     n_ended_early = int(columns.pop("ended_early").sum())
     return Bunch(
         data=pd.DataFrame(columns, copy=False),
         target=None,
         attack=None,
-        edges=pd.DataFrame(edges),
+        edges=pd.DataFrame({name: connections[name] for name in (*SIDES, "time")}),
         connections=pd.DataFrame(connections, copy=False),
         skipped=dict(part.skipped),
         ignored_columns=[],
@@ -110,7 +98,7 @@ def _check_order(blocks: Iterable[Block], warnings: deque[str]) -> Iterator[Bloc
 
 def capture_flows(
     files: Iterable[File],
-    chunk_size: int = sys.maxsize,
+    chunk_size: int,
     *,
     features: str,
     idle_timeout: Any,
@@ -124,14 +112,14 @@ def capture_flows(
     """Return the flows of captures in one chunk or more, from one meter."""
     detailed = features == "native"
     meter = Meter(idle_timeout, active_timeout, max_open_flows, detailed)
-    copies, warnings = CopyFinder(), deque[str]()
+    recent, warnings = np.zeros(1, RECENT), deque[str]()
     blocks = read_blocks(files, verbose, open_tunnels, separate_vlans)
 
     def parts() -> Iterator[Part | None]:
         skipped: Counter[str] = Counter()
         for block in _check_order(blocks, warnings):
             if drop_duplicates:
-                copies.mark(block.data, block.packets)
+                mark_copies(block.data, block.packets, recent)
             if block.cut_off:
                 warnings.append(block.cut_off)
             ids = np.empty(len(block.packets), np.int64)

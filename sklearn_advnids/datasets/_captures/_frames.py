@@ -20,12 +20,13 @@ START, STOP, END, LINK, TIME = range(5)
 # The columns that describe an interface of a pcapng section.
 _LINK, _SNAP, _TICKS_PER_SECOND, _OFFSET = range(4)
 
-_FINE, _LONG_PACKET, _LONG_BLOCK, _BAD_BLOCK, _NO_INTERFACE = range(5)
+_FINE, _LONG_PACKET, _LONG_BLOCK, _BAD_BLOCK, _NO_INTERFACE, _MANY_INTERFACES = range(6)
 _FAULTS = {
     _LONG_PACKET: f"a packet over the limit of {_MAX_PACKET:,} bytes",
     _LONG_BLOCK: f"a block over the limit of {_MAX_BLOCK:,} bytes",
     _BAD_BLOCK: "a block whose lengths disagree",
     _NO_INTERFACE: "a packet from an interface that it doesn't describe",
+    _MANY_INTERFACES: f"over the limit of {_MAX_INTERFACES:,} interfaces",
 }
 _SECTION, _INTERFACE, _OLD_PACKET, _SIMPLE_PACKET, _PACKET = 0x0A0D0D0A, 1, 2, 3, 6
 _PCAPNG_ORDERS = {b"\x1a\x2b\x3c\x4d": ">", b"\x4d\x3c\x2b\x1a": "<"}
@@ -148,8 +149,7 @@ class Walker:
     def __init__(self) -> None:
         self.order = ""
         self.pcap: tuple[int, int] | None = None  # link type, nanoseconds a tick
-        self.interfaces = np.empty((_MAX_INTERFACES, 4), dtype=np.int64)
-        self.n_interfaces = 0
+        self.interfaces = np.empty((0, 4), dtype=np.int64)
         self.cut_off = False
 
     def _describe(self, block: memoryview, at: int) -> tuple[int, int]:
@@ -160,7 +160,7 @@ class Walker:
             order = _PCAPNG_ORDERS.get(bytes(block[at + 8 : at + 12]))
             if order is None:
                 return at, _BAD_BLOCK
-            self.order, self.n_interfaces = order, 0
+            self.order, self.interfaces = order, self.interfaces[:0]
         kind, size = struct.unpack_from(self.order + "II", block, at)
         if size > _MAX_BLOCK:
             return at, _LONG_BLOCK
@@ -169,13 +169,10 @@ class Walker:
         if size < 20 or block[at + size - 4 : at + size] != block[at + 4 : at + 8]:
             return at, _BAD_BLOCK
         if kind == _INTERFACE:
-            if self.n_interfaces == _MAX_INTERFACES:
-                raise FileError(
-                    f"has over the limit of {_MAX_INTERFACES:,} interfaces."
-                )
-            body = block[at + 8 : at + size - 4]
-            self.interfaces[self.n_interfaces] = _interface(body, self.order)
-            self.n_interfaces += 1
+            if len(self.interfaces) == _MAX_INTERFACES:
+                return at, _MANY_INTERFACES
+            interface = _interface(block[at + 8 : at + size - 4], self.order)
+            self.interfaces = np.vstack([self.interfaces, interface])
         return at + size, _FINE
 
     def _walk(self, block: memoryview, out: NDArray[np.int64]) -> tuple[int, int, int]:
@@ -193,9 +190,8 @@ class Walker:
         while True:
             after, fault = self._describe(block, at)
             if not fault:
-                interfaces = self.interfaces[: self.n_interfaces]
                 found, after, fault = _walk_pcapng(
-                    data, after, self.order == ">", interfaces, out[count:]
+                    data, after, self.order == ">", self.interfaces, out[count:]
                 )
                 count += found
             if fault or after == at:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from sklearn_advnids._estimator._jit import kernel
 from sklearn_advnids._vocabulary import to_seconds
 from sklearn_advnids.datasets._captures import _packet
-from sklearn_advnids.datasets._captures._details import DETAIL, add_detail, clear_detail
+from sklearn_advnids.datasets._captures._details import BLANK, DETAIL, add_detail
 from sklearn_advnids.datasets._captures._packet import ACK, FIN, RST, SYN, TCP, helper
 
 # A pair has a value for each end. Flows leave the meter with the source's first.
@@ -180,11 +180,8 @@ def _begin_row(flow: Any, packet: Any, sender: int, is_new: bool, state: Any) ->
     # Once a SYN has named the source, only another SYN does. A SYN-ACK is easy to fake.
     if is_new and (not flow.has_syn or packet.flags & (SYN | ACK) == SYN):
         flow.source, flow.has_syn = sender ^ _is_reply(packet), False
-    flow.protocol, flow.version, flow.vlan = (
-        packet.protocol,
-        packet.version,
-        packet.vlan,
-    )
+    flow.protocol, flow.version = packet.protocol, packet.version
+    flow.vlan = packet.vlan
     flow.is_replaced = flow.ended_early = False
     flow.id, flow.start, flow.end = state.n_flows, state.time, state.time
     state.n_flows += 1
@@ -262,7 +259,7 @@ def _count_packets(
             flow.previous, buckets[bucket] = buckets[bucket], state.tail
             state.tail += 1
             for end in range(2 if len(details) else 0):
-                clear_detail(details[slot, end])
+                details[slot, end] = BLANK[0]
 
         flow.end, flow.touched = max(flow.end, state.time), state.tail
         if len(details):

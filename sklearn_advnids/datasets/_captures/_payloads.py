@@ -1,6 +1,5 @@
 """The payloads of captured packets."""
 
-import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -17,10 +16,10 @@ from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids.datasets._captures import _addresses
 from sklearn_advnids.datasets._captures._blocks import Block, read_blocks
 from sklearn_advnids.datasets._captures._meter import Meter
-from sklearn_advnids.datasets._captures._packet import FOUND, FRAGMENT, SIDES, TCP, UDP
+from sklearn_advnids.datasets._captures._packet import FOUND, FRAGMENT, TCP, UDP
 from sklearn_advnids.datasets._tables._files import File
 from sklearn_advnids.datasets._tables._parts import Part, map_in_threads, regroup
-from sklearn_advnids.datasets._tables._values import PROTOCOLS, to_ports
+from sklearn_advnids.datasets._tables._values import PROTOCOLS
 
 
 @kernel
@@ -46,10 +45,9 @@ def _to_part(n_bytes: int, later_fragments: bool, metered: tuple[Block, Any]) ->
     packed = np.frombuffer(pa.allocate_buffer(offsets[-1]), np.uint8)
     _copy_runs(block.data, starts, kept, packed, offsets)
     has_ports = (packets["protocol"] == TCP) | (packets["protocol"] == UDP)
+    ports = np.where(has_ports[:, None], packets["port"], -1)
     columns = {
-        **_addresses.address_columns(packets),
-        "source_port": np.where(has_ports, packets["port"][:, 0], -1),
-        "destination_port": np.where(has_ports, packets["port"][:, 1], -1),
+        **_addresses.end_columns(packets, ports),
         "protocol": _addresses.protocols(packets, PROTOCOLS),
         "time": packets["time"].copy().view("M8[ns]"),
         "length": lengths,
@@ -79,18 +77,15 @@ def _pad(payloads: pa.ChunkedArray, n_bytes: int) -> NDArray[np.uint8]:
 
 
 def _to_bunch(n_bytes: int, part: Part) -> Bunch:
-    columns, ends = part.columns, {}
-    data = _pad(columns.pop("payload"), n_bytes)
-    for side in SIDES:
-        ends[side] = _addresses.pop_addresses(columns, side)
-        ends[f"{side}_port"] = to_ports(columns.pop(f"{side}_port"))
-    packets = pd.DataFrame(ends | columns, copy=False)
+    data = _pad(part.columns.pop("payload"), n_bytes)
+    ends = _addresses.pop_ends(part.columns)
+    packets = pd.DataFrame(ends | part.columns, copy=False)
     return Bunch(data=data, target=None, packets=packets, skipped=dict(part.skipped))
 
 
 def capture_payloads(
     files: Iterable[File],
-    chunk_size: int = sys.maxsize,
+    chunk_size: int,
     *,
     n_bytes: int,
     later_fragments: bool,
