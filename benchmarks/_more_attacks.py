@@ -48,6 +48,9 @@ def development(rng, span, victim, server):
         "spam",
         made(t, victim, rng.choice(strangers(200), 600), 25, 1.0, 9000, 800, 0.9),
     )
+    t = np.concatenate([ticks(rng, 0, span, 300, 0.2) for _ in range(5)])
+    bots = [f"{near}.5.{1 + 5 * k // len(t)}" for k in range(len(t))]
+    yield "botnet of five hosts", made(t, bots, OUTSIDE, 8080, 0.3, 600, 400)
     t = midway + rng.uniform(0, 600, 3)
     yield (
         "remote desktop to three peers",

@@ -1,6 +1,6 @@
 """Which attacks IncidentDetector finds, and how many incidents quiet days raise.
 
-python -m benchmarks.incidents [ranks] [baselines] [quiet] [evasion]
+python -m benchmarks.incidents [ranks] [baselines] [quiet] [evasion] [log]
 """
 
 import sys
@@ -26,6 +26,7 @@ from benchmarks._intrusions import (
 )
 from sklearn_advnids import IncidentDetector
 from sklearn_advnids.datasets import read_flows
+from sklearn_advnids.plotting import IncidentDisplay
 
 SETS = attacks, _more_attacks.development, _more_attacks.held_back
 NETWORKS = office, company
@@ -156,11 +157,26 @@ def evasion():
     show("The rank of a beacon that is in so many days of the history", [places])
 
 
+def labelled_log():
+    """Hunt in CICIDS2017, and draw the README's picture."""
+    log = read_flows(
+        data_dir() / "flows/cicids2017_corrected.csv.gz", features="common"
+    )
+    X = log.data.join(log.edges)
+    worst = IncidentDetector().fit(X).incidents_.head(10)
+    print(worst[["source", "destination", "destination_port", "reason"]].to_string())
+    print([pd.Series(log.attack[rows]).mode()[0] for rows in worst.rows])
+    IncidentDisplay(worst, X).plot().figure_.savefig(
+        "docs/images/incidents.png", dpi=90
+    )
+
+
 PARTS = {
     "ranks": partial(show_ranks, [ours]),
     "baselines": partial(show_ranks, [by_sums, by_flows]),
     "quiet": quiet_days,
     "evasion": evasion,
+    "log": labelled_log,
 }
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """An analyst's decisions, and the flows that they match."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,6 +28,8 @@ class Decisions:
         self.confirmed: dict[int | None, Array] = {}
         # Those of confirmed decisions that are so narrow that every match is meant.
         self.named: dict[int | None, Array] = {}
+        # Those of accepted rows of the table that have many destinations.
+        self.accepted_if_many: dict[int | None, Array] = {}
         self.is_confirmed = np.zeros(len(flows), bool)
         for parameter, given in ("accepted", accepted), ("confirmed", confirmed):
             for row in _rows_of(given):
@@ -37,6 +40,8 @@ class Decisions:
                     self.is_confirmed[rows] = True
                     if "destination" in decision and ("source" in decision or not kind):
                         marks.append(self.named)
+                elif "n_peers" in row and "destination" not in decision:
+                    marks = [self.accepted_if_many]
                 for by_kind in marks:
                     number = kind and _KIND_NAMES.index(kind)
                     by_kind.setdefault(number, np.zeros(len(flows), bool))[rows] = True
@@ -77,7 +82,7 @@ def _matches(decision: dict[str, str], flows: Flows, hosts: Hosts) -> Array:
     rows = np.arange(len(flows))
     for end in decision.keys() & _ENDS:
         text = decision[end]
-        if "/" in text or ("." in text and text.replace(".", "").isdigit()):  # no name
+        if re.search(r"[/*,]|^\d+\.[\d.-]*$", text):  # meant as an address, not a name
             check_networks([text], "a decision")
         rows = rows[hosts.within([text])[getattr(flows, end)[rows]]]
     if "protocol" in decision:

@@ -206,8 +206,9 @@ class IncidentDetector(SavedState, OutlierMixin, BaseEstimator):
                     self._learn(self._judge(flows[due[some]], hosts))
                     self._n_settled = n_earlier
                 is_learnt[due], self._learnt_until = True, midnight
-            judged = self._judge(flows[rows], hosts, is_stream=True)
-            report.add(judged, rows, least_row, self._n_settled)
+            judged = self._judge(flows[rows], hosts)
+            least = judged.early_threshold(self.incidents_per_day) if n_earlier else 0
+            report.add(judged, rows, least_row, (self._n_settled, least))
             self._first_scores = judged.scores[None]
         self._publish(report, time_type)
         self.incidents_["is_new"] = self.incidents_["id"] >= n_raised
@@ -332,7 +333,7 @@ class IncidentDetector(SavedState, OutlierMixin, BaseEstimator):
             self.local_networks_ = default_networks(flows, hosts)
         return hosts
 
-    def _judge(self, flows: Flows, hosts: Hosts, is_stream: bool = False) -> Judgement:
+    def _judge(self, flows: Flows, hosts: Hosts) -> Judgement:
         decided = Decisions(self.accepted, self.confirmed, flows, hosts)
         is_local, known = hosts.within(self.local_networks_), self._memory.conversations
         day = Day(
@@ -342,7 +343,7 @@ class IncidentDetector(SavedState, OutlierMixin, BaseEstimator):
             lambda keys: known.level(keys) > 0,
             decided.is_confirmed,
         )
-        return Judgement(day, self._memory, decided, self.incidents_per_day, is_stream)
+        return Judgement(day, self._memory, decided, self.incidents_per_day)
 
     def _learn(self, judged: Judgement) -> None:
         self._memory, n_dropped = judged.learnt(self.max_flows // 5)

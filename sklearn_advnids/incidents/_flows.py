@@ -140,6 +140,7 @@ def read_flow_table(X: Any) -> tuple[Flows, Any]:
         _read_numbers(columns[name], name) for name in _NUMBERS
     )
     is_tcp = np.isin(protocols, ["tcp", "6"])[protocol]
+    out, back = out.clip(1), back.clip(1)  # some sensors count only bytes
     is_bare = is_tcp & (sent <= _HEADERS * out) & (received <= _HEADERS * back)
     flows = Flows(
         addresses=addresses.astype(str),
@@ -152,7 +153,7 @@ def read_flow_table(X: Any) -> tuple[Flows, Any]:
         duration=duration,
         sent=sent,
         received=received,
-        is_probe=(out <= 8) & ((back == 0) | is_bare),
+        is_probe=(out <= 8) & ((received == 0) | is_bare),
     )
     return flows, columns["time"].dtype if is_dated else np.dtype(float)
 
@@ -203,7 +204,7 @@ def _read_numbers(column: pd.Series, name: str) -> Array:
     except (TypeError, ValueError) as error:
         raise ValueError(f"The column {name!r} must hold numbers: {error}") from error
     is_valid = (values >= 0) & (values < np.inf)
-    if len(values) > 1000 and not is_valid.any():
+    if len(values) > 1000 and not is_valid.any() and "packets" not in name:
         raise ValueError(f"The column {name!r} has no number in any row.")
     return values if is_valid.all() else np.where(is_valid, values, 0)
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sklearn_advnids.incidents._day import Day
+from sklearn_advnids.incidents._day import OUTBOUND, Day
 from sklearn_advnids.incidents._groups import Array, Groups
-from sklearn_advnids.incidents._measures import BEACON, FLOOD, MANY
+from sklearn_advnids.incidents._measures import BEACON, FLOOD, MANY, PEERS
 
 Sign = Any  # a row of the table of levels, whose score is high enough to matter
 
@@ -56,8 +56,8 @@ def gather(day: Day, signs: pd.DataFrame, members: Groups) -> list[Incident]:
     owner = np.full(len(day.flows), -1, np.int32)
     incidents: dict[int, Incident] = {}
     # Accepted signs go first, so that a wider one cannot bring their flows back.
-    signs = signs.sort_values(["is_accepted", "score"], ascending=False, kind="stable")
-    for sign in signs.itertuples():
+    order = ["is_accepted", "score", "is_conversation", "target"]
+    for sign in signs.sort_values(order, ascending=False).itertuples():
         rows = members.rows_of(sign.group)
         if not sign.is_conversation and day.is_fresh[rows].mean() >= 0.5:
             rows = rows[day.is_fresh[rows]]  # the others only happen to look alike
@@ -66,6 +66,15 @@ def gather(day: Day, signs: pd.DataFrame, members: Groups) -> list[Incident]:
         holders = [k for k, n in shared.items() if n >= 0.8 * len(rows)]
         if holders:
             holder = incidents[holders[0]]
+            is_most = len(rows) >= max(0.8 * len(holder.rows), 20)
+            if is_most and sign.is_conversation and holder.worst.kind == PEERS:
+                # One busy conversation is the incident, and says more than its newness.
+                peers, owner[holder.rows] = holder.worst, -1
+                low, high = sorted([sign.score, peers.score])
+                holder.signs = [sign._replace(score=high), peers._replace(score=low)]
+                holder.rows = np.intersect1d(holder.rows, rows)
+                owner[holder.rows] = holders[0]
+                continue
             if 2 * len(rows) >= len(holder.rows):
                 if sign.is_conversation or not holder.worst.is_accepted:
                     holder.signs.append(sign)
@@ -116,7 +125,11 @@ def _rank(incidents: list[Incident]) -> list[Incident]:
 
 
 def _join_twins(day: Day, incidents: list[Incident]) -> list[Incident]:
-    """Join what a host does on a service, to one address or in flows of one size."""
+    """Join incidents of one kind and service that are one thing.
+
+    Those of one host need the same address or size of flow. Those of several hosts need
+    both, and an outside address, as a botnet's have.
+    """
     flows, joined = day.flows, []
     earlier: dict[tuple[Any, ...], list[Any]] = defaultdict(list)
     for incident in incidents:
@@ -124,13 +137,18 @@ def _join_twins(day: Day, incidents: list[Incident]) -> list[Incident]:
         sizes = np.log1p([flows.sent[rows], flows.received[rows]]).mean(axis=1)
         address = flows.destination[rows[0]]
         kind = BEACON if sign.kind == MANY else sign.kind  # many calls are often both
-        twins = earlier[sign.host, kind, sign.is_accepted, day.service[rows[0]]]
-        for twin, its_address, its_sizes in twins[:10]:
-            is_alike = address == its_address or np.abs(sizes - its_sizes).max() < 0.25
+        what = kind, sign.is_accepted, day.service[rows[0]]
+        lists = [earlier[sign.host, *what]]
+        if sign.is_conversation and day.direction[rows[0]] == OUTBOUND:
+            lists.append(earlier[address, sign.is_confirmed, *what])
+        for twin, its_address, its_sizes in (t for some in lists for t in some[:10]):
+            is_alike = np.abs(sizes - its_sizes).max() < 0.25
+            is_alike |= address == its_address and sign.host == twin.worst.host
             if is_alike and sign.score >= 0.5 * twin.worst.score:
                 twin.take(incident)
                 break
         else:
-            twins.append((incident, address, sizes))
+            for some in lists:
+                some.append((incident, address, sizes))
             joined.append(incident)
     return joined

@@ -5,12 +5,19 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from sklearn_advnids.incidents._day import INBOUND, Day
+from sklearn_advnids.incidents._day import INBOUND, OUTBOUND, Day
 from sklearn_advnids.incidents._decisions import Decisions
 from sklearn_advnids.incidents._flows import DAY, HOUR
 from sklearn_advnids.incidents._gather import gather
 from sklearn_advnids.incidents._groups import Array
-from sklearn_advnids.incidents._measures import KINDS, PEERS, measure
+from sklearn_advnids.incidents._measures import (
+    BEACON,
+    KINDS,
+    LONG,
+    MANY,
+    PEERS,
+    measure,
+)
 from sklearn_advnids.incidents._memory import (
     FEW_HOSTS,
     LEAST_SCORE,
@@ -33,12 +40,7 @@ class Judgement:
     """One day's incidents, found against a memory and against the day's other hosts."""
 
     def __init__(
-        self,
-        day: Day,
-        memory: Memory,
-        decided: Decisions,
-        per_day: float,
-        is_stream: bool,
+        self, day: Day, memory: Memory, decided: Decisions, per_day: float
     ) -> None:
         self.day, self.memory, self.decided = day, memory, decided
         # A history of a Sunday, of an hour or of other hosts is no guide to this day.
@@ -46,29 +48,56 @@ class Judgement:
         self.is_bigger = not extents.size or day.extent > 3 * of_busy_day(extents)
         self.is_guided = not self.is_bigger and 2 * day.n_known_hosts >= day.n_hosts
         self.levels, self.members = measure(day, decided.named)
-        self._compare()
+        is_accepted = self._are_matched(decided.accepted)
+        self._find(is_accepted)
+        if decided.accepted_if_many:
+            self._find(is_accepted | self._of_accepted_rows())
+        self.scores = self._ordinary_scores(per_day)
+        days = memory.scores if memory.scores.size else self.scores[None]
+        self.threshold = threshold(days, per_day)
+        own = (
+            self.threshold if self.is_guided else threshold(self.scores[None], per_day)
+        )
+        self._shrink = 0.999 * self.threshold / own if own > self.threshold else 1
+        for incident in self.incidents:
+            incident.score *= self._shrink
+
+    def early_threshold(self, per_day: float) -> float:
+        """Return the score that a stream's incident needs to be raised anew.
+
+        While half of the flows are new, and there is no guide, the worst incidents are
+        soon overtaken. To raise them all would make several times ``per_day``.
+        """
+        if self.is_guided:
+            return 0
+        time = self.day.flows.time
+        seen = np.clip((time.max() - np.median(time)) / (5 * HOUR), 0.32, 1) ** 2
+        return self._shrink * threshold(self.scores[None], per_day, seen)
+
+    def _find(self, is_accepted: Array) -> None:
+        self._compare(is_accepted)
         self._scale()
         signs = self.levels[self.levels["score"] >= LEAST_SCORE]
         is_high = (signs["score"] > _TENTH) | signs["is_confirmed"]
         signs = signs[is_high | (signs["score"].rank(ascending=False) <= 2 * N_SCORES)]
-        self.incidents = gather(day, signs, self.members)
-        self.scores = self._ordinary_scores(per_day)
-        days = memory.scores if memory.scores.size else self.scores[None]
-        self.threshold = threshold(days, per_day)
-        # While half of a stream's flows are new, its worst are soon overtaken. Without
-        # a guide, few are raised until then.
-        time, seen = day.flows.time, 1
-        if is_stream:
-            seen = min((time.max() - np.median(time)) / (5 * HOUR), 1) ** 2
-        own = threshold(self.scores[None], per_day, seen)
-        if not self.is_guided and own > self.threshold:
-            for incident in self.incidents:
-                incident.score *= 0.999 * self.threshold / own
+        self.incidents = gather(self.day, signs, self.members)
+
+    def _of_accepted_rows(self) -> Array:
+        """Mark the levels of incidents with many destinations that a row accepts."""
+        is_match = self._are_matched(self.decided.accepted_if_many)
+        found = np.zeros(len(self.levels), bool)
+        for it in self.incidents:
+            if is_match[it.worst.Index] and np.ptp(self.day.flows.destination[it.rows]):
+                found[[sign.Index for sign in it.signs + it.parts]] = True
+        return found & is_match
 
     def _share(self, is_marked: Array) -> Array:
         """Return the share of each level's flows that are marked."""
         shares = self.members.sum(is_marked[self.members.rows]) / self.members.sizes
         return shares[self.levels["group"]]
+
+    def _directions(self) -> Array:
+        return self.day.direction[self.members.first[self.levels["group"]]]
 
     def _are_matched(self, matches: dict[int | None, Array]) -> Array:
         """Mark the levels whose kind and flows all match a decision."""
@@ -78,30 +107,33 @@ class Judgement:
             found |= is_kind & (self._share(is_match) == 1)
         return found
 
-    def _compare(self) -> None:
+    def _compare(self, is_accepted: Array) -> None:
         """Find how far each level exceeds the host's past and the other hosts."""
         levels, habits = self.levels, self.memory.habits
         level, usual = levels["level"].to_numpy(), np.zeros(len(levels))
         is_confirmed = self._are_matched(self.decided.confirmed)
         levels["is_confirmed"] = is_confirmed
-        levels["is_accepted"] = self._are_matched(self.decided.accepted) & ~is_confirmed
+        levels["is_accepted"] = is_accepted & ~is_confirmed
         levels["excuses"] = ~(levels["is_accepted"] | is_confirmed)
         excusing = level * levels["excuses"].to_numpy()
         # Today's hosts may be a worm's, so it takes more of them than of earlier days'.
         n_others = max(FEW_HOSTS, min(self.day.n_hosts, 100) // 5)
+        # Hosts that all keep calling one outside address may be a botnet.
+        is_call = levels["is_conversation"] & levels["kind"].isin([BEACON, LONG, MANY])
+        is_call &= self._directions() == OUTBOUND
+        trust = np.where(is_call, 0.3 if self.is_guided else 0.7, 1)
         for name, share in ("like", 0.5), ("target", 1):
             keys = habit_keys(levels[name].to_numpy(), levels["host"].to_numpy())
             levels[name], own = keys, habits.level(keys)
             past = np.maximum(own, habits.of_network(keys)) * ~is_confirmed
-            excuse = np.maximum(past, of_others(keys, excusing, n_others))
+            excuse = np.maximum(past, trust * of_others(keys, excusing, n_others))
             usual = np.maximum(usual, share * excuse)
         levels["own"], levels["excess"] = own, (level - usual).clip(0)
 
     def _scale(self) -> None:
         """Find the scores, in which an excess that is common here counts for less."""
         levels, kind = self.levels, self.levels["kind"].to_numpy()
-        is_inbound = self.day.direction[self.members.first[levels["group"]]] == INBOUND
-        classes = 2 * kind + is_inbound
+        classes = 2 * kind + (self._directions() == INBOUND)
         raw = levels["excess"].to_numpy() * _WEIGHTS[kind]
         self.tenths = np.full(self.memory.tenths.shape[1], _TENTH)
         is_high = (raw > _TENTH) & levels["excuses"].to_numpy()

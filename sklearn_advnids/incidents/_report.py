@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sklearn_advnids.incidents._day import INBOUND
-from sklearn_advnids.incidents._describe import company, describe
+from sklearn_advnids.incidents._day import INBOUND, Day
+from sklearn_advnids.incidents._describe import describe
 from sklearn_advnids.incidents._flows import DAY, Flows, as_times
 from sklearn_advnids.incidents._gather import Incident
 from sklearn_advnids.incidents._groups import Array
 from sklearn_advnids.incidents._judge import Judgement
-from sklearn_advnids.incidents._measures import FLOOD
+from sklearn_advnids.incidents._measures import FLOOD, PEERS
 
 _COLUMNS = {
     "id": "int64",
@@ -35,7 +35,8 @@ class _Entry:
 
     score: float = 0
     kinds: list[int] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
+    n_others: int | None = None  # hosts that talk to its destination
+    status: str | None = None
     rows: list[Array] = field(default_factory=list)
 
 
@@ -51,11 +52,15 @@ class Report:
         self.scores = np.zeros(len(flows))  # of each flow's incident, raised or not
 
     def add(
-        self, judged: Judgement, rows: Array, least_row: int = 0, least_new_row: int = 0
+        self,
+        judged: Judgement,
+        rows: Array,
+        least_row: int = 0,
+        if_new: tuple[int, float] = (0, 0),
     ) -> None:
         """Add those incidents of a day, at ``rows``, that reach to ``least_row``.
 
-        One that has not been raised before must also reach to ``least_new_row``.
+        One that has not been raised before must exceed the row and score ``if_new``.
         """
         ids: set[int] = set()
         for incident in judged.incidents:
@@ -69,7 +74,8 @@ class Report:
             earlier = {
                 self.raised[s.target][0] for s in signs if s.target in self.raised
             }
-            is_news = earlier or incident.is_confirmed or own.max() >= least_new_row
+            is_news = own.max() >= if_new[0] and score > if_new[1]
+            is_news = is_news or bool(earlier) or incident.is_confirmed
             if score > judged.threshold and own.max() >= least_row and is_news:
                 ids.add(number := min(earlier - ids, default=self.n_raised))
                 self._remember(incident, number, int(self.flows.time[own].max()))
@@ -77,7 +83,8 @@ class Report:
                 entry.rows.append(own)
                 if score > entry.score:
                     entry.score, entry.kinds = score, list(incident.kinds)
-                    entry.remarks = _remarks(incident, judged)
+                    entry.n_others = _n_others(incident, judged.day)
+                    entry.status = _status(incident, judged)
         oldest = judged.day.flows.time.min() - _SILENCE
         self.raised = {k: seen for k, seen in self.raised.items() if seen[1] > oldest}
 
@@ -109,7 +116,7 @@ class Report:
         for number, entry in sorted(self.entries.items(), key=lambda e: -e[1].score):
             rows = np.unique(np.concatenate(entry.rows))
             flows = self.flows[rows[self.flows.time[rows].argsort(kind="stable")]]
-            record = describe(flows, entry.kinds, entry.remarks)
+            record = describe(flows, entry.kinds, entry.n_others, entry.status)
             rows = rows.astype(np.intp) - self.n_earlier
             record["rows"] = rows[rows >= 0]
             records.append(record | {"id": number, "score": -entry.score})
@@ -122,20 +129,23 @@ class Report:
         return pd.DataFrame(columns)
 
 
-def _remarks(incident: Incident, judged: Judgement) -> list[str]:
-    """Say how an incident compares with the other hosts and with the host's past."""
-    day, sign, remarks = judged.day, incident.worst, []
-    addresses = day.flows.destination[incident.rows]
-    is_inbound = day.direction[incident.rows[0]] == INBOUND
-    if sign.kind != FLOOD and not is_inbound and not np.ptp(addresses):
-        callers = day.source(
-            day.first[day.flows.destination[day.first] == addresses[0]]
-        )
-        remarks.append(company(len(np.unique(callers)) - 1))
+def _n_others(incident: Incident, day: Day) -> int | None:
+    """Count the other hosts that talk to an incident's destination, if that is news."""
+    kind, first = incident.worst.kind, incident.rows[0]
+    if kind == FLOOD or day.direction[first] == INBOUND:
+        return None
+    peers = day.flows.destination
+    callers = day.source(day.first[peers[day.first] == peers[first]])
+    n_others = len(np.setdiff1d(callers, day.source(incident.rows)))
+    return None if kind == PEERS and n_others else n_others  # they use other ports
+
+
+def _status(incident: Incident, judged: Judgement) -> str | None:
+    """Say how an incident compares with its host's past."""
     if incident.is_confirmed:
-        remarks.append("confirmed")
-    elif judged.memory.scores.size:
-        is_old = all(s.own for s in incident.signs if s.kind == sign.kind)
-        is_old |= day.is_known[incident.rows[0]]
-        remarks.append("not routine for this host" if is_old else "new for this host")
-    return remarks
+        return "confirmed"
+    if not judged.memory.scores.size:
+        return None
+    is_old = all(s.own for s in incident.signs if s.kind == incident.worst.kind)
+    is_old |= judged.day.is_known[incident.rows[0]]
+    return "not routine for this host" if is_old else "new for this host"

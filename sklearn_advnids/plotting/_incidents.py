@@ -19,7 +19,7 @@ class IncidentDisplay:
     Parameters
     ----------
     incidents : DataFrame
-        Rows of the table of an :class:`~sklearn_advnids.incidents.IncidentDetector`.
+        Rows of the table from ``fit`` or ``find_incidents`` of an ``IncidentDetector``.
     X : DataFrame of shape (n_samples, n_features)
         The flows in which they were found.
 
@@ -60,12 +60,14 @@ class IncidentDisplay:
             This display.
         """
         flows, time_type = read_flow_table(self.X)
+        times = as_times(pd.Series(flows.time), time_type)
         worst, names = self.incidents[:n_incidents], []
         ax = axes_or_new(ax, figsize=(10, 1 + 0.36 * len(worst)))
         for place, it in enumerate(worst.itertuples()):
-            if len(it.rows) and it.rows.max() >= len(flows):
+            is_whole = len(it.rows) == it.n_flows and it.rows.max() < len(flows)
+            if not is_whole or times[it.rows].min() != it.first_time:
                 raise ValueError(
-                    "X must be the table in which the incidents were found."
+                    "incidents must be what fit or find_incidents gave for this X."
                 )
             own, style = flows[it.rows], {"color": _COLORS[it.kind], "rasterized": True}
             start, stop = (

@@ -146,6 +146,7 @@ def test_bad_input_names_the_column(table, message):
         ({"confirmed": [{"source": "10.0.0.1", "port": 22}]}, r"fields \['port'\]"),
         ({"accepted": [{"source": "10.0.0.1", "kind": "sweep"}]}, "unknown kind"),
         ({"accepted": [{"source": "10.0.0.256"}]}, "10.0.0.256"),
+        ({"accepted": [{"source": "10.0.1.*"}]}, r"10.0.1.\*"),
         ({"accepted": [BEACON | {"destination_port": "https"}]}, "needs a number"),
         ({"accepted": ["10.0.0.1"]}, "must hold dicts"),
     ],
@@ -214,6 +215,25 @@ def test_what_is_accepted_excuses_nothing_else():
     )
     detector = IncidentDetector(accepted=[{"source": "10.0.9.0/24", "kind": "scan"}])
     assert "Scan" in attacks_in(detector.fit(history).find_incidents(later))
+
+
+def test_an_accepted_row_with_many_destinations_hides_no_single_one(fitted):
+    calls = X[ATTACK == "Beacon"]
+    updates = calls.assign(
+        destination=[f"203.0.113.{200 + k % 6}" for k in range(len(calls))],
+        source_bytes=8 * calls["source_bytes"],
+    )
+    row = fitted.find_incidents(pd.concat([X[ATTACK == "Normal"], updates]))[:1]
+    assert row.loc[0, ["kind", "destination"]].tolist() == ["beacon", None]
+    detector = IncidentDetector(accepted=row).fit(HISTORY)
+    found = detector.find_incidents(pd.concat([X, updates]))
+    found = found[found["source"] == BEACON["source"]]
+    assert found["destination"].tolist() == [BEACON["destination"]]
+
+
+def test_bytes_are_enough(fitted):
+    unknown = X.assign(source_packets=np.nan, destination_packets=np.nan)
+    assert len(attacks_in(fitted.find_incidents(unknown)[:5])) == 5
 
 
 def test_an_accepted_beacon_hides_no_upload():

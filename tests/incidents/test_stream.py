@@ -56,6 +56,12 @@ def test_a_stream_needs_no_fit(days):
     assert detector.incidents_["reason"].tolist() == hunted["reason"].tolist()
 
 
+def test_a_first_chunk_is_judged_as_fit_would(days):
+    X = days[1][days[1]["time"].between("2024-01-02 23:00", "2024-01-03 02:00")]
+    found, expected = IncidentDetector().partial_fit(X), IncidentDetector().fit(X)
+    assert len(found.incidents_) == len(expected.incidents_) > 1
+
+
 def test_one_long_chunk_is_judged_day_by_day():
     X = log(5)
     X.loc[X["attack"] == "Upload", "time"] -= pd.Timedelta(days=2)

@@ -102,6 +102,26 @@ def test_a_worm_does_not_excuse_itself():
     assert len(places(watch(office.join(0, office.day(r)), X), X, "worm")) == 4
 
 
+def test_a_botnet_is_one_incident():
+    r = np.random.default_rng(0)
+    bots = [office.beacon(r, 600).assign(source=pc) for pc in PCS[:12]]
+    X = office.join(1, office.day(r), *bots)
+    incidents = watch(office.join(0, office.day(r)), X)
+    assert places(incidents, X, "beacon") == [0]
+    assert incidents["reason"][0].startswith("every 10 min for 24 h")
+    assert "from 12 hosts" in incidents["reason"][0]
+
+
+def test_a_busy_conversation_stands_apart_from_other_new_peers():
+    r = np.random.default_rng(0)
+    calls = office.web(r, r.uniform(H, 1.5 * H, 300), PCS[0], "203.0.113.66", "calls")
+    peers = [f"203.0.113.{k}" for k in range(10)]
+    visits = office.web(r, r.uniform(H, 1.5 * H, 10), PCS[0], peers)
+    X = office.join(1, office.day(r), calls, visits)
+    worst = watch(office.join(0, office.day(r)), X).iloc[0]
+    assert (worst["kind"], worst["n_flows"]) == ("many flows", 300)
+
+
 @pytest.mark.parametrize("prefix", ["192.0.2.", "fd00::"])
 def test_changing_addresses_and_steady_polling_are_quiet(prefix):
     r, days = np.random.default_rng(0), []

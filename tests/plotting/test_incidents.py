@@ -41,5 +41,6 @@ def test_names_stay_text():
 def test_no_incidents_and_other_flows():
     incidents = IncidentDetector().fit(X).incidents_
     assert not IncidentDisplay(incidents[:0], X).plot().ax_.lines
-    with pytest.raises(ValueError, match="in which the incidents were found"):
-        IncidentDisplay(incidents, X[:100]).plot()
+    for other in X[:100], X[::-1]:
+        with pytest.raises(ValueError, match="gave for this X"):
+            IncidentDisplay(incidents, other).plot()
