@@ -43,21 +43,6 @@ def _compile_alone(compile_: Callable[[Any], Any], lock: Path, signature: Any) -
         return compile_(signature)
 
 
-def signature_of(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Return the arguments' types, with one type for all int64 vectors.
-
-    Left to itself numba would compile again, for seconds, for each mix of contiguous,
-    strided, writable and read-only columns.
-    """
-    column = numba.types.Array(numba.int64, 1, "A", readonly=True)
-    return tuple(
-        column
-        if getattr(argument, "dtype", None) == "int64"
-        else numba.typeof(argument)
-        for argument in arguments
-    )
-
-
 def inline(function: Callable[..., Any]) -> Any:
     """Paste ``function`` into the kernels that call it, so their loops vectorize."""
     return numba.njit(function, inline="always")

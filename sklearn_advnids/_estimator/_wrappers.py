@@ -68,10 +68,8 @@ def fit_classifier(model: Any, X: Any, y: NDArray[Any], **params: Any) -> Any:
         try:
             return model.fit(X, y, **params)
         except ValueError:
-            classes = np.unique(y).tolist()
-            if classes == list(range(len(classes))):
-                raise
-            if (encoded := _with_encoded_labels(model)) is None:
+            classes, encoded = np.unique(y).tolist(), _with_encoded_labels(model)
+            if encoded is None or classes == list(range(len(classes))):
                 raise
             return encoded.fit(X, y, **params)
 

@@ -11,33 +11,20 @@ from types import ModuleType
 import sklearn_advnids
 from sklearn_advnids._saving._state import Part
 
-_CLASSES: dict[str, str] = {
-    "adversarial._feature_mean": "FeatureMeanPerturber",
-    "adversarial._lda_fgsm": "LDAFGSMPerturber",
-    "ood._evidence._clusters": "Centers",
-    "ood._evidence._flows._activity": "Activity Surplus Unfamiliarity",
-    "ood._evidence._flows._columns": "HostMeasure Magnitude Nominal",
-    "ood._evidence._flows._encoder": "FlowEncoder",
-    "ood._evidence._flows._index": "FlowIndex",
-    "ood._evidence._flows._isolation": "Isolation",
-    "ood._evidence._flows._profile": "FlowProfile",
-    "ood._evidence._flows._rarity": "Rarity",
-    "ood._evidence._flows._remoteness": "Remoteness",
-    "ood._evidence._format1": "Format1Profile",
-    "ood._evidence._labelled_flows._ambiguity": "Ambiguity",
-    "ood._evidence._labelled_flows._conflict": "Conflict",
-    "ood._evidence._labelled_flows._mahalanobis": "Mahalanobis",
-    "ood._evidence._labelled_flows._profile": "LabelledFlowProfile",
-    "ood._evidence._payloads._alphabet": "Alphabet",
-    "ood._evidence._payloads._isolation": "BroadIsolation Isolation",
-    "ood._evidence._payloads._profile": "PayloadProfile",
-    "ood._evidence._payloads._strings": "Strings",
-    "ood._evidence._payloads._template": "Template",
+# The private modules of each package, without their leading underscore.
+_MODULES = {
+    "adversarial": "feature_mean lda_fgsm",
+    "ood._evidence": "clusters format1",
+    "ood._evidence._flows": """
+        activity columns encoder index isolation profile rarity remoteness
+    """,
+    "ood._evidence._labelled_flows": "ambiguity conflict mahalanobis profile",
+    "ood._evidence._payloads": "alphabet isolation profile strings template",
 }
 
 
 def _find(module: str, name: str) -> type:
-    if name not in _CLASSES[module].split():
+    if not name[:1].isupper():
         raise AttributeError(name)
     if name in sklearn_advnids.__all__:
         return getattr(sklearn_advnids, name)
@@ -45,7 +32,8 @@ def _find(module: str, name: str) -> type:
 
 
 # An estimator's own class is loaded before its parts, and that imports this module.
-for _module in _CLASSES:
-    _stub = ModuleType(f"sklearn_advnids.{_module}")
-    vars(_stub)["__getattr__"] = partial(_find, _module)
-    sys.modules[_stub.__name__] = _stub
+for _package, _names in _MODULES.items():
+    for _module in (f"{_package}._{name}" for name in _names.split()):
+        _stub = ModuleType(f"sklearn_advnids.{_module}")
+        vars(_stub)["__getattr__"] = partial(_find, _module)
+        sys.modules[_stub.__name__] = _stub

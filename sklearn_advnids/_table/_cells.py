@@ -1,6 +1,7 @@
 """Tables of any kind, as one matrix of numbers and back."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,7 @@ Mask = NDArray[np.bool_]
 Levels = dict[int, dict[str, Any]]
 
 _FEW_ROWS = 16  # up to here, reading a frame by rows beats reading it by columns
+_CATEGORIES = pd.CategoricalDtype, nw.Categorical, nw.Enum
 
 
 def dense(X: Any) -> Matrix:
@@ -45,22 +47,9 @@ def _as_numbers(column: Any) -> NDArray[Any] | None:
             return np.asarray(column)
         return column.to_numpy(dtype=np.float64, na_value=np.nan)
     elif column.dtype == object:
-        cells = np.asarray(column)
-        try:
-            cells[:1].astype(np.float64)  # most text fails here, at no cost
-        except ValueError:
-            return None
-        except TypeError:  # pandas.NA does not convert, though it is no text
-            pass
-        try:
-            return np.where(pd.isna(cells), np.nan, cells).astype(np.float64)
-        except (TypeError, ValueError):
-            pass
+        with suppress(TypeError, ValueError):  # most text fails at its first cell
+            return np.asarray(column).astype(np.float64)
     return None
-
-
-def _is_categorical(column: Any) -> bool:
-    return isinstance(column.dtype, pd.CategoricalDtype | nw.Categorical | nw.Enum)
 
 
 def _factorize(column: Any) -> tuple[NDArray[Any], list[Any]]:
@@ -68,12 +57,7 @@ def _factorize(column: Any) -> tuple[NDArray[Any], list[Any]]:
     if isinstance(column, nw.Series) and column.dtype.is_numeric():
         column = column.to_numpy()
     elif isinstance(column, nw.Series):
-        text = column.cast(nw.String)
-        levels = text.drop_nulls().unique().to_list()
-        if not levels:
-            return np.full(len(text), -1), levels
-        codes = text.replace_strict(levels, range(len(levels)), return_dtype=nw.Int64)
-        return codes.fill_null(-1).to_numpy(), levels
+        column = pd.arrays.ArrowExtensionArray(column.cast(nw.String).to_arrow())
     try:
         codes, uniques = pd.factorize(column)
     except TypeError:  # cells such as lists cannot be hashed
@@ -114,10 +98,7 @@ class Table:
 
     @classmethod
     def read(
-        cls,
-        X: Any,
-        levels: Levels | None = None,
-        positions: Sequence[int] | None = None,
+        cls, X: Any, levels: Levels | None = None, positions: Any = None
     ) -> "Table":
         """Read a checked table, or only the columns at ``positions``.
 
@@ -131,10 +112,9 @@ class Table:
             return cls(X, values.astype(np.float64, copy=False), {})
         positions = range(X.shape[1]) if positions is None else positions
         if levels is not None and len(X) <= _FEW_ROWS:
-            try:
+            # Otherwise reading by columns copes with the cell, or names its column.
+            with suppress(TypeError, ValueError):
                 return cls(X, _read_few_rows(X, levels, positions), levels)
-            except (TypeError, ValueError):
-                pass  # reading by columns copes with the cell, or names its column
 
         found = {} if levels is None else levels
         names = column_names(X) or range(X.shape[1])
@@ -147,7 +127,7 @@ class Table:
                 out[:] = numbers
                 continue
             codes, cells = _factorize(column)
-            if position not in found and not _is_categorical(column):
+            if position not in found and not isinstance(column.dtype, _CATEGORIES):
                 spelled = spelled_numbers(cells, was_numeric=levels is not None)
                 if spelled is not None:
                     out[:] = np.array([*spelled, np.nan])[codes]
@@ -174,11 +154,8 @@ class Table:
 
     def rows(self, rows: Indices) -> Matrix:
         """Return a copy of the values of some rows."""
-        # take is faster than indexing, but only on contiguous memory.
-        if self.values.flags.f_contiguous:
+        if self.values.flags.f_contiguous:  # several times as fast as indexing
             return self.values.T.take(rows, axis=1).T
-        if self.values.flags.c_contiguous:
-            return self.values.take(rows, axis=0)
         return self.values[rows]
 
     def write(

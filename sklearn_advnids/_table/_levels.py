@@ -23,7 +23,7 @@ def spelled_numbers(cells: list[Any], was_numeric: bool) -> list[float] | None:
     to leave a column as text. Blanks alone are numbers only if it ``was_numeric``.
     """
     try:
-        numbers = [_number(_fold(str(cell))) for cell in cells]
+        numbers = [_number(cell) for cell in cells]
     except (ValueError, OverflowError):
         return None
     return numbers if was_numeric or not all(map(math.isnan, numbers)) else None
@@ -57,7 +57,8 @@ def level_codes(cells: list[Any], codes: dict[str, Any], column: Any) -> list[An
     ]
 
 
-def _number(text: str) -> float:
+def _number(cell: Any) -> float:
+    text = _fold(str(float(cell) if isinstance(cell, bool) else cell))
     if text in MISSING:
         return math.nan
     return float(int(text, 16) if text.startswith("0x") else text)

@@ -26,9 +26,9 @@ from sklearn_advnids._estimator._labels import BENIGN_LABEL_CONSTRAINT, encode_l
 from sklearn_advnids._estimator._sklearn import (
     HasMethods,
     StrOptions,
-    _check_feature_names_in,
     _check_sample_weight,
     _VisualBlock,
+    input_names,
 )
 from sklearn_advnids._estimator._wrappers import fit_arguments, fit_classifier
 from sklearn_advnids._saving import SavedState
@@ -371,7 +371,7 @@ class SoftStackingClassifier(
             ``<member>_<class>`` for each vote, and then any columns passed through.
         """
         check_is_fitted(self)
-        columns = _check_feature_names_in(self, input_features)
+        columns = input_names(self, input_features)
         classes = self.classes_[1:] if len(self.classes_) == 2 else self.classes_
         names = [f"{name}_{label}" for name in self.member_names_ for label in classes]
         return np.array([*names, *(columns if self.passthrough else ())], dtype=object)

@@ -14,35 +14,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_advnids._estimator._fitting import fit_method
 from sklearn_advnids._estimator._labels import encode_labels
-from sklearn_advnids._estimator._sklearn import (
-    Interval,
-    StrOptions,
-    _check_feature_names_in,
-)
+from sklearn_advnids._estimator._sklearn import Interval, StrOptions, input_names
 from sklearn_advnids._saving import SavedState
+from sklearn_advnids._table import _missing
 from sklearn_advnids._table._cells import Indices, Matrix, Table
 from sklearn_advnids._table._columns import column_index, column_names, is_frame
-from sklearn_advnids._table._missing import (
-    CLUSTER_ROWS,
-    SAMPLE_ROWS,
-    fill_missing,
-    typical_rows,
-)
 from sklearn_advnids._table._validation import (
     accept_flow_tables,
     check_fit_input,
     check_predict_input,
 )
-from sklearn_advnids.preprocessing._flow_leaks import (
-    leaking_columns,
-    names_the_benign_rows,
-)
-from sklearn_advnids.preprocessing._flow_relevance import (
-    binned_information,
-    contingency,
-    mutual_information,
-    sample_rows,
-)
+from sklearn_advnids.preprocessing import _flow_relevance as relevance
+from sklearn_advnids.preprocessing._flow_leaks import is_a_label, leaking_columns
 
 _NUMERIC = -1
 _LARGEST = 1e30  # sums of such numbers still fit in the float32 that many models use
@@ -161,19 +144,27 @@ class FlowPreprocessor(SavedState, TransformerMixin, BaseEstimator):
         """
         X, y = check_fit_input(self, X, y)
         labels = None if y is None else encode_labels(y)[1]
-        names = _check_feature_names_in(self)
-        keep = self._positions(self.keep, "keep")
-        reasons = {j: why for j, why in self._first_drops(X).items() if j not in keep}
+        names = input_names(self)
+        keep = self._positions("keep")
+        if is_automatic := isinstance(self.drop, str):
+            reasons = leaking_columns(X)
+        else:
+            reasons = dict.fromkeys(self._positions("drop"), "listed in drop")
+        reasons = {j: why for j, why in reasons.items() if j not in keep}
         used = [j for j in range(len(names)) if j not in reasons]
         table = Table.read(X, positions=used)
         columns = dict(zip(used, table.values.T, strict=True))
-        if isinstance(self.drop, str) and labels is not None:
+        if is_automatic and labels is not None:
             for j in sorted(set(table.levels) - set(keep)):
-                if names_the_benign_rows(columns[j], table.levels[j], labels):
+                if is_a_label(columns[j], table.levels[j], labels):
                     reasons[j] = "label"
                     del columns[j], table.levels[j]
 
-        levels = self._best_levels(columns, table.levels, labels, keep)
+        levels = [(j, code) for j in table.levels for code in table.levels[j].values()]
+        if levels and self.n_levels is not None:
+            nominal = [columns[j] for j in table.levels]
+            best = set(relevance.best_levels(nominal, labels, self.n_levels))
+            levels = [x for at, x in enumerate(levels) if at in best or x[0] in keep]
         numeric = [(j, _NUMERIC) for j in columns if j not in table.levels]
         candidates = np.array(sorted(levels + numeric), dtype=np.intp).reshape(-1, 2)
         self.columns_, self.codes_ = candidates.T
@@ -185,8 +176,9 @@ class FlowPreprocessor(SavedState, TransformerMixin, BaseEstimator):
             reasons[j] = "no level among the best"
         self.dropped_ = {names[j]: why for j, why in sorted(reasons.items())}
 
-        values = self._encode(columns, len(X), np.zeros(len(candidates), dtype=bool))
-        sample = values[sample_rows(len(X), SAMPLE_ROWS)]
+        self.from_similar_ = np.zeros(len(candidates), dtype=bool)
+        values = self._encode(columns, len(X))
+        sample = values[relevance.sample_rows(len(X), _missing.SAMPLE_ROWS)]
         kept = self._prune(values, labels, keep)
         if not kept.any():
             raise ValueError(
@@ -195,9 +187,10 @@ class FlowPreprocessor(SavedState, TransformerMixin, BaseEstimator):
         self.columns_, self.codes_ = self.columns_[kept], self.codes_[kept]
         self.fill_values_ = self.fill_values_[:, kept]
         self.levels_ = {j: self.levels_[j] for j in self.levels_ if j in self.columns_}
-        self.typical_rows_ = typical_rows(sample[:, kept])
+        self.typical_rows_ = _missing.typical_rows(sample[:, kept])
         missing = np.array([np.isnan(columns[j]).mean() for j in self.columns_])
-        self.from_similar_ = (missing < _USUALLY_MISSING) & (len(X) >= 2 * CLUSTER_ROWS)
+        has_clusters = len(X) >= 2 * _missing.CLUSTER_ROWS
+        self.from_similar_ = (missing < _USUALLY_MISSING) & has_clusters
         return self
 
     def transform(self, X: ArrayLike) -> Any:
@@ -218,7 +211,7 @@ class FlowPreprocessor(SavedState, TransformerMixin, BaseEstimator):
         used = np.unique(self.columns_).tolist()
         read = Table.read(table, self.levels_, used).values
         columns = dict(zip(used, read.T, strict=True))
-        values = self._encode(columns, len(read), self.from_similar_)
+        values = self._encode(columns, len(read))
         if not is_frame(table):
             return values
         names = self.get_feature_names_out().tolist()
@@ -241,7 +234,7 @@ class FlowPreprocessor(SavedState, TransformerMixin, BaseEstimator):
             A numeric column's own name, or ``<column>_<level>``.
         """
         check_is_fitted(self)
-        names = _check_feature_names_in(self, input_features)
+        names = input_names(self, input_features)
         texts = {j: list(levels) for j, levels in self.levels_.items()}
         names_out = [
             names[j] if code == _NUMERIC else f"{names[j]}_{texts[j][code]}"
@@ -249,8 +242,8 @@ class FlowPreprocessor(SavedState, TransformerMixin, BaseEstimator):
         ]
         return np.array(names_out, dtype=object)
 
-    def _positions(self, columns: Any, parameter: str) -> list[int]:
-        given = () if columns is None else columns
+    def _positions(self, parameter: str) -> list[int]:
+        given = () if getattr(self, parameter) is None else getattr(self, parameter)
         return [column_index(self, column, parameter) for column in given]
 
     def _with_label_columns(self, X: Any) -> Any:
@@ -265,45 +258,7 @@ class FlowPreprocessor(SavedState, TransformerMixin, BaseEstimator):
         frame = nw.from_native(X).with_columns(nw.lit(0).alias(n) for n in absent)
         return frame.select(fitted).to_native()
 
-    def _first_drops(self, X: Any) -> dict[int, str]:
-        if isinstance(self.drop, str):
-            return leaking_columns(X)
-        return dict.fromkeys(self._positions(self.drop, "drop"), "listed in drop")
-
-    def _best_levels(
-        self,
-        columns: dict[int, Matrix],
-        levels: dict[int, dict[str, int]],
-        labels: Indices | None,
-        keep: list[int],
-    ) -> list[tuple[int, int]]:
-        """Return the position and code of each level that becomes a column."""
-        every = [(j, code) for j in levels for code in levels[j].values()]
-        if self.n_levels is None or not every:
-            return every
-        classes = np.zeros(len(columns[every[0][0]]), int) if labels is None else labels
-        tables = []
-        for j in levels:
-            bins = np.nan_to_num(columns[j] + 1).astype(np.intp)  # 0 is for missing
-            tables.append(contingency(bins, classes, len(levels[j]) + 1)[1:])
-        counts, totals = np.concatenate(tables), np.bincount(classes)
-        if labels is None:
-            rankings = [counts[:, 0]]
-        else:
-            expected = np.outer(counts.sum(axis=1), totals / totals.sum())
-            chi_squared = ((counts - expected) ** 2 / expected).sum(axis=1).round(6)
-            with_and_without = np.stack([counts, totals - counts], axis=1)
-            rankings = [chi_squared, mutual_information(with_and_without)]
-        best = {
-            index
-            for scores in rankings
-            for index in np.argsort(-scores, kind="stable")[: self.n_levels]
-        }
-        return [pair for i, pair in enumerate(every) if i in best or pair[0] in keep]
-
-    def _encode(
-        self, columns: dict[int, Matrix], n_rows: int, from_similar: NDArray[np.bool_]
-    ) -> Matrix:
+    def _encode(self, columns: dict[int, Matrix], n_rows: int) -> Matrix:
         values = np.empty((n_rows, len(self.columns_)), order="F")
         for out, j, code in zip(values.T, self.columns_, self.codes_, strict=True):
             out[:] = columns[j]
@@ -314,22 +269,20 @@ class FlowPreprocessor(SavedState, TransformerMixin, BaseEstimator):
         for k in unusual:
             out, (lowest, median, highest) = values[:, k], self.fill_values_[:, k]
             out[out <= -self.largest_], out[out >= self.largest_] = lowest, highest
-            if not from_similar[k]:
+            if not self.from_similar_[k]:
                 out[np.isnan(out)] = median
-        if np.isnan(magnitudes[from_similar]).any():
-            fill_missing(values, self.typical_rows_)
+        if np.isnan(magnitudes[self.from_similar_]).any():
+            _missing.fill_missing(values, self.typical_rows_)
         return values
 
-    def _prune(
-        self, values: Matrix, labels: Indices | None, keep: list[int]
-    ) -> NDArray[np.bool_]:
+    def _prune(self, values: Matrix, labels: Any, keep: list[int]) -> NDArray[np.bool_]:
         """Mark the columns that vary and do not repeat a better one."""
         names = self.get_feature_names_out()
         protected = np.isin(self.columns_, keep)
         spans = np.ptp(values, axis=0)
         information = np.zeros(len(names))
         if labels is not None:
-            information = binned_information(values, labels)
+            information = relevance.binned_information(values, labels)
         values -= values.mean(axis=0)
         values /= np.where(spans > 0, spans, 1)
         norms = np.sqrt(np.einsum("ij,ij->j", values, values))
@@ -366,4 +319,5 @@ def _fill_values(column: Matrix) -> tuple[float, float, float]:
     finite = column[np.abs(column) < _LARGEST]
     if not len(finite):
         return 0.0, 0.0, 0.0
-    return finite.min(), np.median(finite[sample_rows(len(finite))]), finite.max()
+    sample = finite[relevance.sample_rows(len(finite))]
+    return finite.min(), np.median(sample), finite.max()

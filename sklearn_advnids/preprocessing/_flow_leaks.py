@@ -57,7 +57,7 @@ def leaking_columns(X: Any) -> dict[int, str]:
     return found
 
 
-def names_the_benign_rows(codes: Matrix, levels: dict[str, int], y: Indices) -> bool:
+def is_a_label(codes: Matrix, levels: dict[str, int], y: Indices) -> bool:
     """Tell whether a nominal column reads as benign in exactly one class."""
     marked = np.isin(codes, [levels[text] for text in levels if reads_benign(text)])
     return np.array_equal(marked, y == y[marked.argmax()])

@@ -19,14 +19,14 @@ def sample_rows(n_rows: int, most: int = _MAX_ROWS) -> Indices:
     return np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
 
 
-def contingency(bins: Indices, labels: Indices, n_bins: int) -> NDArray[np.intp]:
+def _contingency(bins: Indices, labels: Indices) -> Indices:
     """Count the rows in each bin and class, as shape (n_bins, n_classes)."""
-    n_classes = int(labels.max()) + 1
+    n_bins, n_classes = int(bins.max()) + 1, int(labels.max()) + 1
     counts = np.bincount(bins * n_classes + labels, minlength=n_bins * n_classes)
     return counts.reshape(n_bins, n_classes)
 
 
-def mutual_information(counts: NDArray[Any]) -> Any:
+def _mutual_information(counts: NDArray[Any]) -> Any:
     """Return the mutual information of each table in the last two axes, in nats."""
     joint = counts / counts.sum(axis=(-2, -1), keepdims=True)
     independent = joint.sum(axis=-1, keepdims=True) * joint.sum(axis=-2, keepdims=True)
@@ -45,6 +45,25 @@ def binned_information(values: Matrix, labels: Indices) -> NDArray[np.float64]:
         edges = np.unique(np.sort(column)[ranks])
         # A value on an edge is often a common one, and gets a bin to itself.
         bins = edges.searchsorted(column, "left") + edges.searchsorted(column, "right")
-        counts = contingency(bins, labels, 2 * len(edges) + 1)
-        information[position] = mutual_information(counts)
+        information[position] = _mutual_information(_contingency(bins, labels))
     return information
+
+
+def best_levels(columns: list[Matrix], labels: Indices | None, n_best: int) -> Indices:
+    """Return the levels among the best by chi-squared or by mutual information.
+
+    The levels of all the columns, whose cells are their codes, are numbered one column
+    after another. Without labels, the best are the commonest.
+    """
+    classes = np.zeros(len(columns[0]), int) if labels is None else labels
+    bins = (np.nan_to_num(column + 1).astype(np.intp) for column in columns)
+    # The first bin holds the missing cells.
+    counts = np.vstack([_contingency(some, classes)[1:] for some in bins])
+    totals = np.bincount(classes)
+    rankings = [counts[:, 0]]
+    if labels is not None:
+        expected = np.outer(counts.sum(axis=1), totals / totals.sum())
+        chi_squared = ((counts - expected) ** 2 / expected).sum(axis=1).round(6)
+        with_and_without = np.stack([counts, totals - counts], axis=1)
+        rankings = [chi_squared, _mutual_information(with_and_without)]
+    return np.argsort(np.negative(rankings), kind="stable")[:, :n_best].ravel()

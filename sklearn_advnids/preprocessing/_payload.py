@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 
 from sklearn_advnids._estimator._fitting import fit_method
-from sklearn_advnids._estimator._sklearn import Interval, _check_feature_names_in
+from sklearn_advnids._estimator._sklearn import Interval, input_names
 from sklearn_advnids._saving import SavedState
 from sklearn_advnids._table._validation import (
     check_fit_input,
@@ -30,9 +30,7 @@ def check_bytes(estimator: Any, table: Any) -> NDArray[np.uint8]:
         raise ValueError(f"X must hold bytes, from 0 to 255, but has {largest}.")
     payloads = _by_rows(values.astype(np.uint8))
     if values.dtype.kind == "f" and (payloads != values).any():
-        raise ValueError(
-            "X must hold bytes, but has fractions. Pass payloads unscaled."
-        )
+        raise ValueError("X must hold bytes, but has fractions. Pass them unscaled.")
     return payloads
 
 
@@ -181,7 +179,7 @@ class PayloadVectorizer(SavedState, TransformerMixin, BaseEstimator):
             ``1gram_47``; ``2gram_0`` and so on by bucket; ``byte0`` and so on.
         """
         check_is_fitted(self)
-        _check_feature_names_in(self, input_features)
+        input_names(self, input_features)
         n_header, n_raw = self._extents()
         digits = [f"{d:x}x" for d in range(16)] + [f"x{d:x}" for d in range(16)]
         names = ["length"]

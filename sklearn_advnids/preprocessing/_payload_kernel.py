@@ -1,21 +1,20 @@
 """The compiled loop of PayloadVectorizer."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from sklearn_advnids._estimator._jit import kernel
+
+Array = NDArray[Any]
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # the multiplier of Fibonacci hashing
 
 
 @kernel
 def vectorize(
-    X: NDArray[np.uint8],
-    n_header: int,
-    sizes: NDArray[np.int64],
-    n_buckets: int,
-    n_raw: int,
-    out: NDArray[np.float32],
+    X: Array, n_header: int, sizes: Array, n_buckets: int, n_raw: int, out: Array
 ) -> None:
     """Fill the zeroed ``out``: length, header nibbles, n-grams of each size, bytes."""
     for index in range(len(X)):

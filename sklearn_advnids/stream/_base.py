@@ -13,14 +13,7 @@ from sklearn.utils.validation import validate_data
 from sklearn_advnids._estimator._fitting import fit_method
 from sklearn_advnids._saving import SavedState
 from sklearn_advnids._table._validation import check_predict_input, is_empty
-from sklearn_advnids.stream._edges import (
-    EDGE_ROLES,
-    Columns,
-    Edges,
-    as_table,
-    find_roles,
-    read_column,
-)
+from sklearn_advnids.stream._edges import Edges, as_table, find_roles, read_column
 from sklearn_advnids.stream._keys import address_keys
 from sklearn_advnids.stream._times import Times, read_times
 
@@ -38,7 +31,7 @@ class BaseStream(SavedState, TransformerMixin, BaseEstimator, metaclass=ABCMeta)
     the old in one step, so an error or an interrupt leaves the stream as it was.
     """
 
-    _roles: ClassVar[tuple[str, ...]] = EDGE_ROLES
+    _roles: ClassVar[tuple[str, ...]]  # those of the columns that a parameter chooses
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Start a new stream, and learn the rows of ``X``.
@@ -86,14 +79,10 @@ class BaseStream(SavedState, TransformerMixin, BaseEstimator, metaclass=ABCMeta)
 
     @abstractmethod
     def _set_up(self) -> None:
-        """Set the fitted attributes that no later row changes."""
+        """Set the other fitted attributes, as they are before the first row."""
 
     @abstractmethod
-    def _forget(self) -> None:
-        """Set the others as they are before the first row."""
-
-    @abstractmethod
-    def _read_other_columns(self, table: Any) -> Columns:
+    def _read_other_columns(self, table: Any) -> dict[str, Any]:
         """Return what counts in a table besides its addresses and times."""
 
     @abstractmethod
@@ -118,24 +107,26 @@ class BaseStream(SavedState, TransformerMixin, BaseEstimator, metaclass=ABCMeta)
     def _start(self, X: Any) -> Edges:
         """Read the first batch, and set up an empty stream that starts with it."""
         edges = self._read(X, reset=True)
-        self.origin_ = edges.times[0].item()
+        self._start_clock(edges.times[0].item())
         self._set_up()
-        self._restart(self.origin_)
         return edges
 
-    def _restart(self, origin: float) -> None:
+    def _start_clock(self, origin: float) -> None:
         self.origin_ = self.end_ = self._trusted_end = origin
         self.n_samples_seen_ = self.n_late_ = self.n_set_back_ = self._late_streak = 0
-        self._forget()
+
+    def _find_columns(self, table: Any) -> None:
+        validate_data(self, table, skip_check_array=True)
+        self.columns_ = find_roles(self, self._roles, table)
 
     def _read(self, X: Any, reset: bool = False) -> Edges:
         table = as_table(X)
-        if reset or not hasattr(self, "feature_names_in_"):
-            validate_data(self, table, reset=reset, skip_check_array=True)
-        else:
-            check_predict_input(self, table)
         if reset:
-            self.columns_ = find_roles(self, self._roles, table)
+            self._find_columns(table)
+        elif hasattr(self, "feature_names_in_"):
+            check_predict_input(self, table)
+        else:  # that check would make an array of a frame without names
+            validate_data(self, table, reset=False, skip_check_array=True)
         columns = {
             end: address_keys(read_column(table, self.columns_[end]), end)
             for end in ("source", "destination")

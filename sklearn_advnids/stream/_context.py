@@ -10,27 +10,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from sklearn_advnids._estimator._sklearn import (
-    Interval,
-    _check_feature_names_in,
-    _wrap_data_with_container,
-)
+from sklearn_advnids._estimator._sklearn import Interval, input_names, wrap_output
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._table._columns import is_frame
 from sklearn_advnids._table._validation import is_empty
 from sklearn_advnids._vocabulary import DURATION, to_seconds
 from sklearn_advnids.stream._base import COLUMN, BaseStream, Floats, Updates
 from sklearn_advnids.stream._context_names import REGULARITY, context_name
-from sklearn_advnids.stream._edges import (
-    EDGE_ROLES,
-    Columns,
-    Edges,
-    as_table,
-    find_roles,
-    read_column,
-)
+from sklearn_advnids.stream._edges import EDGE_ROLES, Columns, Edges, read_column
 from sklearn_advnids.stream._keys import combined_keys, value_keys
 from sklearn_advnids.stream._times import check_seconds
 
@@ -224,7 +213,7 @@ class HostContext(BaseStream):
         if is_empty(X):
             return self._no_flows(X)
         flows = self._join(X, self._stream(X))
-        return _wrap_data_with_container("transform", flows, X, self)
+        return wrap_output("transform", flows, X, self)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
         """Return the names of the columns that :meth:`transform` gives.
@@ -240,22 +229,18 @@ class HostContext(BaseStream):
             The names of the columns that pass through, and then of the context.
         """
         check_is_fitted(self)
-        passed = _check_feature_names_in(self, input_features)[self._passed()]
+        passed = input_names(self, input_features)[self._passed()]
         return np.array([*passed, *self._context_names()], dtype=object)
 
     def _set_up(self) -> None:
-        given: Any = self.windows
-        seconds = [
-            to_seconds(w, "windows") for w in (given if np.ndim(given) else [given])
-        ]
+        given: Any = self.windows if np.ndim(self.windows) else [self.windows]
+        seconds = [to_seconds(w, "windows") for w in given]
         if not 0 < len(seconds) == len(set(seconds)):
             raise ValueError(f"windows={self.windows!r} must be distinct lengths.")
         self.windows_ = np.array(seconds)
         names = getattr(self, "feature_names_in_", ())
         if taken := sorted(set(names) & set(self._context_names())):
             raise ValueError(f"X already has context columns, such as {taken[0]!r}.")
-
-    def _forget(self) -> None:
         self.recent_: Columns = {}
         self.n_cut_short_ = 0
 
@@ -265,8 +250,7 @@ class HostContext(BaseStream):
         if "port" in self.columns_:
             ports = value_keys(read_column(table, self.columns_["port"]), "port")
         if "reply" in self.columns_:
-            replies = read_column(table, self.columns_["reply"])
-            unanswered = _is_zero(replies)
+            unanswered = _is_zero(read_column(table, self.columns_["reply"]))
         return {"port": ports, "unanswered": unanswered}
 
     def _advance(self, edges: Edges) -> tuple[Floats, Updates]:
@@ -318,14 +302,13 @@ class HostContext(BaseStream):
         """Return the context of a batch, and how many of its rows were cut short."""
         from sklearn_advnids.stream._windows import measure_context
 
-        lengths = [self._span(seconds) for seconds in self.windows_]
-        hour, flows = self._span(_REGULARITY_SECONDS), self._flows(edges)
+        lengths = [self._span(s) for s in (*self.windows_, _REGULARITY_SECONDS)]
         # Up to this time, flows that the batch doesn't bring again are forgotten.
         forgotten = -np.inf
         if self.n_samples_seen_ > self.max_flows and edges.times[0] > self.origin_:
             forgotten = min(self.recent_["time"][0], edges.times[0])
         context, n_cut_short = measure_context(
-            past, flows, edges.order, lengths, hour, self.max_flows, forgotten
+            past, self._flows(edges), edges.order, lengths, self.max_flows, forgotten
         )
         if n_cut_short:
             warn(
@@ -335,7 +318,7 @@ class HostContext(BaseStream):
             )
         wanted = [role in self.columns_ for role in _MEASURES.values()]
         if not all(wanted):
-            context = context[[*wanted * 2 * len(lengths), True]]
+            context = context[[*wanted * 2 * len(self.windows_), True]]
         return context.T, n_cut_short
 
     def _context_names(self) -> list[str]:
@@ -358,12 +341,11 @@ class HostContext(BaseStream):
         stream = self
         if not hasattr(self, "recent_"):
             stream = clone(self)
-            validate_data(stream, X, skip_check_array=True)
-            stream.columns_ = find_roles(stream, self._roles)
+            stream._find_columns(X)
             stream._set_up()
         X = np.empty((0, stream.n_features_in_)) if isinstance(X, list) else X
         flows = stream._join(X, np.empty((0, len(stream._context_names()))))
-        return _wrap_data_with_container("transform", flows, X, stream)
+        return wrap_output("transform", flows, X, stream)
 
     def _join(self, X: Any, context: Floats) -> Any:
         """Return the columns that pass through and the context, in the type of X."""
@@ -379,16 +361,15 @@ class HostContext(BaseStream):
             return nw.from_dict(columns, backend=frame.implementation).to_native()
         if not passed:
             return context
-        return np.hstack([(X if is_empty(X) else as_table(X))[:, passed], context])
+        table = np.array(X, object) if isinstance(X, list | tuple) else np.asarray(X)
+        return np.hstack([table[:, passed], context])
 
 
 def _is_zero(replies: Any) -> NDArray[np.bool_]:
     try:
         counts = pd.to_numeric(pd.Series(replies, copy=False))
     except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"The reply column must count packets or bytes: {error}"
-        ) from error
+        raise ValueError("The reply column must count packets or bytes.") from error
     return counts.to_numpy(np.float64, na_value=np.nan) == 0
 
 

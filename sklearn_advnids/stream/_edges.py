@@ -22,7 +22,7 @@ _NAMES = ROLE_NAMES | {
     "port": ROLE_NAMES["destination_port"],
     "reply": ROLE_NAMES["destination_packets"] + ROLE_NAMES["destination_bytes"],
 }
-_EDGE_POSITIONS = {"source": 0, "destination": 1, "time": -1}
+_PLACES = {"source": 0, "destination": 1, "time": -1}
 _MEASUREMENT = re.compile(
     "port|origp|respp|proto|service|state|bytes|pkts|packets|^dur|duration"
 )
@@ -40,10 +40,8 @@ class Edges(NamedTuple):
     def in_time_order(cls, times: Times, columns: Columns) -> "Edges":
         """Sort rows by time. Those of one time keep their order."""
         order = time_order(times)
-        if order is None:
-            return cls(times, columns, None)
-        columns = {name: values[order] for name, values in columns.items()}
-        return cls(times[order], columns, order)
+        rows = slice(None) if order is None else order
+        return cls(times[rows], {name: columns[name][rows] for name in columns}, order)
 
 
 def as_table(X: Any) -> Any:
@@ -51,9 +49,7 @@ def as_table(X: Any) -> Any:
     return check_table(np.array(X, dtype=object) if isinstance(X, list | tuple) else X)
 
 
-def find_roles(
-    estimator: Any, roles: tuple[str, ...], table: Any = None
-) -> dict[str, int]:
+def find_roles(estimator: Any, roles: tuple[str, ...], table: Any) -> dict[str, int]:
     """Return the position of each role's column in the table being fitted.
 
     The estimator's parameter of the same name chooses it. With None it is found by
@@ -67,12 +63,9 @@ def find_roles(
             found[role] = column_index(estimator, chosen, role)
         elif named := [name for name in _NAMES[role] if name in plain]:
             found[role] = find_columns(names, named[0])[0]
-    guessed = {
-        role: column_index(estimator, position, role)
-        for role, position in _EDGE_POSITIONS.items()
-        if role not in found
-    }
-    first_row = table[0] if isinstance(table, np.ndarray) else ()
+    unnamed = [role for role in EDGE_ROLES if role not in found]
+    guessed = {role: column_index(estimator, _PLACES[role], role) for role in unnamed}
+    first_row = table[:1].ravel() if isinstance(table, np.ndarray) else ()
     addresses = [at for at, cell in enumerate(first_row) if is_address(cell)]
     for role, at in guessed.items():
         if (
@@ -97,8 +90,7 @@ def read_column(table: Any, position: int) -> Any:
     if isinstance(table, pd.DataFrame):
         series = table.iloc[:, position]
         return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
-    frame = nw.from_native(table, eager_only=True)
-    column = frame.get_column(frame.columns[position])
+    column = nw.from_native(table, eager_only=True)[:, position]
     if column.dtype in (nw.Categorical, nw.Enum, nw.Int128, nw.UInt128):
         column = column.cast(nw.String)
     if column.dtype == nw.String or (column.dtype.is_integer() and column.null_count()):

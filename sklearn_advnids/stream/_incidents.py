@@ -75,7 +75,10 @@ def group_alerts(
     1  mallory       source        3     [0, 1, 2]
     """
     flows = read_edge_frame(edges)
-    alerts = _check_alerts(alerts, len(flows))
+    alerts = _one_each(alerts, len(flows), "alerts")
+    if alerts.dtype != bool and not np.isin(alerts, [0, 1]).all():
+        raise ValueError("alerts must be True or False, such as predict(X) == -1.")
+    alerts = alerts.astype(bool)
     flows = flows.assign(row=np.arange(len(flows)), score=0.0)
     if scores is not None:
         flows["score"] = _check_scores(scores, alerts)
@@ -135,16 +138,6 @@ def _seconds(durations: pd.Series) -> pd.Series:
     return pd.to_numeric(durations, errors="coerce").astype(float)  # Zeek's "-"
 
 
-def _check_alerts(alerts: ArrayLike, n_rows: int) -> NDArray[np.bool_]:
-    """Return one boolean a row, and refuse the +1 and -1 of an outlier detector."""
-    alerts = _one_each(alerts, n_rows, "alerts")
-    if alerts.dtype != bool and not np.isin(alerts, [0, 1]).all():
-        raise ValueError(
-            "alerts must be True or False for each flow, such as predict(X) == -1."
-        )
-    return alerts.astype(bool)
-
-
 def _check_scores(scores: ArrayLike, alerts: NDArray[np.bool_]) -> NDArray[Any]:
     """Return one float a row, and refuse scores that are plainly higher for worse."""
     values = pd.Series(_one_each(scores, len(alerts), "scores"), dtype=np.float64)
@@ -159,9 +152,7 @@ def _check_scores(scores: ArrayLike, alerts: NDArray[np.bool_]) -> NDArray[Any]:
 def _one_each(values: ArrayLike, n_rows: int, name: str) -> NDArray[Any]:
     values = np.asarray(values)
     if values.shape not in [(n_rows,), (n_rows, 1)]:
-        raise ValueError(
-            f"{name} has shape {values.shape}, but there are {n_rows} edges."
-        )
+        raise ValueError(f"{name} has shape {values.shape}, for {n_rows} edges.")
     return values.ravel()
 
 
@@ -174,9 +165,8 @@ def _assign_incidents(flows: pd.DataFrame, gap: Any) -> pd.DataFrame:
     if gap is None and "end" not in flows:
         following = starts.groupby([sources, destinations]).shift(-1)
         ends = following.where(following - starts <= _ACTIVE_TIMEOUT + _GAP, starts)
-    sent, received = (
-        _bursts(starts, ends + limit, hosts) for hosts in (sources, destinations)
-    )
+    sent = _bursts(starts, ends + limit, sources)
+    received = _bursts(starts, ends + limit, destinations)
     n_destinations = destinations.groupby(sent).transform("nunique")
     n_sources = sources.groupby(received).transform("nunique")
     n_of_pair = sources.groupby([sent, received]).transform("size")

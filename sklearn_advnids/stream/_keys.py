@@ -4,8 +4,8 @@ A whole number that fits in 64 signed bits is its own key, be it held as an inte
 float or decimal text. Anything else is keyed by a hash of its text.
 """
 
-import contextlib
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,8 @@ _MISSING = np.iinfo(np.int64).min  # stands for NaN, None and empty text
 
 def address_keys(column: Any, name: str) -> Keys:
     """Return the key of each address; ``name`` says which column it is in messages."""
-    keys, may_lack = _keys(column, name)
-    if may_lack and keys.min() == _MISSING:
+    keys = value_keys(column, name)
+    if keys is not column and keys.min() == _MISSING:  # plain integers lack none
         rows = np.flatnonzero(keys == _MISSING)
         raise ValueError(
             f"The {name} column lacks an address (NaN, inf, None or empty text) in "
@@ -31,11 +31,6 @@ def address_keys(column: Any, name: str) -> Keys:
             "those rows."
         )
     return keys
-
-
-def value_keys(column: Any, name: str) -> Keys:
-    """Return the key of each value. A missing value is one more value."""
-    return _keys(column, name)[0]
 
 
 def combined_keys(columns: list[Any]) -> Keys:
@@ -47,30 +42,22 @@ def combined_keys(columns: list[Any]) -> Keys:
     return combined.view(np.int64)
 
 
-def _keys(column: Any, name: str) -> tuple[Keys, bool]:
-    """Return the keys, and whether any of them could be missing."""
+def value_keys(column: Any, name: str) -> Keys:
+    """Return the key of each value. A missing value is one more value."""
     if isinstance(column, pd.Categorical):
         categories = column.categories.array
         if not 0 < len(categories) <= len(column):
-            return _keys(categories.take(column.codes, allow_fill=True), name)
-        keys = _keys(categories, name)[0]
-        return np.append(keys, _MISSING).take(column.codes), True
+            return value_keys(categories.take(column.codes, allow_fill=True), name)
+        return np.append(value_keys(categories, name), _MISSING).take(column.codes)
     if column.dtype.kind in "iuf":
-        numbers = _whole_numbers(column, name)
-        if numbers is not None:
-            return numbers, False
-    elif isinstance(column, pd.arrays.ArrowExtensionArray):
-        texts = pa.array(column)
-        if texts.type in (pa.string(), pa.large_string(), pa.string_view()):
-            return _text_keys(texts.cast(pa.large_binary())), True
+        if (numbers := _whole_numbers(column, name)) is not None:
+            return numbers
     elif column.dtype.kind in "OSUT":
-        with contextlib.suppress(pa.ArrowTypeError):  # not all of it is text
-            values = np.asarray(column, dtype=object)
-            texts = pa.array(values, pa.large_binary(), from_pandas=True)
-            return _text_keys(texts), True
+        is_arrow = isinstance(column, pd.arrays.ArrowExtensionArray)
+        with suppress(pa.ArrowTypeError, pa.ArrowNotImplementedError):  # not all text
+            return _text_keys(column if is_arrow else np.asarray(column, dtype=object))
     codes, values = pd.factorize(column)
-    texts = pa.array([*map(_spell, values.tolist()), ""], pa.large_binary())
-    return _text_keys(texts).take(codes), True
+    return _text_keys([*map(_spell, values.tolist()), ""]).take(codes)
 
 
 def _whole_numbers(column: Any, name: str) -> Keys | None:
@@ -106,15 +93,13 @@ def _spell(value: Any) -> str | bytes:
     return value if isinstance(value, bytes) else str(value)
 
 
-def _text_keys(texts: Any) -> Keys:
-    """Hash an Arrow array of type large_binary in place."""
+def _text_keys(cells: Any) -> Keys:
+    """Hash cells of text or bytes, as Arrow lays them end to end."""
     from sklearn_advnids.stream._text import hash_texts
 
+    texts = pa.array(cells, pa.large_binary(), from_pandas=True).fill_null(b"")
     if isinstance(texts, pa.ChunkedArray):
-        parts = [_text_keys(chunk) for chunk in texts.chunks if len(chunk)]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
-    if texts.null_count:
-        texts = texts.fill_null(b"")
+        texts = texts.combine_chunks()
     _, offsets, text = texts.buffers()
     offsets = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
     return hash_texts(np.frombuffer(text or b"", np.uint8), offsets, _MISSING)

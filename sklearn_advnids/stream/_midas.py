@@ -17,8 +17,8 @@ from sklearn_advnids._estimator._fitting import fit_method
 from sklearn_advnids._estimator._sklearn import (
     Interval,
     StrOptions,
-    _check_feature_names_in,
-    validate_params,
+    checks_arguments,
+    input_names,
 )
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._table._columns import column_index
@@ -27,9 +27,14 @@ from sklearn_advnids._vocabulary import DURATION, is_number, to_seconds
 from sklearn_advnids.stream._base import COLUMN, MANY_LATE, BaseStream, Floats, Updates
 from sklearn_advnids.stream._edges import EDGE_ROLES, Columns, Edges, read_column
 from sklearn_advnids.stream._keys import combined_keys
-from sklearn_advnids.stream._times import Times, epoch_unit
+from sklearn_advnids.stream._times import Times, check_seconds
 
 Ticks = NDArray[np.int64]
+
+# growth is the product of t / (t - 1) over the ticks that have closed. frozen is zero,
+# or the growth at which the filtering variant last scored the cell over its threshold.
+_CLOCK = [("tick", "i8"), ("epoch", "i8"), ("growth", "f8")]
+_CELL = [("current", "f8"), ("total", "f8"), ("epoch", "i8"), ("frozen", "f8")]
 
 _RATE = [Interval(Real, 0, 1, closed="neither"), None]
 _N_PARTS = 12  # of the quiet period, none of which may alert at over twice the rate
@@ -194,6 +199,7 @@ class MIDASScorer(BaseStream):
     alert_threshold_: float | None
     max_silence_: float
 
+    _roles = EDGE_ROLES
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "variant": [StrOptions({"basic", "relational", "filtering"})],
         **dict.fromkeys(EDGE_ROLES, COLUMN),
@@ -365,13 +371,11 @@ class MIDASScorer(BaseStream):
     def offset_(self) -> float:
         """The :meth:`score_samples` below which a row raises an alert."""
         if (limit := getattr(self, "alert_threshold_", None)) is None:
-            raise NotFittedError(
-                "Fit with a false_alarm_rate, or call calibrate, on quiet traffic."
-            )
+            raise NotFittedError("Fit with a false_alarm_rate, or call calibrate.")
         return -limit
 
     @fit_method
-    @validate_params({"false_alarm_rate": _RATE}, prefer_skip_nested_validation=True)
+    @checks_arguments(false_alarm_rate=_RATE)
     def calibrate(
         self,
         X: ArrayLike,
@@ -450,7 +454,7 @@ class MIDASScorer(BaseStream):
             ``midas_score``, or ``midas_edge``, ``midas_source``, ``midas_destination``.
         """
         check_is_fitted(self)
-        _check_feature_names_in(self, input_features)
+        input_names(self, input_features)
         parts = ["edge", "source", "destination"] if self.separate_scores else ["score"]
         return np.array([f"midas_{part}" for part in parts], dtype=object)
 
@@ -465,10 +469,8 @@ class MIDASScorer(BaseStream):
         return 1 if self.variant == "basic" and not self.separate_scores else 3
 
     def _read_other_columns(self, table: Any) -> Columns:
-        columns = [
-            read_column(table, column_index(self, key, "extra_keys"))
-            for key in self.extra_keys or ()
-        ]
+        where = (column_index(self, key, "extra_keys") for key in self.extra_keys or ())
+        columns = [read_column(table, at) for at in where]
         return {"extra": combined_keys(columns)} if columns else {}
 
     def _set_up(self) -> None:
@@ -477,12 +479,11 @@ class MIDASScorer(BaseStream):
         self.salts_ = random.randint(2**64, size=2 + self.n_hashes, dtype=np.uint64) | 1
         self.horizon_ = self.burst_horizon_ = self.max_silence_ = np.inf
         self.alert_threshold_ = None
-        self.sketches_ = np.empty((self._n_sketches, self.n_hashes, self.n_buckets))
+        self._clear_sketches((self._n_sketches, self.n_hashes, self.n_buckets))
 
-    def _forget(self) -> None:
-        from sklearn_advnids.stream._sketch import empty_sketches
-
-        self.sketches_, self.clock_ = empty_sketches(self.sketches_.shape)
+    def _clear_sketches(self, shape: tuple[int, ...]) -> None:
+        self.sketches_ = np.zeros(shape, _CELL)
+        self.clock_ = np.array([(1, 0, 1.0)], _CLOCK)
         self._n_skipped = 0  # the ticks since origin_ that the clock has left out
 
     @fit_method
@@ -533,7 +534,8 @@ class MIDASScorer(BaseStream):
         stream = self
         if not self._is_continued_by(edges.times):
             stream = copy(self)
-            stream._restart(min(self.origin_, edges.times[0].item()))
+            stream._start_clock(min(self.origin_, edges.times[0].item()))
+            stream._clear_sketches(self.sketches_.shape)
         return stream._score(edges)[0]
 
     def _advance(self, edges: Edges) -> tuple[Floats, Updates]:
@@ -562,11 +564,11 @@ class MIDASScorer(BaseStream):
 
         With ``is_repeat`` they go back in time, but are counted as if they came next.
         """
-        from sklearn_advnids.stream._sketch import count_and_score
+        from sklearn_advnids.stream._sketch import Sketches, count_and_score, powers_of
 
         if len(self.sketches_) != self._n_sketches:
             raise ValueError("variant or separate_scores has changed; call fit again.")
-        sketches, clock = np.array(self.sketches_), np.array(self.clock_)
+        cells, clock = np.array(self.sketches_), np.array(self.clock_)
         is_calibrated = self.max_silence_ < np.inf
         long_silence = self.max_silence_ if is_calibrated else _LONG_SILENCE
         set_back, state = self._move_clock(edges.times, long_silence * self.tick_)
@@ -579,22 +581,17 @@ class MIDASScorer(BaseStream):
         if is_calibrated:
             now = tick_one + int(clock["tick"][0]) - 1
             ticks = _skip_outages(ticks, now, self.max_silence_)
-        scores, n_late = count_and_score(
-            sketches,
-            clock,
-            self.salts_,
-            tuple(map(edges.columns.get, ("source", "destination", "extra"))),
-            ticks,
-            tick_one,
-            decay=0.0 if self.variant == "basic" else float(self.decay),
-            threshold=float(self.threshold) if self.variant == "filtering" else None,
-            floors=(1 / self.horizon_, 1 / self.burst_horizon_),
-            separate=self.separate_scores,
-        )
+        decay = 0.0 if self.variant == "basic" else float(self.decay)
+        limit = float(self.threshold) if self.variant == "filtering" else None
+        floors = 1 / self.horizon_, 1 / self.burst_horizon_
+        salts = (tuple(self.salts_),) * len(cells)
+        sketches = Sketches(cells, clock, tick_one, salts, powers_of(decay), floors)
+        rows = ticks, *edges.columns.values()
+        scores, n_late = count_and_score(sketches, rows, limit, self.separate_scores)
         if edges.order is not None:
             scores[edges.order] = scores.copy()
         return scores, state | {
-            "sketches_": sketches,
+            "sketches_": cells,
             "clock_": clock,
             "n_late_": self.n_late_ + n_late,
             "_n_skipped": tick_one - origin_tick + last_tick - int(ticks[-1]),
@@ -606,12 +603,11 @@ def _tick_length(tick: Any, dated: bool, origin: float) -> float:
     length = to_seconds(1 if tick is None else tick, "tick")
     if dated:
         length = round(length * 10**9)
-    elif not is_number(tick) and (found := epoch_unit(origin)):
-        unit, per_second = found
-        warn(
-            f"Times such as {origin} look like epoch {unit}, but are read as seconds "
-            f"or ticks. Give tick in their unit: tick={per_second:_} is a second.",
-        )
+    elif not is_number(tick):
+        try:
+            check_seconds(origin)
+        except ValueError as doubt:  # they may also be ticks
+            warn(f"{doubt} Or give tick as a number in their unit.")
     if not length > 0:
         raise ValueError(f"tick={tick!r} must be at least a nanosecond long.")
     return int(length) if length == int(length) < 2**63 else length
@@ -630,11 +626,8 @@ def _to_ticks(times: Times, origin: float, length: float) -> tuple[Ticks, int]:
     ):
         if length == 1:
             return times, int(origin)
-        ticks = times - int(origin)
-        ticks //= int(length)
-        return ticks, 0
-    elapsed = np.subtract(times, origin, dtype=np.float64)
-    elapsed /= length
+        return (times - int(origin)) // int(length), 0
+    elapsed = np.subtract(times, origin, dtype=np.float64) / length
     return np.floor(elapsed, out=elapsed).astype(np.int64), 0
 
 

@@ -11,89 +11,82 @@ constants to numba, which drops the branches and unrolls the loops that depend o
 """
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from sklearn_advnids._estimator._jit import inline, kernel, signature_of
+from sklearn_advnids._estimator._jit import inline, kernel
 
 Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
 Words = NDArray[np.uint64]
-Records = NDArray[Any]
+# Ticks, sources, destinations, and extra keys if there are any.
+Rows = tuple[NDArray[np.int64], ...]
 # The mean count a tick is at least the first, and the second times the current count.
 Floors = tuple[float, float]
-Multipliers = tuple[tuple[np.uint64, ...], ...]  # (n_sketches, n_hashes)
-
-# growth is the product of t / (t - 1) over the ticks that have closed. frozen is zero,
-# or the growth at which the filtering variant last scored the cell over its threshold.
-CLOCK = np.dtype([("tick", "i8"), ("epoch", "i8"), ("growth", "f8")])
-CELL = np.dtype([("current", "f8"), ("total", "f8"), ("epoch", "i8"), ("frozen", "f8")])
 
 _BLOCK = 1000  # runs; their intermediate values stay in cache
 _N_POWERS = 1024
 _COMPILED: dict[Any, Any] = {}
-LENGTH, TICK, EPOCH, GROWTH = range(4)  # what a block notes about each run
+# One type for all columns, or numba would compile again for each mix of contiguous,
+# strided, writable and read-only ones.
+_COLUMN = numba.types.Array(numba.int64, 1, "A", readonly=True)
+# The layers of a block's notes. The last two come again for each further sketch.
+LENGTH, TICK, EPOCH, GROWTH, FIRST_SCORE, CURRENT, TOTAL = range(7)
 
 
-def empty_sketches(shape: tuple[int, ...]) -> tuple[Records, Records]:
-    """Return the cells, of shape (n_sketches, n_hashes, n_buckets), and their clock."""
-    return np.zeros(shape, CELL), np.array([(1, 0, 1.0)], CLOCK)
+class Sketches(NamedTuple):
+    """The sketches of edges and perhaps of both ends, and how they count and score."""
+
+    cells: NDArray[Any]  # of shape (n_sketches, n_hashes, n_buckets)
+    clock: NDArray[Any]
+    first_tick: int  # the tick of the rows that the clock calls 1
+    # For each sketch, the salts of sources and of destinations, then one for each hash.
+    salts: tuple[tuple[np.uint64, ...], ...]
+    decay: tuple[Floats, Floats]  # as powers_of gives it
+    floors: Floors
 
 
 def count_and_score(
-    cells: Records,
-    clock: Records,
-    salts: Words,
-    keys: tuple[Any, ...],
-    ticks: Integers,
-    first_tick: int,
-    decay: float,
-    threshold: float | None,
-    floors: Floors,
-    separate: bool,
+    sketches: Sketches, rows: Rows, threshold: float | None, separate: bool
 ) -> tuple[Floats, int]:
     """Count ordered edges in place; return their scores and how many were late.
 
-    ``keys`` holds the sources, destinations and extra keys. The sketches count edges,
-    then sources and destinations if there are three. A ``threshold`` turns filtering
-    on. The scores have a column for each sketch if ``separate``, or else their largest.
+    A ``threshold`` turns filtering on. The scores have a column for each sketch if
+    ``separate``, or else their largest.
     """
-    n_sketches, n_hashes, n_buckets = cells.shape
-    powers, sums = _decay_tables(decay)
-    outputs = ((0,), (1,), (2,)) if separate else (tuple(range(n_sketches)),)
-    scores = np.empty((len(outputs), len(ticks)))
-    slow_decay = decay if powers[-1] > 0 else None
-    arguments = (
-        cells.reshape(-1),
-        clock,
-        (salts[0], salts[1]),
-        (tuple(salts[2 : 2 + n_hashes]),) * n_sketches,
-        np.uint64(n_buckets),
-        *keys,
-        ticks,
-        first_tick,
-        powers,
-        sums,
-        slow_decay,
-        threshold,
-        floors,
-        outputs,
-        scores,
-    )
-    constants = (
-        cells.shape[:2],
-        outputs,
-        *(x is None for x in (keys[2], slow_decay, threshold)),
-    )
+    outputs = ((0,), (1,), (2,)) if separate else (tuple(range(len(sketches.salts))),)
+    scores = np.empty((len(outputs), len(rows[0])))
+    others = sketches, threshold, outputs, scores
+    constants = len(rows), sketches.cells.shape[1], outputs, threshold is None
     if constants not in _COMPILED:
-        _COMPILED[constants] = kernel(_score_blocks, signature_of(arguments))
-    return scores.T, _COMPILED[constants](*arguments)
+        types = numba.types.UniTuple(_COLUMN, len(rows)), *map(numba.typeof, others)
+        _COMPILED[constants] = kernel(_score_blocks, types)
+    return scores.T, _COMPILED[constants](rows, *others)
+
+
+def _score_blocks(
+    rows: Rows, sketches: Sketches, threshold: float | None, outputs: Any, out: Floats
+) -> int:
+    bounds, words = np.zeros(_BLOCK + 1, np.uint64), np.empty(4 * _BLOCK, np.uint64)
+    slots = np.empty(len(sketches.salts) * len(sketches.salts[0]) * _BLOCK, np.uint64)
+    notes = np.empty((CURRENT + 2 * len(sketches.salts)) * _BLOCK)
+    n_late = 0
+    while bounds[0] < len(rows[0]):
+        starts = bounds[: _find_runs(rows, bounds) + 1]
+        n_runs = len(starts) - 1
+        n_late += _advance(sketches, rows[0], starts, threshold, notes)
+        _locate(sketches, rows, starts, words, slots)
+        _count(sketches, threshold, n_runs, slots, notes)
+        for column, chosen in enumerate(outputs):
+            _write(sketches.floors, chosen, threshold, starts, notes, out[column])
+        bounds[0] = starts[n_runs]
+    return n_late
 
 
 @lru_cache(maxsize=16)
-def _decay_tables(decay: float) -> tuple[Floats, Floats]:
+def powers_of(decay: float) -> tuple[Floats, Floats]:
     """Return ``decay**k`` and the sum of the powers before it, for small k."""
     with np.errstate(under="ignore"):
         powers: Floats = np.power(decay, np.arange(_N_POWERS))
@@ -145,22 +138,14 @@ def _at(layer: int, run: int) -> np.uint64:
 
 
 @kernel
-def _find_runs(
-    sources: Integers,
-    destinations: Integers,
-    extras: Integers | None,
-    ticks: Integers,
-    starts: Words,
-) -> int:
+def _find_runs(rows: Rows, starts: Words) -> int:
     """Find where the next runs of equal rows start, from ``starts[0]``; count them."""
-    one, n_rows = np.uint64(1), np.uint64(len(ticks))
+    one, n_rows = np.uint64(1), np.uint64(len(rows[0]))
     row, n_runs = starts[0] + one, one
     while row < n_rows and n_runs <= _BLOCK:
-        change = sources[row] ^ sources[row - one]
-        change |= destinations[row] ^ destinations[row - one]
-        change |= ticks[row] ^ ticks[row - one]
-        if extras is not None:
-            change |= extras[row] ^ extras[row - one]
+        change = 0
+        for k in range(len(rows)):
+            change |= rows[k][row] ^ rows[k][row - one]
         starts[n_runs] = row
         n_runs += np.uint64(change != 0)
         row += one
@@ -172,58 +157,51 @@ def _find_runs(
 
 @kernel
 def _advance(
-    clock: Records,
-    ticks: Integers,
-    first_tick: int,
-    starts: Words,
-    n_runs: int,
-    threshold: float | None,
-    moments: Floats,
+    sketches: Sketches, ticks: Any, starts: Words, threshold: Any, notes: Floats
 ) -> int:
     """Note each run's length and the clock when it comes; count the late rows."""
-    for run in range(n_runs):
-        moments[_at(LENGTH, run)] = np.int64(starts[run + 1] - starts[run])
-    now, epoch, growth = clock[0].tick, clock[0].epoch, clock[0].growth
-    n_late = 0
-    for run in range(n_runs):
-        tick = ticks[starts[run]] - first_tick + 1
+    for run in range(len(starts) - 1):
+        notes[_at(LENGTH, run)] = np.int64(starts[run + 1] - starts[run])
+    clock = sketches.clock[0]
+    now, epoch, growth, n_late = clock.tick, clock.epoch, clock.growth, 0
+    for run in range(len(starts) - 1):
+        tick = ticks[starts[run]] - sketches.first_tick + 1
         if tick > now:
             growth *= now / (now - 1) if now > 1 else 1.0
             now, epoch = tick, epoch + 1
         elif tick < now:
-            n_late += int(moments[_at(LENGTH, run)])
-        moments[_at(TICK, run)], moments[_at(EPOCH, run)] = now, epoch
+            n_late += int(notes[_at(LENGTH, run)])
+        notes[_at(TICK, run)], notes[_at(EPOCH, run)] = now, epoch
         if threshold is not None:
-            moments[_at(GROWTH, run)] = growth
-    clock[0].tick, clock[0].epoch, clock[0].growth = now, epoch, growth
+            notes[_at(GROWTH, run)] = growth
+    clock.tick, clock.epoch, clock.growth = now, epoch, growth
     return n_late
 
 
 @kernel
-def _gather(keys: Integers, starts: Words, n_runs: int, words: Words) -> None:
-    for run in range(n_runs):
-        words[run] = keys[starts[run]]
-
-
-@kernel
 def _locate(
+    sketches: Sketches,
+    rows: Rows,
+    starts: Words,
     words: Words,
-    salts: tuple[np.uint64, np.uint64],
-    multipliers: Multipliers,
-    n_buckets: np.uint64,
-    n_runs: int,
     slots: Words,
 ) -> None:
-    """Hash each run's extra key, source and destination to its cells."""
+    """Hash each run's edge, source and destination to its cells."""
+    salts, n_runs = sketches.salts[0], len(starts) - 1
+    for k in range(1, len(rows)):
+        keys = rows[k]
+        for run in range(n_runs):
+            words[_at(k, run)] = keys[starts[run]]
     for run in range(n_runs):
         source = _mix(words[_at(1, run)] ^ salts[0])
         destination = _mix(words[_at(2, run)] ^ salts[1])
-        words[_at(0, run)] += source + destination
+        extra = words[_at(3, run)] if len(rows) > 3 else np.uint64(0)
+        words[_at(0, run)] = source + destination + extra
         words[_at(1, run)], words[_at(2, run)] = source, destination
-    half = np.uint64(32)
-    for sketch in range(len(multipliers)):
-        for depth, multiplier in enumerate(multipliers[sketch]):
-            layer = sketch * len(multipliers[0]) + depth
+    half, n_buckets = np.uint64(32), np.uint64(sketches.cells.shape[2])
+    for sketch in range(len(sketches.salts)):
+        for depth, multiplier in enumerate(salts[2:]):
+            layer = sketch * (len(salts) - 2) + depth
             for run in range(n_runs):
                 hashed = words[_at(sketch, run)] * multiplier >> half
                 bucket = hashed * n_buckets >> half
@@ -232,31 +210,24 @@ def _locate(
 
 @kernel
 def _count(
-    cells: Records,
-    multipliers: Multipliers,
-    slots: Words,
-    n_runs: int,
-    moments: Floats,
-    powers: Floats,
-    sums: Floats,
-    slow_decay: float | None,
-    threshold: float | None,
-    counts: Floats,
+    sketches: Sketches, threshold: Any, n_runs: int, slots: Words, notes: Floats
 ) -> None:
     """Add each run to its cells; note each sketch's counts from just before it."""
-    n_hashes, last = len(multipliers[0]), np.uint64(_N_POWERS - 1)
+    cells, (powers, sums) = sketches.cells.reshape(-1), sketches.decay
+    n_hashes, last = len(sketches.salts[0]) - 2, np.uint64(_N_POWERS - 1)
+    is_slow = powers[last] > 0
     for run in range(n_runs):
-        length, growth = moments[_at(LENGTH, run)], moments[_at(GROWTH, run)]
-        epoch = np.int64(moments[_at(EPOCH, run)])
-        for sketch in range(len(multipliers)):
+        length, growth = notes[_at(LENGTH, run)], notes[_at(GROWTH, run)]
+        epoch = np.int64(notes[_at(EPOCH, run)])
+        for sketch in range(len(sketches.salts)):
             current = total = 0.0
             for depth in range(n_hashes):
                 cell = cells[slots[_at(sketch * n_hashes + depth, run)]]
                 age = np.uint64(epoch - cell.epoch)
                 left, merged = powers[min(age, last)], sums[min(age, last)]
-                if slow_decay is not None and age > last:
-                    left = slow_decay ** float(age)
-                    merged = (1.0 - left) / (1.0 - slow_decay)
+                if is_slow and age > last:
+                    left = powers[1] ** float(age)
+                    merged = (1.0 - left) / (1.0 - powers[1])
                 a, s = cell.current * left, cell.total
                 if threshold is None:
                     cell.total = s + length
@@ -266,95 +237,36 @@ def _count(
                 cell.current, cell.epoch = _add(a, length), epoch
                 current = a if depth == 0 or a < current else current
                 total = s if depth == 0 or s < total else total
-            counts[_at(2 * sketch, run)] = current
-            counts[_at(2 * sketch + 1, run)] = total
+            notes[_at(CURRENT + 2 * sketch, run)] = current
+            notes[_at(TOTAL + 2 * sketch, run)] = total
             if threshold is not None:
-                score = _score(
-                    current, total, length, moments[_at(TICK, run)], (0.0, 0.0), True
-                )
+                tick = notes[_at(TICK, run)]
+                score = _score(current, total, length, tick, (0.0, 0.0), True)
                 for depth in range(n_hashes):
                     cell = cells[slots[_at(sketch * n_hashes + depth, run)]]
                     cell.frozen = growth if score >= threshold else 0.0
 
 
 @kernel
-def _write_scores(
-    counts: Floats,
-    sketches: tuple[int, ...],
-    starts: Words,
-    n_runs: int,
-    moments: Floats,
-    threshold: float | None,
-    floors: Floors,
-    firsts: Floats,
-    scores: Floats,
+def _write(
+    floors: Floors, chosen: Any, threshold: Any, starts: Words, notes: Floats, out: Any
 ) -> None:
-    """Give every row of the runs its largest score among ``sketches``."""
+    """Give every row of the runs its largest score among the ``chosen`` sketches."""
+    counts = notes[2 * _BLOCK * chosen[0] :]
 
     def largest(run: int, n: float) -> float:
-        tick, best = moments[_at(TICK, run)], 0.0
-        for k in range(len(sketches)):
-            current = counts[_at(2 * k, run)]
-            total = counts[_at(2 * k + 1, run)]
+        tick, best = notes[_at(TICK, run)], 0.0
+        for k in range(len(chosen)):
+            current = counts[_at(CURRENT + 2 * k, run)]
+            total = counts[_at(TOTAL + 2 * k, run)]
             score = _score(current, total, n, tick, floors, threshold is not None)
             best = score if score > best else best
         return best
 
-    for run in range(n_runs):
-        firsts[run] = largest(run, 1.0)
-    for run in range(n_runs):
+    for run in range(len(starts) - 1):
+        notes[_at(FIRST_SCORE, run)] = largest(run, 1.0)
+    for run in range(len(starts) - 1):
         start = starts[run]
-        scores[start] = firsts[run]
+        out[start] = notes[_at(FIRST_SCORE, run)]
         for repeat in range(1, np.int64(starts[run + 1] - start)):
-            scores[start + np.uint64(repeat)] = largest(run, repeat + 1.0)
-
-
-def _score_blocks(
-    cells: Records,
-    clock: Records,
-    salts: tuple[np.uint64, np.uint64],
-    multipliers: Multipliers,
-    n_buckets: np.uint64,
-    sources: Integers,
-    destinations: Integers,
-    extras: Integers | None,
-    ticks: Integers,
-    first_tick: int,
-    powers: Floats,
-    sums: Floats,
-    slow_decay: float | None,
-    threshold: float | None,
-    floors: Floors,
-    outputs: tuple[tuple[int, ...], ...],
-    scores: Floats,
-) -> int:
-    starts = np.zeros(_BLOCK + 1, np.uint64)
-    words = np.empty(3 * _BLOCK, np.uint64)
-    slots = np.empty(len(multipliers) * len(multipliers[0]) * _BLOCK, np.uint64)
-    moments, counts, firsts = (
-        np.empty(4 * _BLOCK),
-        np.empty(6 * _BLOCK),
-        np.empty(_BLOCK),
-    )
-    n_late = 0
-    while starts[0] < len(ticks):
-        n_runs = _find_runs(sources, destinations, extras, ticks, starts)
-        n_late += _advance(clock, ticks, first_tick, starts, n_runs, threshold, moments)
-        if extras is None:
-            words[:n_runs] = 0
-        else:
-            _gather(extras, starts, n_runs, words)
-        _gather(sources, starts, n_runs, words[_BLOCK:])
-        _gather(destinations, starts, n_runs, words[2 * _BLOCK :])
-        _locate(words, salts, multipliers, n_buckets, n_runs, slots)
-        _count(
-            cells, multipliers, slots, n_runs, moments,
-            powers, sums, slow_decay, threshold, counts,
-        )  # fmt: skip
-        for column, sketches in enumerate(outputs):
-            _write_scores(
-                counts[2 * _BLOCK * sketches[0] :], sketches, starts, n_runs, moments,
-                threshold, floors, firsts, scores[column],
-            )  # fmt: skip
-        starts[0] = starts[n_runs]
-    return n_late
+            out[start + np.uint64(repeat)] = largest(run, repeat + 1.0)

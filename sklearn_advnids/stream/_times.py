@@ -1,5 +1,6 @@
 """Read times and lengths of time."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -47,10 +48,8 @@ def _nanoseconds(times: Times) -> Times:
 
 def _parse(values: Times) -> Times:
     """Read objects or text as numbers, or else as dates."""
-    try:
+    with suppress(TypeError, ValueError):
         return pd.to_numeric(values)
-    except (TypeError, ValueError):
-        pass
     try:
         dates = pd.to_datetime(values, utc=True, format="ISO8601")
     except (TypeError, ValueError) as error:
@@ -76,17 +75,11 @@ def time_order(times: Times) -> NDArray[np.intp] | None:
     return words & (2**shift - 1)
 
 
-def epoch_unit(time: float) -> tuple[str, int] | None:
-    """Return the likely unit of a time too large for seconds, and how many make one."""
-    scale = sum(abs(time) >= limit for limit in (1e11, 1e14, 1e17))
-    units = ("milliseconds", "microseconds", "nanoseconds")
-    return (units[scale - 1], 1000**scale) if scale else None
-
-
 def check_seconds(time: float) -> None:
     """Refuse a numeric time that cannot be in seconds."""
-    if found := epoch_unit(time):
+    if scale := sum(abs(time) >= limit for limit in (1e11, 1e14, 1e17)):
+        unit = ("milliseconds", "microseconds", "nanoseconds")[scale - 1]
         raise ValueError(
-            f"Times such as {time} look like epoch {found[0]}, but numbers are read as "
-            f"seconds. Divide them by {found[1]:_}, or convert them to datetimes."
+            f"Times such as {time} look like epoch {unit}, but numbers are read as "
+            f"seconds. Divide them by {1000**scale:_}, or convert them to datetimes."
         )

@@ -1,57 +1,39 @@
 """Synthetic flows with the columns of UNSW-NB15."""
 
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils import Bunch
 
-from sklearn_advnids._estimator._sklearn import Interval, validate_params
+from sklearn_advnids._estimator._sklearn import Interval, checks_arguments
 from sklearn_advnids.datasets._layouts._sensors._unsw_nb15 import LAYOUT
-from sklearn_advnids.datasets._synthetic._random import (
-    after_start,
-    draw_in_shares,
-    make_generator,
-)
+from sklearn_advnids.datasets._synthetic import _random
 
 Columns = dict[str, NDArray[Any]]
 
-
-class _Profile(NamedTuple):
-    """A kind of flow; counts, sizes and the duration are medians."""
-
-    attack: str
-    weight: float
-    proto: str
-    service: str
-    port: int  # 0 stands for any
-    spkts: float
-    dpkts: float
-    smean: float
-    dmean: float
-    dur: float
-    bursty: float  # the share that arrives in bursts
-
-
+# Kinds of flow. Port 0 stands for any; counts, sizes and the duration are medians; and
+# bursty is the share that arrives in bursts.
+_FIELDS = "attack weight proto service port spkts dpkts smean dmean dur bursty"
 _PROFILES = (
-    _Profile("Normal", 30, "tcp", "http", 80, 14, 18, 110, 600, 0.9, 0.01),
-    _Profile("Normal", 22, "udp", "dns", 53, 2, 2, 68, 85, 0.002, 0.03),
-    _Profile("Normal", 22, "tcp", "-", 0, 40, 42, 65, 520, 0.08, 0),
-    _Profile("Normal", 6, "tcp", "smtp", 25, 50, 40, 700, 80, 0.5, 0),
-    _Profile("Normal", 5, "tcp", "ftp", 21, 50, 52, 58, 70, 1.5, 0),
-    _Profile("Normal", 5, "tcp", "ssh", 22, 90, 100, 110, 170, 0.4, 0),
-    _Profile("Normal", 8, "udp", "-", 0, 4, 4, 130, 78, 0.03, 0),
-    _Profile("Normal", 2, "udp", "dns", 53, 2, 0, 70, 0, 0.0001, 0),
-    _Profile("Generic", 28, "udp", "dns", 53, 2, 0, 57, 0, 0.00001, 0.7),
-    _Profile("Exploits", 18, "tcp", "http", 80, 12, 8, 260, 130, 0.6, 0.1),
-    _Profile("Exploits", 7, "tcp", "smtp", 25, 60, 20, 950, 60, 1.0, 0.1),
-    _Profile("Fuzzers", 11, "tcp", "-", 0, 12, 7, 150, 48, 0.9, 0.3),
-    _Profile("Fuzzers", 4, "udp", "-", 0, 2, 0, 400, 0, 0.00001, 0.3),
-    _Profile("DoS", 14, "tcp", "http", 80, 10, 6, 85, 50, 0.25, 0.9),
-    _Profile("Reconnaissance", 12, "tcp", "-", 111, 10, 8, 56, 45, 0.6, 0.6),
-    _Profile("Backdoor", 6, "tcp", "ssh", 22, 30, 24, 190, 90, 3.0, 0),
+    ("Normal", 30, "tcp", "http", 80, 14, 18, 110, 600, 0.9, 0.01),
+    ("Normal", 22, "udp", "dns", 53, 2, 2, 68, 85, 0.002, 0.03),
+    ("Normal", 22, "tcp", "-", 0, 40, 42, 65, 520, 0.08, 0),
+    ("Normal", 6, "tcp", "smtp", 25, 50, 40, 700, 80, 0.5, 0),
+    ("Normal", 5, "tcp", "ftp", 21, 50, 52, 58, 70, 1.5, 0),
+    ("Normal", 5, "tcp", "ssh", 22, 90, 100, 110, 170, 0.4, 0),
+    ("Normal", 8, "udp", "-", 0, 4, 4, 130, 78, 0.03, 0),
+    ("Normal", 2, "udp", "dns", 53, 2, 0, 70, 0, 0.0001, 0),
+    ("Generic", 28, "udp", "dns", 53, 2, 0, 57, 0, 0.00001, 0.7),
+    ("Exploits", 18, "tcp", "http", 80, 12, 8, 260, 130, 0.6, 0.1),
+    ("Exploits", 7, "tcp", "smtp", 25, 60, 20, 950, 60, 1.0, 0.1),
+    ("Fuzzers", 11, "tcp", "-", 0, 12, 7, 150, 48, 0.9, 0.3),
+    ("Fuzzers", 4, "udp", "-", 0, 2, 0, 400, 0, 0.00001, 0.3),
+    ("DoS", 14, "tcp", "http", 80, 10, 6, 85, 50, 0.25, 0.9),
+    ("Reconnaissance", 12, "tcp", "-", 111, 10, 8, 56, 45, 0.6, 0.6),
+    ("Backdoor", 6, "tcp", "ssh", 22, 30, 24, 190, 90, 3.0, 0),
 )
 _MIMICS = 0.06  # the share of attacks that look like some kind of benign flow
 _FLOWS_PER_SECOND = 25
@@ -61,12 +43,12 @@ _CLIENTS = [f"192.0.2.{host + 1}" for host in range(_N_CLIENTS)]
 _SERVERS = [f"198.51.100.{host + 1}" for host in range(_N_SERVERS)]
 _WINDOWS = {
     "ct_srv_src": ("service", "source"),
-    "ct_srv_dst": ("service", "destination"),
-    "ct_dst_ltm": ("destination",),
+    "ct_srv_dst": ("service", "dest"),
+    "ct_dst_ltm": ("dest",),
     "ct_src_ltm": ("source",),
     "ct_src_dport_ltm": ("source", "dsport"),
-    "ct_dst_sport_ltm": ("destination", "sport"),
-    "ct_dst_src_ltm": ("source", "destination"),
+    "ct_dst_sport_ltm": ("dest", "sport"),
+    "ct_dst_src_ltm": ("source", "dest"),
 }
 _DESCR = """Synthetic flows with the columns of UNSW-NB15.
 
@@ -74,46 +56,41 @@ They are drawn from a few made-up profiles, not captured from a network. They se
 examples and tests; scores on them say nothing about real traffic."""
 
 
-def _field(name: str) -> NDArray[Any]:
-    return np.array([getattr(profile, name) for profile in _PROFILES])
+def _profiles(kinds: Any) -> Bunch:
+    """Return each field of the profiles at some positions."""
+    table = pd.DataFrame(_PROFILES, columns=_FIELDS.split())
+    table = table.astype(dict.fromkeys(["attack", "proto", "service"], "category"))
+    return Bunch(**{name: column.values[kinds] for name, column in table.items()})
 
 
-def _nominal(name: str, profile: NDArray[np.intp]) -> pd.Categorical:
-    return pd.Categorical(_field(name)).take(profile)
+def _draw_stream(rng: np.random.Generator, kind: Any) -> tuple[NDArray[Any], ...]:
+    """Return each flow's kind, second, client and server, in time order.
 
-
-def _draw_stream(
-    rng: np.random.Generator, profile: NDArray[np.intp]
-) -> tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.int64]]:
-    """Draw each flow's second, client and server; a burst shares all three."""
-    size = len(profile)
+    The flows of a burst share their second and their hosts.
+    """
+    size = len(kind)
     seconds = rng.uniform(0, size / _FLOWS_PER_SECOND, size)
     source = rng.integers(_N_CLIENTS, size=size)
     destination = rng.integers(_N_SERVERS, size=size)
-    bursty = np.flatnonzero(rng.random(size) < _field("bursty")[profile])
-    bursty = bursty[np.argsort(profile[bursty], kind="stable")]
+    bursty = np.flatnonzero(rng.random(size) < _profiles(kind).bursty)
+    bursty = bursty[np.argsort(kind[bursty], kind="stable")]
     first = bursty[np.arange(len(bursty)) // _BURST_SIZE * _BURST_SIZE]
     seconds[bursty] = seconds[first] + rng.exponential(0.3, len(bursty))
     source[bursty], destination[bursty] = source[first], destination[first]
-    return seconds, source, destination
+    order = np.argsort(seconds)
+    return kind[order], seconds[order], source[order], destination[order]
 
 
 def _draw_direction(
-    rng: np.random.Generator,
-    side: str,
-    profile: NDArray[np.intp],
-    scale: NDArray[np.float64],
-    dur: NDArray[np.float64],
+    rng: np.random.Generator, side: str, profile: Bunch, scale: Any, dur: Any
 ) -> Columns:
     """Draw the columns of the source (``"s"``) or of the destination (``"d"``)."""
-    size = len(profile)
-    typical = _field(f"{side}pkts")[profile]
-    packets = np.ceil(typical * scale * rng.lognormal(-0.1, 0.25, size))
-    mean = _field(f"{side}mean")[profile] * rng.lognormal(0, 0.35, size)
+    size, tcp = len(dur), profile.proto == "tcp"
+    packets = np.ceil(profile[f"{side}pkts"] * scale * rng.lognormal(-0.1, 0.25, size))
+    mean = profile[f"{side}mean"] * rng.lognormal(0, 0.35, size)
     n_bytes = np.rint(packets * np.clip(mean, 46, 1500))
     divisor, gaps = np.maximum(packets, 1), np.maximum(packets - 1, 0)
     gap = 1000 * dur / np.maximum(gaps, 1) * (gaps > 0)
-    tcp = (_field("proto") == "tcp")[profile]
     return {
         f"{side}pkts": packets,
         f"{side}bytes": n_bytes,
@@ -127,24 +104,20 @@ def _draw_direction(
     }
 
 
-def _draw_features(
-    rng: np.random.Generator, profile: NDArray[np.intp], malicious: NDArray[np.bool_]
-) -> Columns:
+def _draw_features(rng: np.random.Generator, profile: Bunch, malicious: Any) -> Columns:
     """Draw the numeric columns that describe a flow on its own."""
-    size = len(profile)
-    tcp = (_field("proto") == "tcp")[profile]
-    http, ftp = ((_field("service") == name)[profile] for name in ("http", "ftp"))
+    size, tcp = len(malicious), profile.proto == "tcp"
+    http, ftp = profile.service == "http", profile.service == "ftp"
     remote = rng.random(size) < np.where(malicious, 0.9, 0.15)
     synack, ackdat = rng.lognormal(np.where(remote, -4.0, -6.5), 1.0, (2, size)) * tcp
     scale = rng.lognormal(0, np.where(tcp, 0.6, 0.1))
-    dur = _field("dur")[profile] * scale * rng.lognormal(0, 1, size) + synack + ackdat
+    dur = profile.dur * scale * rng.lognormal(0, 1, size) + synack + ackdat
     dur = np.ceil(dur * 1e6) / 1e6
-    port = _field("port")[profile]
     columns = {
         **_draw_direction(rng, "s", profile, scale, dur),
         **_draw_direction(rng, "d", profile, scale, dur),
         "sport": rng.integers(1024, 2**16, size),
-        "dsport": np.where(port > 0, port, rng.integers(1024, 2**16, size)),
+        "dsport": np.where(profile.port, profile.port, rng.integers(1024, 2**16, size)),
         "dur": dur,
         "sttl": np.where(remote, rng.choice([62, 254], size, p=[0.25, 0.75]), 31),
         "synack": synack,
@@ -176,13 +149,10 @@ def _count_recent(keys: list[NDArray[Any]]) -> NDArray[np.int64]:
     return counts
 
 
-@validate_params(
-    {
-        "n_samples": [Interval(Integral, 1, None, closed="left")],
-        "attack_fraction": [Interval(Real, 0, 1, closed="both")],
-        "random_state": ["random_state"],
-    },
-    prefer_skip_nested_validation=True,
+@checks_arguments(
+    n_samples=[Interval(Integral, 1, None, closed="left")],
+    attack_fraction=[Interval(Real, 0, 1, closed="both")],
+    random_state=["random_state"],
 )
 def make_flows(
     n_samples: int = 5000, *, attack_fraction: float = 0.3, random_state: Any = None
@@ -217,50 +187,42 @@ def make_flows(
     >>> list(flows.edges)
     ['source', 'destination', 'time']
     """
-    rng = make_generator(random_state)
-    is_attack, weights = _field("attack") != "Normal", _field("weight").astype(float)
+    rng = _random.make_generator(random_state)
+    every = _profiles(slice(None))
+    is_attack, weights = every.attack != "Normal", every.weight.astype(float)
     shares = np.where(is_attack, attack_fraction, 1 - attack_fraction) * weights
     shares /= np.where(is_attack, weights[is_attack].sum(), weights[~is_attack].sum())
-    kind = draw_in_shares(rng, shares, n_samples)
-    seconds, source, destination = _draw_stream(rng, kind)
-    order = np.argsort(seconds)
-    kind, seconds = kind[order], seconds[order]
-    source, destination = source[order], destination[order]
+    kind = _random.draw_in_shares(rng, shares, n_samples)
+    kind, seconds, source, destination = _draw_stream(rng, kind)
 
     malicious = is_attack[kind]
-    disguise = draw_in_shares(rng, weights * ~is_attack, n_samples)
-    profile = np.where(malicious & (rng.random(n_samples) < _MIMICS), disguise, kind)
+    disguise = _random.draw_in_shares(rng, weights * ~is_attack, n_samples)
+    is_mimic = malicious & (rng.random(n_samples) < _MIMICS)
+    profile = _profiles(np.where(is_mimic, disguise, kind))
     numbers = _draw_features(rng, profile, malicious)
-    proto, service = _nominal("proto", profile), _nominal("service", profile)
-    keys = numbers | {
-        "source": source,
-        "destination": destination,
-        "service": service.codes,
-    }
+    keys = dict(numbers, source=source, dest=destination, service=profile.service.codes)
     for name, parts in _WINDOWS.items():
         numbers[name] = _count_recent([keys[part] for part in parts])
-    state = np.where(numbers["dpkts"] == 0, 2, proto == "tcp")
-    columns = {name: np.asarray(values, float) for name, values in numbers.items()} | {
-        "proto": proto,
-        "service": service,
-        "state": pd.Categorical.from_codes(state, ["CON", "FIN", "INT"]),
-    }
+    state = np.where(numbers["dpkts"] == 0, 2, profile.proto == "tcp")
+    columns = {name: np.asarray(values, float) for name, values in numbers.items()}
+    columns |= {"proto": profile.proto, "service": profile.service}
+    columns["state"] = pd.Categorical.from_codes(state, ["CON", "FIN", "INT"])
     connections = pd.DataFrame(
         {
             "source": pd.Categorical.from_codes(source, _CLIENTS),
             "source_port": pd.array(numbers["sport"], dtype="Int32"),
             "destination": pd.Categorical.from_codes(destination, _SERVERS),
             "destination_port": pd.array(numbers["dsport"], dtype="Int32"),
-            "protocol": proto.copy(),
-            "time": after_start(seconds),
-            "end": after_start(seconds + numbers["dur"]),
+            "protocol": profile.proto,
+            "time": _random.after_start(seconds),
+            "end": _random.after_start(seconds + numbers["dur"]),
             "id": np.arange(len(seconds)),
         }
     )
     return Bunch(
         data=pd.DataFrame({name: columns[name] for name in LAYOUT.features}),
         target=malicious.astype(np.int64),
-        attack=_field("attack").astype(object)[kind],
+        attack=np.asarray(every.attack, object)[kind],
         edges=connections[["source", "destination", "time"]].copy(),
         connections=connections,
         skipped={},
