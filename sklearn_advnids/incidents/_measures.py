@@ -206,4 +206,5 @@ def _rhythm(time: Array, groups: Groups, size: Array | None = None) -> Array:
     if size is None:
         return slots * (0.05 + 0.75 * regularity)
     is_same = np.abs(np.diff(size[groups.rows], prepend=0)) < 0.25
+    is_same[groups.starts] = False
     return slots * (0.05 + 0.65 * regularity + 0.3 * groups.sum(is_same) / groups.sizes)
