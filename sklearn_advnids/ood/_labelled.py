@@ -33,7 +33,7 @@ from sklearn_advnids._table._validation import (
 from sklearn_advnids.neural import HMCBayesianClassifier
 from sklearn_advnids.ood._base import FRACTION, Array, BaseDetector
 from sklearn_advnids.ood._credentials import mask_credentials
-from sklearn_advnids.ood._split import Split, may_encode_payloads
+from sklearn_advnids.ood._split import Split, may_encode_payloads, thin_by_length
 from sklearn_advnids.preprocessing._flow import FlowPreprocessor
 from sklearn_advnids.preprocessing._flow_leaks import leaking_columns
 
@@ -86,6 +86,8 @@ class LabelledDetector(BaseDetector, TunableDefaults):
         groups : array-like of shape (n_samples,), default=None
             The flow, session or host of each row. A group stays on one side, and one
             that is held out gives at most ten rows, or as many as the median group.
+            Without groups, so do payloads of one class and length, such as those of a
+            download, wherever that makes the threshold more cautious.
 
         Returns
         -------
@@ -113,8 +115,15 @@ class LabelledDetector(BaseDetector, TunableDefaults):
         self.estimator_ = fit_classifier(model, rows, labels[train])
         self.classes_ = self.estimator_.classes_
         self._fit_reference(masked, self._codes(labels), split, rng)
-        self.calibration_indices_ = np.sort(split.held)
-        self._calibrate_in_fit(take_rows(table, self.calibration_indices_))
+        self.calibration_indices_ = held = np.sort(split.held)
+        scores = self._held_out_scores(take_rows(table, held))
+        if groups is None and is_payloads and len(scores):
+            # A few long flows may have filled the calibration, or each row may be a
+            # flow of its own. The view that gives fewer alarms holds in both cases.
+            few = scores[thin_by_length(take_rows(table, held), classes[held], rng)]
+            is_lower = np.quantile(few, self.alpha) < np.quantile(scores, self.alpha)
+            scores = few if is_lower and not self._shortage(len(few)) else scores
+        self._set_calibration(scores)
         return self
 
     def _check_labels(self, y: NDArray[Any]) -> Indices:
@@ -132,8 +141,8 @@ class LabelledDetector(BaseDetector, TunableDefaults):
     def _set_calibration(self, scores: Array) -> None:
         super()._set_calibration(round_for_privacy(scores))  # errs to fewer alarms
 
-    def _calibrate_in_fit(self, X: Any) -> None:
-        self._set_calibration(self._scores(X))
+    def _held_out_scores(self, X: Any) -> Array:
+        return self._scores(X)
 
     def _codes(self, y: ArrayLike) -> NDArray[np.intp]:
         """Return each label's position in ``classes_``, or -1 if it is not there."""

@@ -20,6 +20,7 @@ from sklearn_advnids.ood._split import Split
 from sklearn_advnids.preprocessing._payload import PayloadVectorizer
 
 _POOL_ROWS = 2000  # a larger pool changes U little, and slows every test
+_CLUSTERED_ROWS = 4000
 _SMOOTHED_ROWS = 5
 _LEAST_POOL = 10_000  # in a smaller pool U ties often, and tied rows go unflagged
 _POWERS = {"hidden": 4, "bytes": 8}  # how fast certainty falls with each isolation
@@ -158,6 +159,17 @@ class MannWhitneyOODDetector(LabelledDetector):
             spaces["bytes"] = to_points([values[:, :-256] / 32**0.5, values[:, -256:]])
         return spaces
 
+    def _learn_clusters(self, X: Any, split: Split) -> None:
+        # With their copies, so that a payload which many flows repeat has a cluster.
+        rows = split.train[:_CLUSTERED_ROWS]
+        flows = split.flows[rows] if self._masks_credentials else rows
+        if len(set(flows)) < 2 * MIN_FLOWS - 1:
+            return  # even one cluster's medians would be those of too few flows
+        known = Batch(take_rows(X, rows), self.estimator_)
+        for space, points in self._points(known).items():
+            centers = median_centers(points, flows, MIN_FLOWS)
+            self._known[space] = centers, self.fading * _POWERS[space]
+
     def _draws(self, rows: Batch) -> tuple[Array, Indices]:
         """Return each draw's certainty and predicted class, both as (rows, draws)."""
         # Rounding the doubt keeps certainties apart as they approach 1.
@@ -172,17 +184,12 @@ class MannWhitneyOODDetector(LabelledDetector):
     def _fit_reference(
         self, X: Any, classes: Indices, split: Split, rng: np.random.Generator
     ) -> None:
-        is_paper = self.rule == "paper"
+        is_paper, self._known = self.rule == "paper", {}
+        if self.fading and not is_paper:
+            self._learn_clusters(X, split)
         rows = split.held if is_paper and len(split.held) else split.distinct()
         rows = rows[:_POOL_ROWS]
-        known = Batch(take_rows(X, rows), self.estimator_)
-        flows = split.flows[rows] if self._masks_credentials else rows
-        self._known = {}
-        if self.fading and not is_paper and len(set(flows)) >= 2 * MIN_FLOWS - 1:
-            for space, points in self._points(known).items():
-                centers = median_centers(points, flows, MIN_FLOWS)
-                self._known[space] = centers, self.fading * _POWERS[space]
-        certainty, predicted = self._draws(known)
+        certainty, predicted = self._draws(Batch(take_rows(X, rows), self.estimator_))
         is_right = predicted == classes[rows, None]
         if not is_right.any():
             raise ValueError(
@@ -198,9 +205,8 @@ class MannWhitneyOODDetector(LabelledDetector):
             pool = np.sort(certainty[is_right & (predicted == code)])
             self.class_pools_[code] = pool, tie_term(pool)
 
-    def _calibrate_in_fit(self, X: Any) -> None:
-        scores = np.empty(0) if self.rule == "paper" else self._scores(X)
-        super()._set_calibration(scores)
+    def _held_out_scores(self, X: Any) -> Array:
+        return np.empty(0) if self.rule == "paper" else self._scores(X)
 
     @property
     def offset_(self) -> float:
@@ -212,7 +218,7 @@ class MannWhitneyOODDetector(LabelledDetector):
         return None if self.rule == "paper" else super()._shortage(n_rows)
 
     def _set_calibration(self, scores: Array) -> None:
-        if self.rule == "paper":
+        if self.rule == "paper" and len(scores):
             raise ValueError("rule='paper' has no calibration; use rule='calibrated'.")
         super()._set_calibration(scores)
 

@@ -280,7 +280,7 @@ class NovelAttackDetector(LabelledDetector):
         is_coarse = [name in self._coarsened for name in self.evidence_]
         return np.where(is_coarse, round_for_privacy(measured), measured)
 
-    def _calibrate_in_fit(self, X: Any) -> None:
+    def _held_out_scores(self, X: Any) -> Array:
         batches = [Batch(batch, self.estimator_) for batch in self._batches(X)]
         none = np.empty((0, len(self.evidence_)))
         measured = np.vstack([none, *map(self._measure, batches)])
@@ -290,7 +290,7 @@ class NovelAttackDetector(LabelledDetector):
         known, tail = self.known_evidence_, self.profile_.tail_power
         surprises = surprise(measured, known, tail, leave_one_out=True)
         surprises *= np.vstack([none[:, :1], *map(self._relevance, batches)])
-        self._set_calibration(self._join(surprises))
+        return self._join(surprises)
 
     def _relevance(self, rows: Batch) -> Array:
         """Return the chance that each row is of a class that the evidence has seen."""

@@ -64,6 +64,12 @@ class Split:
         return first_copies(self.train[is_common], self.copies)
 
 
+def thin_by_length(X: Any, classes: Indices, rng: np.random.Generator) -> Indices:
+    """Return rows as if payloads of one class and length were those of one flow."""
+    paddings = (np.asarray(X)[:, ::-1] != 0).argmax(axis=1)
+    return even_out(np.arange(len(classes)), classes * X.shape[1] + paddings, rng)
+
+
 def in_turn(rows: Indices, classes: Indices, most: int) -> Indices:
     """Return at most so many of ``rows``, in order, taking from each class in turn."""
     turns = pd.Series(rows).groupby(classes[rows]).cumcount().to_numpy()

@@ -208,9 +208,26 @@ def test_a_weight_counts_as_copies_in_score(detector):
     assert weighted == pytest.approx(detector.score(*copies))
 
 
-def test_ciphertext_of_one_length_all_calibrates(detector):
-    X = np.random.default_rng(0).integers(1, 256, size=(400, 64), dtype=np.uint8)
-    assert len(detector.fit(X, np.arange(400) % 2).calibration_indices_) == 100
+class Sure(GaussianNB):
+    """As sure of class 0 as a row's first two bytes say."""
+
+    def predict_proba(self, X):
+        first = 0.5 + (np.asarray(X)[:, :2] @ [256, 1.0]) / 2**17
+        return np.column_stack([first, 1 - first])
+
+
+@pytest.mark.parametrize("bulk", [(200, 256), (1, 50)])
+def test_payloads_of_one_length_never_raise_the_false_alarms(bulk):
+    """The rate holds if they are one download, and if each is a flow of its own."""
+    rng = np.random.default_rng(0)
+    X = rng.integers(128, 256, size=(8000, 400), dtype=np.uint8)
+    X[:4000, 0] = rng.integers(*bulk, size=4000)
+    X[4000:, 0] = rng.integers(60, 190, size=4000)
+    X[4000:][np.arange(400) >= rng.integers(10, 400, size=(4000, 1))] = 0
+    y = np.arange(8000) % 2
+    detector = MannWhitneyOODDetector(Sure(), 0.1, random_state=0, fading=0)
+    flagged = detector.fit(X[::3], y[::3]).predict(X) == -1
+    assert 0.07 < max(flagged.mean(), flagged[4000:].mean()) < 0.14
 
 
 def test_nested_parameters_reach_the_default_network(detector):
