@@ -1,4 +1,4 @@
-"""Run the six estimators of the two papers, each in a Pipeline.
+"""Run the six estimators of the two papers, then list the incidents in a log.
 
 python examples/quickstart.py                     # synthetic traffic
 python examples/quickstart.py --flows FILE        # your flows
@@ -10,7 +10,6 @@ import argparse
 import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -19,6 +18,7 @@ from sklearn_advnids import (
     FeatureMeanPerturber,
     FlowPreprocessor,
     HMCBayesianClassifier,
+    IncidentDetector,
     LDAFGSMPerturber,
     MannWhitneyOODDetector,
     MIDASScorer,
@@ -26,6 +26,7 @@ from sklearn_advnids import (
 )
 from sklearn_advnids.datasets import (
     make_flows,
+    make_network_log,
     make_payloads,
     read_flows,
     read_payloads,
@@ -99,11 +100,29 @@ def find_bursts(flows):
     edges = flows.edges[complete]
     scores = make_pipeline(MIDASScorer()).fit_transform(edges)[:, 0]
     ranked = edges.assign(score=scores).sort_values("score", ascending=False)
-    top = ranked.drop_duplicates(["source", "destination"]).head(3)
+    if flows.attack is not None:
+        ranked["label"] = pd.Series(flows.attack[complete], edges.index)
+    top = ranked.drop_duplicates(["source", "destination"]).head(5)
     show("The most sudden bursts, by MIDASScorer", top.rename_axis(columns="row"))
-    if flows.target is not None and has_both_labels(y := flows.target[complete]):
-        auc = roc_auc_score(y[pd.notna(y)], scores[pd.notna(y)])
-        print(f"  AUC against the labels, which it never sees: {auc:.3f}")
+    if has_both_labels(flows.target):
+        y = pd.Series(flows.target[complete], edges.index)[ranked.index].dropna()
+        worst = y.iloc[: max(len(y) // 20, 1)]
+        print(
+            f"  Of the {len(worst):,} flows that it scores highest, without seeing a "
+            f"label, {worst.mean():.0%} are attacks. Of all flows, {y.mean():.0%} are."
+        )
+
+
+def list_incidents(log):
+    if log.edges is None:
+        print("\nIncidentDetector is not run: these flows have no addresses and times.")
+        return
+    X = log.data.join(log.edges).dropna(subset=list(log.edges))
+    incidents = IncidentDetector().fit(X).incidents_
+    print(f"\nIncidentDetector finds {len(incidents)} incidents, and sees no label")
+    for it in incidents.head(10).itertuples():
+        ends = f"{it.source or 'many'} -> {it.destination or 'many'}"
+        print(f"  {it.kind}: {ends}\n    {it.reason}")
 
 
 def find_novel_packets(payloads):
@@ -129,11 +148,11 @@ def find_novel_packets(payloads):
     report = nids_report(
         y_test, predicted, model.predict_proba(X_test), labels=model.classes_
     ).rename(RATES)
+    report = report[["accuracy", *RATES.values()]]
     certainty = model[-1].certainty(X_test)
     by_outcome = pd.Series(certainty).groupby(predicted == y_test).mean()
     for is_right, mean in by_outcome.items():
         report[f"certainty when {'right' if is_right else 'wrong'}"] = mean
-    report.index = report.index.str.replace("_", " ")
     show(f"HMCBayesianClassifier on {len(y_test):,} held-out packets", report)
 
     # A payload that repeats would be one verdict counted many times.
@@ -144,19 +163,17 @@ def find_novel_packets(payloads):
     )
     if not len(fresh) or not len(novel):
         raise SystemExit("Too few distinct payloads to test the detector.")
-    rates = {}
-    for rule in ("calibrated", "paper"):
-        detector = make_pipeline(MannWhitneyOODDetector(rule=rule, random_state=0))
-        detector.fit(X_train, y_train)
-        rates[f"rule={rule!r}"] = {
-            "detected": np.mean(detector.predict(novel) == -1),
-            "false alarms": np.mean(detector.predict(fresh) == -1),
-        }
+    detector = make_pipeline(MannWhitneyOODDetector(random_state=0))
+    detector.fit(X_train, y_train)
+    rates = {
+        "detected": np.mean(detector.predict(novel) == -1),
+        "false alarms": np.mean(detector.predict(fresh) == -1),
+    }
     show(
         "MannWhitneyOODDetector at alpha=0.05, trained without class "
         f"{', '.join(map(str, unseen))}\n(distinct new payloads: {len(novel):,} "
         f"of the unseen attack, {len(fresh):,} of known classes)",
-        pd.DataFrame(rates).T,
+        pd.Series(rates),
     )
 
 
@@ -187,6 +204,15 @@ def main():
     if payloads:
         announce("packets", payloads, origin)
         find_novel_packets(payloads)
+    if origin == "synthetic":
+        log = make_network_log(random_state=0)
+        announce("flows", log, "synthetic, with five planted attacks")
+        list_incidents(log)
+    elif flows:
+        try:
+            list_incidents(read_flows(args.flows, features="common"))
+        except ValueError as error:
+            print(f"\nIncidentDetector is not run: {error}")
 
 
 if __name__ == "__main__":

@@ -68,9 +68,10 @@ PRINTS = {
         "after LDAFGSMPerturber##": detects,
         "after FeatureMeanPerturber##": detects,
         "SoftStackingClassifier##": detects,
-        "never sees:#": lambda auc: auc > 0.6,
+        "a label,#% are attacks. Of all flows,#": lambda top, all: top > 2.5 * all,
         r"when wrong#\s+certainty when right#": lambda wrong, right: wrong < right,
-        "rule='calibrated'##": lambda _, alarms: alarms < 0.1,
+        r"known classes\)\s+detected#\s+false alarms#": detects,
+        r"beacon: 10.0.0.2 -> 203.0.113.50\s+every#": lambda minutes: minutes == 5,
     },
     "tune_detector.py": {
         r"\n0\.5###": lambda _, *rates: detects(*rates),

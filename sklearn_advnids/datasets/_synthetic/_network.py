@@ -117,4 +117,5 @@ def make_network_log(
         edges=flows[_EDGES],
         target=(attack != "Normal").astype(np.int64),
         attack=attack,
+        skipped={},
     )
