@@ -86,8 +86,6 @@ def test_saved_state_is_plain_and_whole(name, tmp_path):
         assert_same(answers(copy, X), expected, 1e-12)
     named = skops.io.get_untrusted_types(file=path)
     ours = {some.rpartition(".")[2] for some in named if "sklearn_advnids" in some}
-    if not all(issubclass(getattr(nids, c, SavedState), SavedState) for c in ours):
-        pytest.xfail("not converted yet")
     assert name.partition("-")[0] in ours
     assert ours <= set(nids.__all__)
     assert all(issubclass(getattr(nids, public), SavedState) for public in ours)
