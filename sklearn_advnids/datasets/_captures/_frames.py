@@ -203,7 +203,9 @@ class Walker:
         block, size = np.empty(len(rest) + _BLOCK_SIZE, np.uint8).data, len(rest)
         block[:size] = rest
         try:
-            while not self.cut_off and size < len(block):
+            # What is buffered comes alone, or an EOFError behind it would lose it.
+            size += stream.readinto1(block[size : size + len(stream.peek(1))])
+            while size < len(block):
                 if not (n_read := stream.readinto1(block[size:])):
                     break
                 size += n_read
