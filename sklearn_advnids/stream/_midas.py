@@ -37,7 +37,7 @@ _CLOCK = [("tick", "i8"), ("epoch", "i8"), ("growth", "f8")]
 _CELL = [("current", "f8"), ("total", "f8"), ("epoch", "i8"), ("frozen", "f8")]
 
 _RATE = [Interval(Real, 0, 1, closed="neither"), None]
-_N_PARTS = 12  # of the quiet period, none of which may alert at over twice the rate
+_N_PARTS = 24  # of the quiet period, none of which may alert at over twice the rate
 _LONG_STREAM = 500  # rows; fewer may well share a tick
 _LONG_SILENCE = 60  # ticks, until calibration has measured what is usual
 
@@ -386,9 +386,9 @@ class MIDASScorer(BaseStream):
         """Set the alert threshold on quiet traffic.
 
         The first quarter of the period builds a history. ``alert_threshold_`` is the
-        lowest score at which the other rows keep the rate, and no twelfth of them
-        alerts at more than twice the rate. Alerts come in bursts and routines drift,
-        so the more those parts differ, the more room the threshold leaves.
+        lowest score at which the other rows keep the rate, and none of 24 parts
+        of them alerts at more than twice the rate. Alerts come in bursts and routines
+        drift, so the more those parts differ, the more room the threshold leaves.
 
         Two rules keep the threshold valid. Every edge and host counts as seen once in
         an eighth of the period, and as having had its current count once in half of

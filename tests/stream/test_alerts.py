@@ -109,7 +109,8 @@ def test_the_period_after_its_first_quarter_sets_the_threshold():
     quiet = quiet[(quiet[:, 2] < 1000) | (quiet[:, 2] % 3 == 0)]  # it grows sparse
     scorer = MIDASScorer().calibrate(quiet, 0.05)
     late = scorer.transform(quiet)[4 * quiet[:, 2] >= quiet[-1, 2], 0]
-    expected = np.sort(late)[-int(0.05 * (len(late) + 1))]
+    rules = [(late, 0.05), *((part, 0.1) for part in np.array_split(late, 24))]
+    expected = max(np.sort(some)[-int(rate * (len(some) + 1))] for some, rate in rules)
     assert scorer.alert_threshold_ == pytest.approx(expected)
 
 
