@@ -1,7 +1,7 @@
-"""What FlowAnomalyDetector finds without labels, beside PyOD's detectors.
+"""What FlowAnomalyDetector finds without labels, beside a mixture and PyOD's detectors.
 
-Run ``python -m benchmarks.anomalies [recall] [hidden] [context] [short] [days]
-[evasion]``. It needs ``pip install pyod``, whose results are kept in
+Run ``python -m benchmarks.anomalies [recall] [devices] [hidden] [context] [days]
+[evasion]``. It needs ``pip install pyod``. The peers' scores are kept in
 ``build/anomalies``.
 """
 
@@ -15,12 +15,14 @@ import pandas as pd
 from joblib import Memory
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
+from sklearn.mixture import GaussianMixture
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks._harness import data_dir, show
 from sklearn_advnids import ThreatModel
-from sklearn_advnids.datasets import make_flows, read_flows
+from sklearn_advnids._calibration import runs_of_rows, threshold
+from sklearn_advnids.datasets import read_flows
 from sklearn_advnids.model_selection import evaluate_robustness
 from sklearn_advnids.ood import FlowAnomalyDetector
 from sklearn_advnids.ood._flow_encoder import FlowEncoder
@@ -44,7 +46,7 @@ STREAMS = {
     "UNSW raw, contiguous": "unsw_raw_1_rows*.csv",
     "Zeek CTU 011": FILES["Zeek CTU 011"],
 }
-PEERS = {
+PYOD = {
     "IForest": "iforest",
     "KNN": "knn",
     "LOF": "lof",
@@ -52,6 +54,7 @@ PEERS = {
     "HBOS": "hbos",
     "AutoEncoder": "auto_encoder",
 }
+STRONGEST = ("Mixture",)
 RATE = 0.01
 MAX_BENIGN = 6000  # on each side of the split
 MAX_FAMILY = 300
@@ -82,23 +85,20 @@ def split(flows, by_time=False):
     return train[-MAX_BENIGN:], np.concatenate(test), np.concatenate(spare)
 
 
-def mean_recall(flows, test, is_flagged):
+def family_recalls(flows, test, is_flagged):
     is_attack = flows.target[test] == 1
     by_family = pd.Series(is_flagged[is_attack]).groupby(flows.attack[test][is_attack])
-    return by_family.mean().mean()
+    return by_family.mean()
 
 
 def recall_at_rate(flows, test, scores):
     """Return the mean recall at the score that 1% of the benign test rows exceed."""
-    threshold = np.quantile(scores[flows.target[test] == 0], 1 - RATE)
-    return mean_recall(flows, test, scores > threshold)
+    limit = np.quantile(scores[flows.target[test] == 0], 1 - RATE)
+    return family_recalls(flows, test, scores > limit).mean()
 
 
-def standardized(train, test, nominal=None):
+def standardized(train, test, nominal):
     """Return both tables as standardized numbers and 0/1 columns."""
-    if nominal is None:
-        nominal = train.select_dtypes(exclude="number").columns
-    numeric = train.columns.difference(nominal)
     tables = [
         X.replace([np.inf, -np.inf], np.nan).astype(dict.fromkeys(nominal, str))
         for X in (train, test)
@@ -107,13 +107,23 @@ def standardized(train, test, nominal=None):
         handle_unknown="infrequent_if_exist", max_categories=30, sparse_output=False
     )
     numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
+    numeric = train.columns.difference(nominal)
     columns = make_column_transformer((numbers, numeric), (levels, nominal))
     return columns.fit_transform(tables[0]), columns.transform(tables[1])
 
 
+def on_asinh_scale(train, test):
+    """Return both tables with the asinh of every number, ports included."""
+    numeric = train.select_dtypes("number").columns
+    tables = [
+        X.assign(**np.arcsinh(X[numeric].astype(np.float64))) for X in (train, test)
+    ]
+    return standardized(*tables, train.columns.difference(numeric))
+
+
 def on_our_scale(train, test):
     """Return both tables on the detector's log scale, with ports as levels."""
-    encoder = FlowEncoder().fit(train)
+    encoder = FlowEncoder(train)
     tables = [pd.DataFrame(encoder.encode(encoder.read(X))) for X in (train, test)]
     nominal = [str(at) for at in np.flatnonzero(encoder.is_nominal)]
     return standardized(*(X.rename(columns=str) for X in tables), nominal)
@@ -121,27 +131,46 @@ def on_our_scale(train, test):
 
 @cache
 def peer_scores(peer, train, test):
-    options = {"IForest": {"random_state": 0}, "AutoEncoder": {"verbose": 0}}
-    module = importlib.import_module(f"pyod.models.{PEERS[peer]}")
     with warnings.catch_warnings(action="ignore"):
+        if peer == "Mixture":
+            mixture = GaussianMixture(16, reg_covar=1e-3, random_state=0)
+            return -mixture.fit(train).score_samples(test)
+        options = {"IForest": {"random_state": 0}, "AutoEncoder": {"verbose": 0}}
+        module = importlib.import_module(f"pyod.models.{PYOD[peer]}")
         detector = getattr(module, peer)(**options.get(peer, {})).fit(train)
         return detector.decision_function(test)
 
 
-def peer_recalls(flows, train, test, scale, peers=PEERS):
-    tables = scale(flows.data.iloc[train], flows.data.iloc[test])
+def peer_recalls(flows, train, test, scale, peers=("Mixture", *PYOD), X=None):
+    X = flows.data if X is None else X
+    tables = scale(X.iloc[train], X.iloc[test])
     return {
         peer: recall_at_rate(flows, test, peer_scores(peer, *tables)) for peer in peers
     }
 
 
-def our_results(flows, X, train, test):
+def mixture_alerts(train, test):
+    """Flag test rows as our detector does, by a threshold from held-out runs."""
+    known, new = on_our_scale(train, test)
+    folds = runs_of_rows(len(known), 25) % 5
+    held_out = [
+        peer_scores("Mixture", known[folds != fold], known[folds == fold])
+        for fold in range(5)
+    ]
+    limit = threshold(np.concatenate(held_out), RATE)
+    return peer_scores("Mixture", known, new) > limit
+
+
+def our_decisions(X, train, test, seed=0):
+    detector = FlowAnomalyDetector(RATE, random_state=seed).fit(X.iloc[train])
+    return detector.decision_function(X.iloc[test])
+
+
+def results(flows, test, decisions):
     """Return the recall at 1%, then the recall and the rate at its own threshold."""
-    detector = FlowAnomalyDetector(RATE, random_state=0).fit(X.iloc[train])
-    decisions = detector.decision_function(X.iloc[test])
     return {
         "ours": recall_at_rate(flows, test, -decisions),
-        "own threshold": mean_recall(flows, test, decisions < 0),
+        "own threshold": family_recalls(flows, test, decisions < 0).mean(),
         "its false alarms": np.mean(decisions[flows.target[test] == 0] < 0),
     }
 
@@ -153,117 +182,119 @@ def show_with_means(title, rows):
 
 
 def recall():
-    plain, scaled = {}, {}
+    """Give our figures as means over three seeds."""
+    ours, asinh, scaled, families = {}, {}, {}, {}
     for name, pattern in FILES.items():
         flows = read(pattern)
         train, test, _ = split(flows)
-        plain[name] = peer_recalls(flows, train, test, standardized)
-        plain[name] |= our_results(flows, flows.data, train, test)
+        asinh[name] = peer_recalls(flows, train, test, on_asinh_scale)
         scaled[name] = peer_recalls(flows, train, test, on_our_scale)
-    show_with_means("Recall at 1% false alarms; peers on standardized input", plain)
-    show_with_means("Peers on our scale", scaled)
+        seeds = [our_decisions(flows.data, train, test, seed) for seed in range(3)]
+        alerts = mixture_alerts(flows.data.iloc[train], flows.data.iloc[test])
+        families[name] = pd.DataFrame(
+            {
+                "ours": family_recalls(flows, test, np.less(seeds, 0).mean(axis=0)),
+                "mixture": family_recalls(flows, test, alerts),
+            }
+        )
+        ours[name] = {
+            **pd.DataFrame(results(flows, test, one) for one in seeds).mean(),
+            "mixture, own threshold": families[name]["mixture"].mean(),
+            "mixture, false alarms": alerts[flows.target[test] == 0].mean(),
+        }
+    show_with_means("Recall at 1% false alarms, and at thresholds from training", ours)
+    show_with_means("Peers at 1%, on asinh of the numbers", asinh)
+    show_with_means("Peers at 1%, on our scale", scaled)
+    show("Each family, at thresholds from training", pd.concat(families).round(2))
+
+
+def devices():
+    """Fit on the first benign flows of a device, among which a few are odd."""
+    rows = []
+    for number in (8, 20, 42, 44):
+        path = data_dir() / f"networks/iot23_{number}.csv.gz"
+        flows = read_flows(path, features="common")
+        order = np.argsort(flows.edges["time"].to_numpy(), kind="stable")
+        benign = order[flows.target[order] == 0]
+        for n_rows in (n for n in (150, 1000) if n < len(benign)):
+            detector = FlowAnomalyDetector(RATE, random_state=0)
+            alerts = (
+                detector.fit(flows.data.iloc[benign[:n_rows]]).predict(flows.data) < 0
+            )
+            rows.append(
+                {
+                    "scenario": number,
+                    "training flows": n_rows,
+                    "attacks": np.sum(flows.target == 1),
+                    "recall": alerts[flows.target == 1].mean(),
+                    "false alarms": alerts[benign[n_rows:]].mean(),
+                }
+            )
+    show("IoT-23 devices, at a stated 1%", rows)
 
 
 def hidden():
     """Hide attacks in training, scattered over it or in one burst."""
-    ours, own_threshold, peer = {}, {}, {}
+    rows = {}
     for name, pattern in FILES.items():
         flows, rng = read(pattern), np.random.default_rng(0)
         train, test, spare = split(flows)
-        cases = {"clean": train}
-        for share in (0.01, 0.05):
-            attacks = rng.permutation(spare)[: round(share * len(train))]
-            cases[f"{share:.0%} burst"] = np.insert(train, len(train) // 3, attacks)
-            cases[f"{share:.0%} scattered"] = rng.permutation([*train, *attacks])
-        ours[name], own_threshold[name], peer[name] = {}, {}, {}
-        for case, rows in cases.items():
-            results = our_results(flows, flows.data, rows, test)
-            ours[name][case] = results["ours"]
-            own_threshold[name][case] = results["own threshold"]
-            own_threshold[name][f"{case}: rate"] = results["its false alarms"]
+        few, many = (
+            rng.permutation(spare)[: round(share * len(train))]
+            for share in (0.01, 0.05)
+        )
+        cases = {
+            "clean": train,
+            "1% burst": np.insert(train, len(train) // 3, few),
+            "1% scattered": rng.permutation([*train, *few]),
+            "5% scattered": rng.permutation([*train, *many]),
+        }
+        for case, known in cases.items():
+            found = results(flows, test, our_decisions(flows.data, known, test))
             if "burst" not in case:  # the peers ignore the order of the rows
-                quick = ["IForest", "KNN", "LOF", "ECOD", "HBOS"]
-                found = peer_recalls(flows, rows, test, standardized, quick)
-                peer[name] |= {f"{key}, {case}": value for key, value in found.items()}
-    show_with_means("Recall at 1% false alarms with hidden attacks", ours)
-    show_with_means("At the detector's own threshold", own_threshold)
-    show("Peers' means", pd.DataFrame(peer).mean(axis=1).round(3).to_frame("recall"))
+                found |= peer_recalls(flows, known, test, on_our_scale, STRONGEST)
+            rows[case, name] = found
+    means = pd.DataFrame(rows).T.groupby(level=0).mean()
+    show("Means over the sets, with attacks hidden in training", means.round(3))
 
 
 def context():
     """Split by time, and give HostContext the whole stream, attacks included."""
     rows = {}
     for name, pattern in STREAMS.items():
-        for features in ("native", "common"):
-            flows = read(pattern, features=features)
-            train, test, _ = split(flows, by_time=True)
-            peers = peer_recalls(flows, train, test, standardized)
-            X = HostContext().fit_transform(flows.data.join(flows.edges))
-            alone = our_results(flows, flows.data, train, test)
-            rows[f"{name}, {features}"] = {
-                "best peer": max(peers, key=peers.get),
-                "its recall": max(peers.values()),
-                "ours, no context": alone["ours"],
-                "false alarms, no context": alone["its false alarms"],
-                **our_results(flows, X, train, test),
+        flows = read(pattern, features="common")
+        train, test, _ = split(flows, by_time=True)
+        X = HostContext().fit_transform(flows.data.join(flows.edges))
+        for case, table in ("alone", flows.data), ("with context", X):
+            rows[f"{name}, {case}"] = {
+                **results(flows, test, our_decisions(table, train, test)),
+                **peer_recalls(flows, train, test, on_our_scale, STRONGEST, table),
             }
     show("The gain from HostContext", pd.DataFrame.from_dict(rows, "index").round(3))
 
 
-def short():
-    """Fit on the start of some traffic, and count alerts on the next 8,000 flows."""
-    made = make_flows(16_000, attack_fraction=0, random_state=0)
-    log = read("*rita_day1*", features="common")
-    streams = {
-        "synthetic": made.data[["proto", "dsport", "sbytes", "dbytes"]].join(
-            made.edges
-        ),
-        "Zeek day 1": log.data.join(log.edges),
-    }
-    rows = []
-    for name, X in streams.items():
-        for n_rows in (400, 1200, 4000, 8000):
-            model = make_pipeline(HostContext(), FlowAnomalyDetector(random_state=0))
-            with warnings.catch_warnings(action="ignore"):
-                model.fit(X[:n_rows])
-            later = X[n_rows : n_rows + 8000]
-            rows.append(
-                {
-                    "data": name,
-                    "minutes": np.ptp(X["time"][:n_rows]) / pd.Timedelta("1min"),
-                    "columns ignored": len(model[1].ignored_columns_),
-                    "alerts": np.mean(model.predict(later) == -1),
-                }
-            )
-    show("Alerts after short training, at a stated 1%", rows)
-
-
 def days():
     """Fit on the first of three unlabelled days, and count alerts on the others."""
+    logs = [read(f"*rita_day{day}*", features="common") for day in (1, 2, 3)]
+    first, *later = (log.data.join(log.edges) for log in logs)
+    model = make_pipeline(HostContext(), FlowAnomalyDetector(RATE, random_state=0))
+    context, detector = model.fit(first)
     rows = []
-    for features in ("common", "native"):
-        logs = [read(f"*rita_day{day}*", features=features) for day in (1, 2, 3)]
-        for steps in ([HostContext()], []):
-            tables = [log.data.join(log.edges) if steps else log.data for log in logs]
-            model = make_pipeline(*steps, FlowAnomalyDetector(RATE, random_state=0))
-            model.fit(tables[0])
-            for day, log, X in zip((2, 3), logs[1:], tables[1:], strict=True):
-                alerts = pd.Series(model.predict(X) == -1, index=X.index)
-                hours = alerts.groupby(log.edges["time"].dt.floor("h"))
-                sizes = group_alerts(log.edges, alerts)["n_flows"]
-                rows.append(
-                    {
-                        "features": features,
-                        "context": bool(steps),
-                        "day": day,
-                        "flows": len(X),
-                        "median hour": hours.mean().median(),
-                        "whole day": alerts.mean(),
-                        "incidents": len(sizes),
-                        "alerts in the largest 3": sizes.nlargest(3).sum()
-                        / sizes.sum(),
-                    }
-                )
+    for day, flows in enumerate(later, 2):
+        X = context.transform(flows)
+        ones = dict.fromkeys(X.filter(regex="_(flows|peers|ports)_"), 1)
+        alerts = pd.Series(detector.predict(X) == -1, index=flows.index)
+        sizes = group_alerts(flows, alerts)["n_flows"]
+        rows.append(
+            {
+                "day": day,
+                "flows": len(X),
+                "median hour": alerts.groupby(flows.time.dt.floor("h")).mean().median(),
+                "whole day": alerts.mean(),
+                "in the 3 largest incidents": sizes.nlargest(3).sum() / sizes.sum(),
+                "counts set to 1": np.mean(detector.predict(X.assign(**ones)) == -1),
+            }
+        )
     show("Alerts on later days, at a stated 1%", rows)
 
 
@@ -280,7 +311,6 @@ def evasion():
             free, fixed=[*free.fixed, *X.columns.difference(flows.data.columns)]
         )
         for case, table, threats in [
-            ("no context", flows.data, free),
             ("context, same pace", X, kept),
             ("context, any pace", X, free),
         ]:
@@ -290,7 +320,7 @@ def evasion():
                 table.iloc[test],
                 flows.target[test],
                 threats,
-                n_queries=[10, 100],
+                n_queries=[100],
                 random_state=0,
             ).query("attack != 'strongest'")
             rows[f"{name}: {case}"] = {
@@ -301,8 +331,7 @@ def evasion():
 
 
 if __name__ == "__main__":
-    parts = {
-        part.__name__: part for part in (recall, hidden, context, short, days, evasion)
-    }
+    every = recall, devices, hidden, context, days, evasion
+    parts = {part.__name__: part for part in every}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -34,7 +34,7 @@ def speed():
     import polars as pl
     from sklearn.ensemble import IsolationForest
 
-    from benchmarks.anomalies import FILES, read, split, standardized
+    from benchmarks.anomalies import FILES, on_asinh_scale, read, split
 
     rows = []
     for name, features in [
@@ -46,7 +46,7 @@ def speed():
         flows = read(FILES[name], features=features)
         train = flows.data.iloc[split(flows)[0]]
         X = flows.data.sample(N_ROWS, replace=True, random_state=0)
-        known, array = standardized(train, X)
+        known, array = on_asinh_scale(train, X)
         array = np.ascontiguousarray(array, dtype=np.float32)
         forest = IsolationForest(random_state=0).fit(known).score_samples
         ours = FlowAnomalyDetector(random_state=0).fit(train).score_samples
@@ -91,7 +91,7 @@ def on_the_device(ordinary, capture):
     for flows in iter_flows(capture, 20_000, features="common", max_open_flows=100_000):
         X = context.transform_stream(flows.data.join(flows.edges))
         scores = detector.decision_function(X)
-        found = group_alerts(flows.edges, scores < 0, -scores).head(10)
+        found = group_alerts(flows.edges, scores < 0, scores).head(10)
         if len(found):
             reasons = detector.describe(X.iloc[found["worst_row"]])
             incidents.append(found.drop(columns="rows").assign(reason=reasons))

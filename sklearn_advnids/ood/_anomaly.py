@@ -16,8 +16,9 @@ from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import check_fit_input, check_predict_input
+from sklearn_advnids._threads import one_blas_thread
 from sklearn_advnids.ood._base import FRACTION, Array, BaseDetector
-from sklearn_advnids.ood._flow_evidence import FlowProfile
+from sklearn_advnids.ood._flow_evidence import FlowProfile, Misfit
 from sklearn_advnids.ood._flow_index import in_burst
 
 _MAX_ROWS = 100_000
@@ -62,10 +63,13 @@ class FlowAnomalyDetector(OutlierMixin, BaseDetector):
     Notes
     -----
     The score adds up how far a flow is from the most similar training flows; that
-    distance beside those flows' own spacing; how rare each of its cells is; and how
-    much busier than usual its hosts are. Hosts that behave like no known ones, if only
-    by being quieter, up to double the first three. The columns of ``HostContext`` and
+    distance beside those flows' own spacing; how badly it fits the Gaussian of its
+    cluster; how rare each of its cells is; and how much busier its hosts are than any
+    known ones. Lower counts of ``HostContext`` never raise it. Those columns and the
     ports are known by their names, so a frame does better than an array.
+
+    If training has at most 20 ports and hardly any occurs just once, as on a single
+    device, every new port is flagged, however odd the strangest training flows were.
 
     Numbers are compared on a log scale. Text, and columns whose names mark them as
     ports, protocols or TCP flags, are only equal or different. A missing cell is no
@@ -132,8 +136,7 @@ class FlowAnomalyDetector(OutlierMixin, BaseDetector):
         n_rows = table.shape[0]
         rng = np.random.default_rng(draw_seed(self.random_state))
         rows = np.sort(rng.choice(n_rows, min(n_rows, _MAX_ROWS), replace=False))
-        given = number_groups(groups, n_rows)
-        if given is None:
+        if (given := number_groups(groups, n_rows)) is None:
             runs = runs_of_rows(len(rows), _N_RUNS)
         else:
             runs = pd.factorize(given[rows])[0]
@@ -141,10 +144,10 @@ class FlowAnomalyDetector(OutlierMixin, BaseDetector):
             unit = "sample" if n_rows == 1 else "group"
             raise ValueError(f"Nothing can be held out of 1 {unit}. Fit on more.")
 
-        self.n_samples_seen_ = n_rows
-        self.profile_ = FlowProfile()
+        self.n_samples_seen_, self.profile_ = n_rows, FlowProfile()
         sample = take_rows(table, rows)
-        held_out = -self.profile_.fit_score(sample, runs, rng)
+        with one_blas_thread():  # the matrices are small
+            held_out = -self.profile_.fit_score(sample, runs, rng, Misfit)
         encoder = self.profile_.encoder
         self.ignored_columns_ = encoder.ignored + encoder.unfilled
         if encoder.ignored:
@@ -165,6 +168,8 @@ class FlowAnomalyDetector(OutlierMixin, BaseDetector):
             kept = even_out(np.arange(len(rows)), runs, rng)
             scores, runs = scores[:, kept], runs[kept]
         self._set_calibration(_ordinary_scores(scores, runs))
+        # In a short log a few odd flows set the threshold, and would hide a new port.
+        self.profile_.charge_new_ports(-self.calibration_scores_[0])
         return self
 
     def _score_batch(self, X: Any) -> Array:

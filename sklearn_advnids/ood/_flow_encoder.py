@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from sklearn_advnids._saving import Part
 from sklearn_advnids._table._cells import Levels, Table
 from sklearn_advnids._table._columns import column_names
+from sklearn_advnids._table._levels import UNSEEN, spell_level
 from sklearn_advnids._vocabulary import plain_name, role_of
 from sklearn_advnids.ood._evidence import Array, Points
 from sklearn_advnids.preprocessing._flow_leaks import leaking_columns
@@ -18,7 +19,7 @@ from sklearn_advnids.stream._context_names import context_phrase, context_window
 # Columns of codes, by their plain names, besides the ports and the protocol.
 _CODE = re.compile(r"l7proto(col)?|.*tcpflags|icmp.*(type|code)|dnsquerytype")
 _PORTS = ("source_port", "destination_port")
-MAX_NAMES = 4096  # of a column's levels, so many are remembered by name
+_MAX_NAMES = 4096  # of a column's levels, so many are remembered by name
 _ROWS_TO_TELL = 100  # fewer rows can look like a row number or an id by chance
 _UNIX_TIMES = 9e8, 2.5e9  # seconds, from 1998 to 2049
 _LONGEST_LOG = 4e7  # seconds
@@ -27,29 +28,23 @@ _OFTEN_MISSING = 0.01  # from this share on, a missing cell is a value like any 
 _LARGEST = 1e36  # of what float32 can hold, with room to spare
 _CONSTANT = 0.01  # the spread of a constant column: a change of 1% is a deviation
 
-_MAX_CODES = 256
-_MISSING, _FIRST_POOL, _FIRST_LEVEL = 0, 1, 4
+_MISSING, _FIRST_POOL, _FIRST_LEVEL, NEW_PORT = 0, 1, 4, 255  # codes of levels
 _N_PORTS = 2**16
 _PORT_RANGES = [1024, 32768]  # where registered and ephemeral ports begin
 _OWN_CODE_SHARE = 0.0005  # a level that is rarer, or seen under 3 times, is pooled
+# A new port is a surprise if few ports were seen, and hardly any of them just once. The
+# share of rows with such a port is about that of the later rows with a new one.
+_FEW_PORTS, _FEW_SINGLES, _SINGLES_SHARE = 20, 5, 0.02
+
+SELDOM_SEEN = "seldom if ever seen"
+_MOST_CELLS = 3
+_LEAST_SHARE = 0.25  # of what the strangest cell adds, or a cell goes unmentioned
 
 _LEAST_ROWS = 50
 _LEAST_COUNT = 10  # lower counts can look like a tally by chance
 # At a steady pace, the counts of a window that is filling rise from each fifth of the
 # rows to the next by factors of 3, 1.67, 1.4 and 1.29. These leave room for noise.
 _LEAST_RISES = np.array([[1.4], [1.15], [1.1], [1.1]])
-
-
-def spell_number(value: float) -> str:
-    """Write a number as an analyst would: 0.0123, 45.6 or 78,900."""
-    if np.isnan(value):
-        return "missing"
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
-
-
-def spell_range(low: float, high: float) -> str:
-    """Write a range of numbers, or one number if its ends read alike."""
-    return " to ".join(dict.fromkeys(map(spell_number, (low, high))))
 
 
 class Magnitude(Part, saved_as="flows.Magnitude"):
@@ -59,7 +54,7 @@ class Magnitude(Part, saved_as="flows.Magnitude"):
     so the unit of measurement doesn't matter.
     """
 
-    def fit(self, values: Array) -> Self:
+    def __init__(self, values: Array) -> None:
         """Learn the scale from a column that has at least one finite value."""
         finite = values[np.isfinite(values)].clip(-_LARGEST, _LARGEST)
         # A signed column has no natural zero. One negative value is a mark, such as -1.
@@ -75,14 +70,10 @@ class Magnitude(Part, saved_as="flows.Magnitude"):
 
         low, high = (np.array([logs.min(), logs.max()]) - self.mean) / self.spread
         far = np.arcsinh(_LARGEST) * 2 / self.spread
-        self.stand_ins = np.array(  # for NaN, infinity and minus infinity
-            [
-                low - 1 if np.isnan(values).mean() >= _OFTEN_MISSING else np.nan,
-                high + 1 if np.isposinf(values).any() else far,
-                low - 1 if np.isneginf(values).any() else -far,
-            ]
-        )
-        return self
+        missing = low - 1 if np.isnan(values).mean() >= _OFTEN_MISSING else np.nan
+        infinity = high + 1 if np.isposinf(values).any() else far
+        minus_infinity = low - 1 if np.isneginf(values).any() else -far
+        self.stand_ins = np.array([missing, infinity, minus_infinity])
 
     def _logs(self, values: Array) -> Points:
         with np.errstate(over="ignore"):
@@ -91,17 +82,17 @@ class Magnitude(Part, saved_as="flows.Magnitude"):
 
     def encode(self, values: Array) -> Points:
         """Return the cells on the common scale; NaN where a cell is no evidence."""
-        points = self._logs(values)
-        points -= self.mean
-        points /= self.spread
+        points = (self._logs(values) - self.mean) / self.spread
         if not (is_finite := np.isfinite(values)).all():
             odd = values[~is_finite]
             points[~is_finite] = self.stand_ins[(odd > 0) + 2 * (odd < 0)]
         return points
 
     def spell(self, value: float) -> str:
-        """Write a cell."""
-        return spell_number(value)
+        """Write a cell as an analyst would: 0.0123, 45.6 or 78,900."""
+        if np.isnan(value):
+            return "missing"
+        return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
 
     def is_usual(self, value: float) -> bool:
         """Tell whether a cell is among the middle 90% of the known ones."""
@@ -109,9 +100,9 @@ class Magnitude(Part, saved_as="flows.Magnitude"):
 
     def spell_usual(self, values: Array | None = None) -> str:
         """Say what the column holds in most known rows, or among ``values``."""
-        if values is None:
-            return spell_range(*self.usual)
-        return spell_range(np.fmin.reduce(values), np.fmax.reduce(values))
+        known = self.usual if values is None else values
+        ends = np.fmin.reduce(known), np.fmax.reduce(known)
+        return " to ".join(dict.fromkeys(map(self.spell, ends)))
 
 
 class HostMeasure(Magnitude, saved_as="flows.HostMeasure"):
@@ -120,7 +111,8 @@ class HostMeasure(Magnitude, saved_as="flows.HostMeasure"):
     Eleven peers are then never far from ten, however steady the ten were in training.
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, values: Array, name: str) -> None:
+        super().__init__(values)
         self.name = name
 
     def encode(self, values: Array) -> Points:
@@ -135,34 +127,32 @@ class Nominal(Part, saved_as="flows.Nominal"):
     """A column of names, such as protocols or ports, which are equal or else differ.
 
     Each common level gets a code. Rare and unseen levels share one, or for ports one
-    for each range, so a new level is as strange as rare ones were in training.
+    for each range, so a new level is as strange as rare ones were in training. Where
+    few ports were seen, as on a single device, new ports have a code of their own.
 
     Cells arrive as whole numbers: positions among ``names``, or the numbers that the
     column holds. A negative one is a level without a name.
     """
 
-    def __init__(self, names: list[str] | None, is_port: bool) -> None:
-        self.names = names
-        self.is_port = is_port
-
-    def fit(self, values: Array) -> Self:
+    def __init__(self, values: Array, names: list[str] | None, is_port: bool) -> None:
         """Choose the levels that get a code of their own."""
-        is_missing = np.isnan(values)
+        self.names = names
         levels = values[(values >= 0) & (values < _N_PORTS)].astype(np.intp)
         # The last place is for any level beyond those that were seen.
-        counts = np.bincount(levels, minlength=_N_PORTS if self.is_port else 0)
-        counts = np.append(counts, 0)
-        common = np.argsort(-counts, kind="stable")[: _MAX_CODES - _FIRST_LEVEL]
+        counts = np.append(np.bincount(levels, minlength=_N_PORTS * is_port), 0)
+        common = np.argsort(-counts, kind="stable")[: NEW_PORT - _FIRST_LEVEL]
         common = common[counts[common] >= max(3, _OWN_CODE_SHARE * len(values))]
         self.codes = np.full(len(counts), _FIRST_POOL, dtype=np.uint8)
-        if self.is_port and self.names is None:
+        if is_port:
             for start in _PORT_RANGES:
                 self.codes[start:] += 1
+            few = min(_FEW_SINGLES, _SINGLES_SHARE * len(values))
+            if np.count_nonzero(counts) <= _FEW_PORTS and np.sum(counts == 1) <= few:
+                self.codes[np.flatnonzero(counts[:-1] == 0)] = NEW_PORT
         self.codes[common] = _FIRST_LEVEL + np.arange(len(common))
         self.is_seen: NDArray[np.bool_] = counts > 0
-        self.missing = _MISSING if is_missing.mean() >= _OFTEN_MISSING else np.nan
+        self.missing = _MISSING if np.isnan(values).mean() >= _OFTEN_MISSING else np.nan
         self.usual = _commonest(values)
-        return self
 
     def _places(self, values: Array) -> NDArray[np.intp]:
         is_listed = (values >= 0) & (values < len(self.codes))
@@ -221,7 +211,7 @@ class FlowEncoder(Part, saved_as="flows.FlowEncoder"):
         The names of the context columns whose windows are longer than the training.
     """
 
-    def fit(self, X: Any) -> Self:
+    def __init__(self, X: Any) -> None:
         """Learn the columns of a checked table."""
         self.names = column_names(X) or list(range(X.shape[1]))
         table = Table.read(X)
@@ -254,23 +244,19 @@ class FlowEncoder(Part, saved_as="flows.FlowEncoder"):
         for at in self.positions:
             if at in table.levels or not np.isfinite(table.values[:, at]).any():
                 self.levels[at] = _levels_to_name(table, at)
-        self.columns = [
-            self._new_column(at, values).fit(values)
-            for at, values in zip(self.positions, self.read(X).T, strict=True)
-        ]
-        return self
+        self.columns = [*map(self._new_column, self.positions, self.read(X).T)]
 
     def _new_column(self, at: int, values: Array) -> Magnitude | Nominal:
         name, role = plain_name(self.names[at]), role_of(self.names[at])
         # Ports that an earlier step has scaled are no longer whole numbers.
         is_port = role in _PORTS and not (np.modf(values)[0] > 0).any()
         if at in self.levels:
-            return Nominal(list(self.levels[at]), is_port=False)
+            return Nominal(values, list(self.levels[at]), is_port=False)
         if context_phrase(self.names[at]):
-            return HostMeasure(name)
+            return HostMeasure(values, name)
         if is_port or role == "protocol" or _CODE.fullmatch(name):
-            return Nominal(None, is_port)
-        return Magnitude()
+            return Nominal(values, None, is_port)
+        return Magnitude(values)
 
     @property
     def is_nominal(self) -> Any:
@@ -289,13 +275,53 @@ class FlowEncoder(Part, saved_as="flows.FlowEncoder"):
             out[:] = column.encode(np.ascontiguousarray(cells))
         return points
 
+    def describe(
+        self, unseen: str, parts: Array, cells: Any, values: Array, similar: Array
+    ) -> str:
+        """Name the cells that add most to one row's score, and say what is usual.
+
+        ``cells`` are as the user gave them, ``values`` as :meth:`read` gave them, and
+        ``similar`` holds the values of the nearest known flows. ``parts`` is what each
+        cell adds, and ``unseen`` is what to say of a new level.
+        """
+        clauses: dict[str, str] = {}
+        for at in np.argsort(-parts, kind="stable"):
+            if parts[at] <= _LEAST_SHARE * parts.max() or len(clauses) == _MOST_CELLS:
+                break
+            column, value = self.columns[at], values[at]
+            name = str(self.names[self.positions[at]])
+            name = f"column {name}" if name.isdigit() else name.strip()
+            is_unnamed = self.positions[at] in self.levels and value == UNSEEN
+            text = spell_level(cells[at]) if is_unnamed else column.spell(value)
+            phrase = context_phrase(name) or ""
+            subject = phrase.format(text) if phrase else f"{name} {text}"
+
+            if isinstance(column, Nominal) and column.is_new(value):
+                remark = (
+                    SELDOM_SEEN if len(column.names or ()) == _MAX_NAMES else unseen
+                )
+            elif column.is_usual(value) and len(rest := _unlike(value, similar[:, at])):
+                remark = f"usually {column.spell_usual(rest)} in similar flows"
+            else:
+                remark = f"usually {column.spell_usual()}"
+            # One clause for a topic, lest the sentence say the same of every window.
+            topic = "unanswered" if "unanswered" in phrase else phrase.split(" in ")[0]
+            clauses.setdefault(topic or name, f"{subject}, {remark}")
+        return "; ".join(clauses.values()) or "nothing unusual"
+
+
+def _unlike(value: float, known: Array) -> Array:
+    """Return the known values on the side of ``value`` where most of them lie."""
+    sides = known[known < value], known[known > value], known[np.isnan(known)]
+    return max(sides, key=len)
+
 
 def _levels_to_name(table: Table, at: int) -> dict[str, int]:
     """Return codes for the levels worth remembering, the commonest first."""
     codes, levels = table.values[:, at], table.levels.get(at, {})
     counts = np.bincount(codes[np.isfinite(codes)].astype(np.intp))
     names = sorted(levels, key=lambda name: -counts[levels[name]])
-    return {name: code for code, name in enumerate(names[:MAX_NAMES])}
+    return {name: code for code, name in enumerate(names[:_MAX_NAMES])}
 
 
 def _identifies_rows(values: Array, is_text: bool) -> bool:

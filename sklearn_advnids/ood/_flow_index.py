@@ -28,7 +28,6 @@ _MAX_COPIES = _N_NEIGHBORS + 2
 _CROWD = 0.025  # so large a share of the traffic is more than a hidden attack
 _CROWD_SAMPLE = 1024
 _SUSPECT_SHARE = 0.025
-_HOST_BLOCKS = 4
 
 _STRANGE_SHARE = 0.07
 _BURST_SHARE = 0.02  # no more of the rows are taken for bursts
@@ -39,7 +38,7 @@ class LocatedFlows:
     """Some flows beside the known flows that are most like them."""
 
     points: Points  # (rows, columns): NaN where a cell is no evidence
-    activity: Points  # (rows, columns of HostContext)
+    activity: Any  # (rows, columns of HostContext), if these were given
     index: "FlowIndex"
     neighbors: Indices  # (rows, 4): positions in the index, the nearest first
     distances: Points  # (rows, 4)
@@ -51,16 +50,6 @@ class LocatedFlows:
         gaps = np.fmax(np.abs(self.points - self.index.points[known]), 0)
         steep, gentle, near = self.index.weights
         return steep * np.minimum(gaps, near) + gentle * gaps
-
-    @cached_property
-    def host_gaps(self) -> Points:
-        """Each row's activity, less the known activity that is most like it."""
-        blocks = self.index.host_states
-        plain_sum = np.zeros((3, self.activity.shape[1]), dtype=np.float32)
-        plain_sum[1] = 1
-        found = _kernels().nearest(self.activity, blocks, plain_sum)
-        block, place = np.divmod(found, blocks.shape[2])
-        return self.activity - blocks[block, :, place]
 
 
 class FlowIndex(Part, saved_as="flows.FlowIndex"):
@@ -74,7 +63,7 @@ class FlowIndex(Part, saved_as="flows.FlowIndex"):
     ----------
     rows : ndarray of shape (n_known,)
         The position in training of each known flow.
-    points, activity : ndarray of shape (n_known, n_columns)
+    points : ndarray of shape (n_known, n_columns)
         The known flows.
     centres : ndarray of shape (n_columns, BLOCK)
         A random sample of them. Each has a region, of the flows nearest to it.
@@ -82,34 +71,25 @@ class FlowIndex(Part, saved_as="flows.FlowIndex"):
         The known flows in each region and around it.
     weights : ndarray of shape (3, n_columns)
         The cost of a gap up to the last of the three, and that of the whole gap.
-    host_states : ndarray of shape (n_blocks, n_context_columns, BLOCK)
-        The activity of a random sample of the training rows.
     """
 
     def __init__(
-        self,
-        points: Points,
-        activity: Points,
-        runs: Indices,
-        is_nominal: Any,
-        rng: np.random.Generator,
+        self, points: Points, runs: Indices, is_nominal: Any, rng: np.random.Generator
     ) -> None:
         """Keep a sample of flows, none of whose cells is missing."""
         self.is_nominal, self.n_neighbors = is_nominal, _N_NEIGHBORS
         order = rng.permutation(len(points))
         sample = points[order[:_MAX_KNOWN]]
-        states = activity[np.resize(order, (_HOST_BLOCKS, _kernels().BLOCK))]
-        self.host_states = np.ascontiguousarray(states.swapaxes(1, 2))
         self.shares = _column_shares(sample, is_nominal)
         slopes = np.where(is_nominal, [[_OTHER_LEVEL / _NEAR], [0]], _SLOPES)
         weights = *(slopes * np.sqrt(self.shares)), np.full(len(is_nominal), _NEAR)
         self.weights = np.array(weights, dtype=np.float32)
         copies = pd.Series(duplicate_groups(points[order]))
         is_needed = copies.groupby(copies).cumcount().to_numpy() < _MAX_COPIES
-        self._keep(order[is_needed][:_MAX_KNOWN], points, activity)
+        self._keep(order[is_needed][:_MAX_KNOWN], points)
 
-        elsewhere = self.locate(self.points, self.activity, runs).distances[:, 0]
-        self._keep(self.rows[~in_burst(elsewhere, runs[self.rows])], points, activity)
+        elsewhere = self.locate(self.points, runs=runs).distances[:, 0]
+        self._keep(self.rows[~in_burst(elsewhere, runs[self.rows])], points)
         self._mark_suspects(sample[:_CROWD_SAMPLE])
 
     @cached_property
@@ -117,15 +97,15 @@ class FlowIndex(Part, saved_as="flows.FlowIndex"):
         """The points of each region's members: (regions, columns, BLOCK)."""
         return np.ascontiguousarray(self.points[self.members].swapaxes(1, 2))
 
-    def _keep(self, rows: Indices, points: Points, activity: Points) -> None:
+    def _keep(self, rows: Indices, points: Points) -> None:
         """Make these rows the known flows, and divide them into regions."""
-        self.rows, self.points, self.activity = rows, points[rows], activity[rows]
+        self.rows, self.points = rows, points[rows]
         distinct = np.unique(duplicate_groups(self.points), return_index=True)[1]
         # One region will do if a single block holds every flow.
-        size = _kernels().BLOCK
+        size = kernels().BLOCK
         centres = self.points[distinct[: size if len(rows) > size else 1]]
-        self.centres = _kernels().as_block(centres)
-        to_centres = _kernels().distances(self.points, centres, self.weights)
+        self.centres = kernels().as_blocks(centres)[0]
+        to_centres = kernels().distances(self.points, centres, self.weights)
         # A region's own flows come first, then those that nearly belong to it.
         detours = to_centres - to_centres.min(axis=1, keepdims=True)
         ranks = np.argsort(detours.T, axis=1, kind="stable")
@@ -135,11 +115,11 @@ class FlowIndex(Part, saved_as="flows.FlowIndex"):
 
     def _mark_suspects(self, sample: Points) -> None:
         """Mark the known flows that are near a few others but far from any crowd."""
-        distances = _kernels().distances(self.points, sample, self.weights)
+        distances = kernels().distances(self.points, sample, self.weights)
         # How far each known flow must reach to take in a crowd.
         crowd = int(_CROWD * len(sample))
         far = np.partition(distances, crowd)[:, crowd]
-        near = self.locate(self.points, self.activity).distances.mean(axis=1)
+        near = self.locate(self.points).distances.mean(axis=1)
         floor = far.mean() / 10 + 1e-6
         share_as_far = 1 - np.sort(far).searchsorted(far) / (len(far) + 1)
         clumping = (far + floor) / (near + floor) * -np.log(share_as_far)
@@ -147,34 +127,25 @@ class FlowIndex(Part, saved_as="flows.FlowIndex"):
         self.is_suspect = is_suspect[self.members].astype(np.int32)
 
     def locate(
-        self, points: Points, activity: Points, runs: Indices | None = None
+        self, points: Points, activity: Any = None, runs: Any = None
     ) -> LocatedFlows:
         """Find the known flows that are most like each of these.
 
         ``runs`` is for the known flows themselves: it gives the run of each training
         row, and their neighbours are then taken from other times.
         """
-        own = (self.rows[:0] if runs is None else runs[self.rows]).astype(np.int32)
-        regions = _kernels().nearest(points, self.centres[None], self.weights)
-        found, distances = _kernels().search(
-            points,
-            regions,
-            regions.astype(np.uint8).argsort(kind="stable"),
-            self.blocks,
-            self.members,
-            self.weights,
-            self.is_suspect,
-            own,
-            own[:, None] if runs is None else own[self.members],
-            len(self.rows),
-            self.n_neighbors,
-        )
+        own = self.rows[:0] if runs is None else runs[self.rows]
+        weights, sizes = self.weights, (len(self.rows), self.n_neighbors)
+        regions = kernels().nearest(points, self.centres[None], weights, points[:0])
+        order = regions.astype(np.uint8).argsort(kind="stable")
+        index = self.blocks, self.members, weights, self.is_suspect, *sizes
+        found, distances = kernels().search(points, regions, order, index, own)
         neighbors = found[:, :-1], distances[:, :-1]
         trusted = found[:, -1], distances[:, -1]
         return LocatedFlows(points, activity, self, *neighbors, *trusted)
 
 
-def _kernels() -> Any:
+def kernels() -> Any:
     """Return the compiled loops, which load numba."""
     from sklearn_advnids.ood import _flow_kernels
 

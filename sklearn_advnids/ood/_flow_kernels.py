@@ -17,9 +17,10 @@ _TAKEN = 2**31 - 1
 _LAST_RESORT = 2**30  # lifts a key above those of all nearer points
 
 
-def as_block(points: Any) -> Any:
-    """Lay out up to ``BLOCK`` points by column, and repeat them to fill the block."""
-    return np.ascontiguousarray(points[np.arange(BLOCK) % len(points)].T)
+def as_blocks(points: Any) -> Any:
+    """Lay out points by column, and repeat the first ones to fill the last block."""
+    rows = np.arange(len(points) + -len(points) % BLOCK).reshape(-1, BLOCK)
+    return np.ascontiguousarray(points[rows % len(points)].swapaxes(1, 2))
 
 
 @kernel
@@ -31,21 +32,18 @@ def _new_sums() -> Any:
 
 
 @inline
-def _measure(point: Any, block: Any, weights: Any, out: Any) -> None:
+def _measure(point: Any, block: Any, weights: Any, sums: Any, keys: Any) -> None:
+    """Find each distance, and join it with its place in a key that sorts as it does."""
+    bits = sums.view(np.int32)
     for place in range(BLOCK):
-        out[place] = 0
+        sums[place] = 0
     for column in range(len(point)):
         cell, steep = point[column], weights[0, column]
         gentle, near = weights[1, column], weights[2, column]
         if cell == cell:  # a missing cell adds nothing
             for place in range(BLOCK):
                 gap = abs(block[column, place] - cell)
-                out[place] += steep * min(gap, near) + gentle * gap
-
-
-@inline
-def _make_keys(bits: Any, keys: Any) -> None:
-    """Join each distance with its place, in an integer that sorts as distances do."""
+                sums[place] += steep * min(gap, near) + gentle * gap
     for place in range(BLOCK):
         keys[place] = ((bits[place] >> 1) & ~_PLACE) | place
 
@@ -60,76 +58,58 @@ def _least(keys: Any) -> Any:
 
 def distances(points: Any, others: Any, weights: Any) -> Any:
     """Return the distance of each point to each of the others."""
-    blocks = (as_block(others[at : at + BLOCK]) for at in range(0, len(others), BLOCK))
-    found = np.hstack([_distances_to(points, block, weights) for block in blocks])
-    return found[:, : len(others)]
+    blocks = as_blocks(others)
+    out = np.empty((len(points), len(blocks) * BLOCK), np.float32)
+    nearest(points, blocks, weights, out)
+    return out[:, : len(others)]
 
 
 @kernel
-def _distances_to(points: Any, block: Any, weights: Any) -> Any:
-    """Return the distance of each point to each one in ``block``."""
-    out, sums = np.empty((len(points), BLOCK), np.float32), _new_sums()
-    for row in range(len(points)):
-        _measure(points[row], block, weights, sums)
-        out[row] = sums
-    return out
+def nearest(points: Any, blocks: Any, weights: Any, out: Any) -> Any:
+    """Return where each point's nearest is, counting on through all the ``blocks``.
 
-
-@kernel
-def nearest(points: Any, blocks: Any, weights: Any) -> Any:
-    """Return where each point's nearest is, counting on through all the ``blocks``."""
-    found = np.zeros(len(points), np.intp)
+    ``out`` gets every distance, unless it is empty.
+    """
+    found = np.empty(len(points), np.intp)
     sums, keys = _new_sums(), np.empty(BLOCK, np.int32)
-    bits = sums.view(np.int32)
     for row in range(len(points)):
         least = np.inf
         for block in range(len(blocks)):
-            _measure(points[row], blocks[block], weights, sums)
-            _make_keys(bits, keys)
+            _measure(points[row], blocks[block], weights, sums, keys)
             place = _least(keys)
-            if sums[place] < least:
+            if block == 0 or sums[place] < least:
                 least, found[row] = sums[place], block * BLOCK + place
+            for place in range(BLOCK if len(out) else 0):
+                out[row, block * BLOCK + place] = sums[place]
     return found
 
 
 @kernel
-def search(
-    points: Any,
-    regions: Any,
-    by_region: Any,
-    blocks: Any,
-    members: Any,
-    weights: Any,
-    is_suspect: Any,
-    runs: Any,
-    member_runs: Any,
-    n_known: int,
-    n_neighbors: int,
-) -> Any:
+def search(points: Any, regions: Any, order: Any, index: Any, runs: Any) -> Any:
     """Return each point's neighbours in its region's block, and their distances.
 
-    After the ``n_neighbors`` nearest comes the nearest that is not suspect. If ``runs``
-    isn't empty, members from a point's own run and those beside it come last.
-    Otherwise one exact copy does, since it may be the very row that is being scored.
+    After the ``n_neighbors`` nearest comes the nearest that is not suspect. If the
+    points are the known flows, ``runs`` has their runs, and members from a point's own
+    run and those beside it come last. If it is empty, one exact copy comes last, since
+    that may be the very row that is being scored.
     """
+    blocks, members, weights, is_suspect, n_known, n_neighbors = index
     found = np.empty((len(points), n_neighbors + 1), np.intp)
     gaps = np.empty(found.shape, np.float32)
     sums, keys = _new_sums(), np.empty(BLOCK, np.int32)
-    bits, trusted = sums.view(np.int32), np.empty(BLOCK, np.int32)
-    for row in by_region:  # so that a block stays in the cache
+    trusted = np.empty(BLOCK, np.int32)
+    for row in order:  # by region, so that a block stays in the cache
         region = regions[row]
-        _measure(points[row], blocks[region], weights, sums)
-        _make_keys(bits, keys)
+        _measure(points[row], blocks[region], weights, sums, keys)
         for place in range(n_known, BLOCK):  # repeats that fill the block
             keys[place] = _TAKEN
         if len(runs):
             for place in range(BLOCK):
-                if abs(member_runs[region, place] - runs[row]) <= 1:
+                if abs(runs[members[region, place]] - runs[row]) <= 1:
                     keys[place] |= _LAST_RESORT
         else:
             first = _least(keys)
-            if sums[first] == 0:
-                keys[first] |= _LAST_RESORT
+            keys[first] |= (sums[first] == 0) * _LAST_RESORT
         for place in range(BLOCK):
             trusted[place] = keys[place] | is_suspect[region, place] * _LAST_RESORT
         for rank in range(n_neighbors + 1):

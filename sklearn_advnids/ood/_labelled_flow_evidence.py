@@ -14,7 +14,8 @@ from sklearn_advnids._calibration import Indices, runs_of_rows
 from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._rows import hash_rows
 from sklearn_advnids.ood._evidence import Array, Batch, Evidence, Profile, is_absent
-from sklearn_advnids.ood._flow_evidence import SELDOM_SEEN, FlowProfile
+from sklearn_advnids.ood._flow_encoder import SELDOM_SEEN
+from sklearn_advnids.ood._flow_evidence import FlowProfile
 from sklearn_advnids.ood._flow_index import LocatedFlows
 from sklearn_advnids.ood._labelled import rename_rare_levels
 from sklearn_advnids.preprocessing._flow_leaks import leaking_columns

@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from sklearn_advnids.datasets import make_flows, read_flows
 from sklearn_advnids.ood import FlowAnomalyDetector, _anomaly
+from sklearn_advnids.ood._flow_evidence import Excess
 from sklearn_advnids.ood._flow_index import FlowIndex
 from sklearn_advnids.stream import HostContext
 
@@ -239,13 +241,16 @@ def test_training_that_is_shorter_than_a_window(
     busy, monkeypatch, n_rows, n_sampled, is_shuffled
 ):
     monkeypatch.setattr(_anomaly, "_MAX_ROWS", n_sampled)
-    X = busy[:n_rows].sample(frac=1, random_state=0) if is_shuffled else busy[:n_rows]
-    model = make_pipeline(HostContext(), FlowAnomalyDetector(random_state=0))
-    with pytest.warns(UserWarning, match="too short to fill the windows"):
-        model.fit(X)
-    assert "source_peers_300s" in model[1].ignored_columns_
+    rates = []
+    for start in (8000, 4000, 0):  # one fit on so few rows says little about the rate
+        X = busy[start : start + n_rows]
+        model = make_pipeline(HostContext(), FlowAnomalyDetector(random_state=0))
+        with pytest.warns(UserWarning, match="too short to fill the windows"):
+            model.fit(X.sample(frac=1, random_state=0) if is_shuffled else X)
+        assert "source_peers_300s" in model[1].ignored_columns_
+        rates.append(flagged(model, busy[start + n_rows :]))
     assert ("source_peers_10s" in model[1].ignored_columns_) == (n_rows < 200)
-    assert flagged(model, busy[n_rows:]) < 0.025
+    assert np.mean(rates) < 0.025
 
 
 def test_runs_that_share_their_windows_are_held_out_together():
@@ -290,12 +295,72 @@ def test_hosts_that_are_ordinary_in_each_column_but_not_in_all():
     assert flagged(detector, both) > 0.95
 
 
-def test_quiet_hosts_at_most_double_the_score():
-    X = traffic(1000).assign(source_flows_10s=200)
-    detector, quiet = fit(X), X.assign(source_flows_10s=1)
-    ratios = detector.score_samples(quiet) / detector.score_samples(X)
-    assert_allclose(ratios, 2, rtol=0.01)
-    assert_allclose(detector.explain(quiet).sum(axis=1), -detector.score_samples(quiet))
+@pytest.fixture(scope="module")
+def watched(busy):
+    X = HostContext().fit_transform(busy)
+    return fit(X[6000:12_000]), X[-200:]
+
+
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(st.integers(0, 2**32 - 1))
+def test_lower_counts_never_make_a_flow_stranger(watched, seed):
+    detector, X = watched
+    rng, counts = np.random.default_rng(seed), X.filter(regex="_(flows|peers|ports)_")
+    high = counts * rng.choice([1, 3, 100], counts.shape)
+    low = np.ceil(high * rng.choice([1e-9, 0.5, 1], counts.shape))
+    before, after = (detector.score_samples(X.assign(**c)) for c in (high, low))
+    assert (after >= before - 0.1).all()  # the search rounds its distances
+    assert flagged(detector, X.assign(**counts.clip(upper=1))) <= flagged(detector, X)
+
+
+def test_the_excess_is_that_of_a_plain_search():
+    known, new = np.random.default_rng(0).exponential(size=(2, 300, 5)).astype("f4")
+    found = Excess(None, None, known).measure(SimpleNamespace(activity=3 * new))
+    expected = (3 * new[:, None] - known).clip(min=0).sum(axis=2).min(axis=1)
+    assert_allclose(found, expected, atol=2e-3)
+
+
+def test_a_broken_rule_between_columns_is_found_among_close_neighbours():
+    def mirrored(n_rows, seed, factor=1):
+        sizes = np.random.default_rng(seed).lognormal(8, 1, (n_rows, 7))
+        return np.column_stack([sizes, sizes[:, 0] * factor])
+
+    detector, X = fit(mirrored(3000, 0)), mirrored(300, 1, factor=2)
+    assert flagged(detector, mirrored(1000, 2)) < 0.02
+    assert flagged(detector, X) > 0.9
+    assert detector.explain(X).idxmax(axis=1).isin([0, 7]).mean() > 0.9
+
+
+def clock(n_rows, seed=0):
+    """Return the flows of a device that only asks for the time."""
+    duration = np.random.default_rng(seed).uniform(0.001, 0.05, n_rows)
+    return pd.DataFrame({"destination_port": 123, "duration": duration, "bytes": 76})
+
+
+def test_a_few_odd_flows_do_not_hide_a_new_port():
+    X = clock(150)
+    X.loc[[3, 90]] = [[22, 900, 70_000], [5355, 1e-6, 9000]]
+    detector, later = fit(X), clock(500, seed=1)
+    assert flagged(detector, later) < 0.02
+    assert flagged(detector, later.assign(destination_port=50)) == 1
+    assert "50, never seen" in detector.describe(later.assign(destination_port=50))[0]
+
+
+@pytest.mark.parametrize("n_repeats", [1, 3])
+def test_new_ports_are_no_surprise_where_they_keep_coming(n_repeats):
+    def with_ports(X, seed):
+        ports = np.random.default_rng(seed).integers(40_000, 60_000, len(X))
+        return X.assign(source_port=ports.repeat(n_repeats)[: len(X)])
+
+    assert flagged(fit(with_ports(clock(300), 0)), with_ports(clock(900, 1), 1)) < 0.03
+
+
+def test_a_new_port_is_found_on_a_real_device(data_dir):
+    flows = read_flows(data_dir / "networks/iot23_8.csv.gz", features="common")
+    benign = flows.data[flows.target == 0]
+    detector = fit(benign[:150])
+    assert flagged(detector, flows.data[flows.target == 1]) == 1
+    assert flagged(detector, benign[150:]) < 0.01
 
 
 def test_context_alone_can_be_learnt(busy):
@@ -387,11 +452,10 @@ def test_the_model_stops_growing(monkeypatch):
 def test_the_index_finds_the_neighbours_of_a_plain_search():
     rng = np.random.default_rng(0)
     known, new = rng.normal(size=(2, 2000, 3)).astype(np.float32)
-    none, runs = np.empty((2000, 0), np.float32), np.arange(2000) // 80
-    index = FlowIndex(known, none, runs, np.zeros(3, bool), rng)
+    index = FlowIndex(known, np.arange(2000) // 80, np.zeros(3, bool), rng)
     gaps = np.abs(new[:, None] - index.points)
     distances = (3 * np.minimum(gaps, 0.15) + 0.7 * gaps) @ np.sqrt(index.shares)
-    flows = index.locate(new, none)
+    flows = index.locate(new)
     found = np.take_along_axis(distances, flows.neighbors, axis=1)
     assert_allclose(flows.distances, found, rtol=1e-5)
     assert np.mean(flows.neighbors[:, 0] == distances.argmin(axis=1)) > 0.9
