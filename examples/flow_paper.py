@@ -56,9 +56,13 @@ TRAINING_SETS = {
 }
 T3_COLUMNS = ["sttl", "sbytes"]  # the two that the paper names
 CELLS = list(product(CLASSIFIERS, TRAINING_SETS))
+# From scikit-learn 1.10, logistic regression takes alpha, which is 1 / C.
+PENALTIES = {"model__C": [0.01, 0.1, 1, 10]}
+if "alpha" in LogisticRegression().get_params():
+    PENALTIES = {"model__alpha": [100, 10, 1, 0.1]}
 # The paper's choice of members. It does not give its grids.
 GRIDS = {
-    ("Logistic regression", "T1"): {"model__C": [0.01, 0.1, 1, 10]},
+    ("Logistic regression", "T1"): PENALTIES,
     ("Decision tree", "T2"): {
         "model__max_depth": [5, 10, 20, None],
         "model__min_samples_leaf": [1, 10],

@@ -41,20 +41,21 @@ class Holder(TunableDefaults):
 
 
 def test_a_tuned_default_survives_clone_and_stays_its_own():
-    first = Holder().set_params(estimator__C=3).set_params(estimator__tol=0.5)
-    second = clone(first).set_params(estimator__C=4)
+    first = Holder().set_params(estimator__max_iter=3).set_params(estimator__tol=0.5)
+    second = clone(first).set_params(estimator__max_iter=4)
     assert first.estimator is None
-    for holder, C in [(first, 3), (second, 4), (Holder(), 1)]:
-        assert holder.get_params()["estimator__C"] == C
-        assert holder._given_or_default("estimator").C == C
+    for holder, n in [(first, 3), (second, 4), (Holder(), 100)]:
+        assert holder.get_params()["estimator__max_iter"] == n
+        assert holder._given_or_default("estimator").max_iter == n
     assert second.get_params()["estimator__tol"] == 0.5
 
 
 def test_replacing_a_default_forgets_its_tuning():
-    holder = Holder().set_params(estimator__C=3)
+    holder = Holder().set_params(estimator__max_iter=3)
     holder.set_params(estimator=GaussianNB(), estimator__var_smoothing=0.1)
     assert holder.estimator.var_smoothing == 0.1
-    assert holder.set_params(estimator=None).get_params()["estimator__C"] == 1
+    holder.set_params(estimator=None)
+    assert holder.get_params()["estimator__max_iter"] == 100
 
 
 def test_a_misspelt_parameter_of_a_default_raises_at_once():

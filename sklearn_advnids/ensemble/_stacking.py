@@ -111,9 +111,9 @@ class SoftStackingClassifier(
         decision ``"tree"`` after :class:`LDAFGSMPerturber`, and ``"lda"`` after
         :class:`FeatureMeanPerturber`.
     final_estimator : estimator, default=None
-        The classifier above them. None is logistic regression, which
-        ``final_estimator__C`` tunes. The paper's ``GaussianNB()`` gives probabilities
-        that round to 0 or 1. Another stack gives three levels.
+        The classifier above them. None is logistic regression, which names such as
+        ``final_estimator__class_weight`` tune. The paper's ``GaussianNB()`` gives
+        probabilities that round to 0 or 1. Another stack gives three levels.
     voting : {"soft", "hard"}, default="soft"
         Whether members pass on their probabilities or their predicted classes.
     cv : int, cross-validation splitter or iterable, default=None

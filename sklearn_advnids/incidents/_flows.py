@@ -10,6 +10,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._saving import Part
@@ -179,7 +180,12 @@ def _find_columns(X: Any) -> dict[str, pd.Series]:
     given = [names[plain_name(name)] for name in needed]
     if not isinstance(X, pd.DataFrame):
         table = nw.from_native(X).select(given).to_arrow()
-        X = table.to_pandas(strings_to_categorical=True)
+        # Older releases of pyarrow convert no categories with unsigned codes.
+        codes = pa.dictionary(pa.int32(), pa.large_string())
+        types = [
+            f.with_type(codes) if f.type.id == codes.id else f for f in table.schema
+        ]
+        X = table.cast(pa.schema(types)).to_pandas(strings_to_categorical=True)
     return {name: X[theirs] for name, theirs in zip(needed, given, strict=True)}
 
 

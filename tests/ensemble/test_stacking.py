@@ -92,12 +92,12 @@ def test_a_member_may_decline_the_weights():
 @pytest.mark.parametrize("routing", [False, True])
 def test_a_weighted_search_of_the_default_stack(routing):
     X, y = table()
-    grid = {"final_estimator__C": [0.1, 10]}
+    grid = {"final_estimator__class_weight": [None, "balanced"]}
     stack = SoftStackingClassifier(random_state=0)
     search = GridSearchCV(stack, grid, scoring=nids_scorers(), refit="competence", cv=2)
     with config_context(enable_metadata_routing=routing):
         search.fit(X, y, sample_weight=1 + 2 * y)
-    assert search.best_estimator_.final_estimator_.C == 10
+    assert len(set(search.cv_results_["mean_test_competence"])) == 2
     assert search.best_estimator_.estimators_[2][-1].priors_[1] > 0.7
 
 
@@ -129,11 +129,11 @@ def test_passthrough_names_and_scales_the_columns():
     X, y = table()
     X = pd.DataFrame(X * 1e6).add_prefix("c")
     stack = SoftStackingClassifier(MEMBERS, passthrough=True)
-    stack.set_params(final_estimator__C=2).set_output(transform="pandas")
+    stack.set_params(final_estimator__max_iter=222).set_output(transform="pandas")
     out = stack.fit(X, y).transform(X)
     assert list(out) == ["tree_1", "lda_1", *X]
     assert_array_equal(out[X.columns], X)
-    assert stack.final_estimator_[-1].C == 2
+    assert stack.final_estimator_[-1].max_iter == 222
     assert stack.score(X, y) > 0.8
 
 
