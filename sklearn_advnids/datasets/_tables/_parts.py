@@ -177,4 +177,5 @@ def regroup(parts: Iterable[Part], size: int = sys.maxsize) -> Iterator[Part]:
             yield Part(_finish(table), skipped)
             table, room, skipped = {}, size, Counter()
         skipped += part.skipped
+    pa.default_memory_pool().release_unused()  # what the parsers have finished with
     yield Part(_finish(table), skipped)
