@@ -169,23 +169,19 @@ def memory(field):
     return int(re.search(rf"{field}:\s*(\d+)", status)[1]) / 1024
 
 
-def measure(name, reader, path, n_later):
+def measure(name, reader, path):
     """Return the first call's time, the best later one's, and the process's peak."""
     warnings.simplefilter("ignore", pd.errors.DtypeWarning)
     read = partial(readers(name)[reader], path)
     start = time.perf_counter()
     read()
     first, peak = time.perf_counter() - start, memory("VmHWM")
-    return first, best_seconds(read, n_later) if n_later else None, round(peak)
+    return first, best_seconds(read, 1 if first > 1 else 2), round(peak)
 
 
-def measure_apart(name, reader, path, n_later=0):
+def measure_apart(name, reader, path):
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
-        return process.submit(measure, name, reader, path, n_later).result()
-
-
-def best_first_call(name, reader, path):
-    return min(measure_apart(name, reader, path)[0] for _ in range(3))
+        return process.submit(measure, name, reader, path).result()
 
 
 def run(name, scale, folder):
@@ -195,8 +191,7 @@ def run(name, scale, folder):
         write(path, TOPICS[name], n_rows)
     rows = []
     for reader in readers(name):
-        first = best_first_call(name, reader, path)
-        _, warm, peak = measure_apart(name, reader, path, 1 if first > 1 else 3)
+        first, warm, peak = measure_apart(name, reader, path)
         rows.append(
             {
                 "reader": reader,

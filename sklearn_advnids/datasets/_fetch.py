@@ -105,5 +105,4 @@ def fetch_unsw_nb15(
                 f"{path.name} couldn't be downloaded from {address}: {error}\nPass "
                 f"another address as url, or put the file in {folder} yourself."
             ) from error
-    filenames = list(checksums)
-    return Bunch(**read_flows(filenames), DESCR=_DESCR, filenames=filenames)
+    return Bunch(**read_flows(list(checksums)), DESCR=_DESCR, filenames=list(checksums))

@@ -56,11 +56,8 @@ def _conversations(packets: pd.DataFrame, flows: pd.DataFrame) -> list[Indices]:
     has_ports = np.concatenate([names.isin(["tcp", "udp"]) for names in protocols])
     sides = ("source", "destination")
     hosts = _codes([table[side] for side in sides for table in tables], _canonical)
-    ports = [
-        table[f"{side}_port"].to_numpy(np.int64, na_value=1 << 16)
-        for side in sides
-        for table in tables
-    ]
+    columns = [table[f"{side}_port"] for side in sides for table in tables]
+    ports = [column.to_numpy(np.int64, na_value=1 << 16) for column in columns]
     ends = np.concatenate(hosts).reshape(2, -1) << 17
     ends += np.concatenate(ports).reshape(2, -1) * has_ports
     keys = np.concatenate(_codes(protocols, _family))
@@ -227,13 +224,11 @@ def label_payloads(
     packets = payloads.packets
     flow, unmatched = _match(packets, flows, clock_offset, tolerance, "packets")
     rows = np.flatnonzero(flow >= 0)
-    if flows.attack is None:
-        target = np.asarray(flows.target)[flow[rows]].astype(np.int64)
-    else:
-        target = np.asarray(flows.attack)[flow[rows]]
+    labels = flows.target if flows.attack is None else flows.attack
+    target = np.asarray(labels)[flow[rows]]
     return Bunch(
         data=payloads.data[rows],
-        target=target,
+        target=target.astype(np.int64) if flows.attack is None else target,
         packets=packets.iloc[rows].assign(flow=flow[rows]),
         skipped=dict(Counter(payloads.skipped) + Counter(unmatched)),
         n_unmatched=sum(unmatched.values()),

@@ -150,7 +150,7 @@ def table(records, **options):
 SUMMARY = "Summary\nflows,bytes,packets,avg_bps,avg_pps,avg_bpp\n2,1100,11,0,0,100\n"
 FORMATS = {
     "nfdump csv": (nfdump_csv, lambda records: table(records) + SUMMARY),
-    "nfdump 1.7.5 csv": (nfdump_new_csv, table),
+    "nfdump 1.7.5 csv": (nfdump_new_csv, lambda all: table(all) + "Summary: a, b\n"),
     "nfdump json": (nfdump_json, partial(json.dumps, indent="\t")),
     "nfdump json, minified": (nfdump_json, json.dumps),
     "nfdump json, old mac": (
@@ -244,6 +244,13 @@ def test_an_interval_in_which_nfdump_had_no_flows():
     assert rows(flows) == [(50000, 6, 5)]
 
 
+def test_nfdumps_summary_is_no_flow_after_pandas():
+    records = [{"ts": None, "te": None} | nfdump_csv(one) for one in EXCHANGE]
+    frame = pd.read_csv(io.StringIO(table(records) + SUMMARY))
+    with pytest.warns(UserWarning, match="unreadable time"):
+        assert rows(read_flows(frame)) == [(50000, 6, 5)]
+
+
 def test_nfdumps_dates_as_a_spreadsheets_days():
     flows = read(table([nfdump_csv(one) | {"ts": 45592.25} for one in EXCHANGE]))
     assert flows.edges["time"].tolist() == [pd.Timestamp("2024-10-27 06:00")]
@@ -329,6 +336,37 @@ def test_any_order_in_bounded_memory(counts, data):
     assert sorted(row for chunk in chunks for row in rows(chunk)) == expected
 
 
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(40000, 40009),
+            st.sampled_from([6, 17, 132]),
+            st.sampled_from("abcde"),
+            st.booleans(),
+        ),
+        min_size=1,
+    )
+)
+def test_protocols_and_observers_equal_a_plain_count(seen):
+    records, counts = [], Counter(seen)
+    for port, protocol, observer, is_reply in seen:
+        ends = ((CLIENT[0], port), SERVER)[:: -1 if is_reply else 1]
+        others = {"protocol": protocol, "observer": observer}
+        records.append(record(ends, sampling_rate=2, **others))
+    expected = [
+        (
+            port,
+            *(
+                2 * max(counts[port, protocol, x, way] for x in "abcde")
+                for way in (0, 1)
+            ),
+        )
+        for port, protocol in {one[:2] for one in seen}
+    ]
+    assert sorted(rows(paired(*records))) == sorted(expected)
+
+
 def test_records_too_far_apart_are_kept_and_reported():
     others = [record((("192.0.2.2", port), SERVER)) for port in range(40000, 40004)]
     files = [pd.DataFrame(some) for some in ([record(), *others], [reply()])]
@@ -378,6 +416,12 @@ def test_suricatas_netflow_among_other_events(tables):
     assert rows(read(lines(others + netflow))) == [(443, 5, 6)]
     flows = read(lines([*netflow, tables.event()]))
     assert (len(flows.data), flows.skipped) == (1, {"not a flow event": 2})
+
+
+def test_elastics_bytes_without_packets_are_kept():
+    back = {"ip": SERVER[0], "port": 443, "bytes": 900}
+    text = lines([elastic(record(), destination=back)])
+    assert rows(read(text), COUNTS[2:]) == [(50000, 100, 900)]
 
 
 def test_elastics_two_way_flows_stay_as_they_are():

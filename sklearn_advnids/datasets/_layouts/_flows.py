@@ -26,7 +26,10 @@ from sklearn_advnids.datasets._tables._values import to_ports
 
 _LABELS = {"label", "attack"}
 _EDGES = ["source", "destination", "time"]
-_OF_CONNECTIONS = ("source_port", *COMMON[:3])
+_ENDS = ("source", "source_port", "destination", "destination_port")
+_HOSTS, _PORTS = _ENDS[::2], _ENDS[1::2]
+_CONNECTIONS = (*_ENDS, "protocol", "time", "end")
+_OF_CONNECTIONS = (*KEYS, "duration")
 _DATA = "data."  # before the names of the features, among the other columns
 
 
@@ -117,7 +120,7 @@ class FlowTables:
         if lacking := [name for name in self.needed if name not in self.formulas]:
             self._refuse(lacking, present)
 
-        formulas = (self.formulas | layout.leave_out).values()
+        formulas = [*self.formulas.values(), *layout.leave_out.values()]
         used = set().union(*map(common.inputs, [*formulas, *self.constants.values()]))
         native = () if self.is_common else layout.features
         # The counts and ports of a one-way record give way to those of its flow.
@@ -193,9 +196,10 @@ class FlowTables:
         for name, formula in self.formulas.items():
             flows[name] = common.evaluate(formula, flows | columns)
         header = flows.pop("link_header", None)
-        for side in _EDGES[:2]:
+        for side in _HOSTS:
             if header is not None and (name := f"{side}_bytes") in flows:
-                flows[name] = flows[name] - header * flows.get(f"{side}_packets", 0)
+                packets = np.fmax(flows.get(f"{side}_packets", 0), 0)  # 0 if missing
+                flows[name] = flows[name] - header * packets
         unknown = np.full(part.n_rows, np.nan)
         flows = dict.fromkeys(_OF_CONNECTIONS, unknown) | flows
         flows["protocol"] = common.rename(flows["protocol"], common.protocol_name)
@@ -218,10 +222,9 @@ class FlowTables:
             data["tcp_flags"] = flows["tcp_flags"].astype(float)
         kept = {_DATA + name: values for name, values in data.items()}
         kept |= {n: flows[n] for n in flows if n.startswith(_DATA) or n in _LABELS}
-        if self.names >= {*_EDGES[:2]}:
-            kept |= {name: flows[name] for name in (*_EDGES, "protocol", "end")}
-            for name in _OF_CONNECTIONS[::2]:
-                kept[name] = np.asarray(flows[name], np.float32)
+        if self.names >= {*_HOSTS}:
+            kept |= {name: flows[name] for name in _CONNECTIONS}
+            kept |= {name: np.asarray(flows[name], np.float32) for name in _PORTS}
             kept["id"] = flows.get("id", flows[clean.POSITION])
         return Part(kept, part.skipped)
 
@@ -253,11 +256,9 @@ class FlowTables:
             benign_elsewhere=lambda: part.n_rows == size and self._has_benign(),
         )
         if "source" in columns:
-            ends = {}
-            for side in _EDGES[:2]:
-                ends[side] = columns[side]
-                ends[f"{side}_port"] = to_ports(columns.pop(f"{side}_port"))
-            ends |= {name: columns[name] for name in ("protocol", "time", "end")}
+            for name in _PORTS:
+                columns[name] = to_ports(columns[name])
+            ends = {name: columns[name] for name in _CONNECTIONS}
             connections = pd.DataFrame(ends | {"id": _ids(columns["id"])}, copy=False)
             if "time" in self.names:  # pandas copies them when either frame changes
                 edges = connections.filter(_EDGES)

@@ -90,11 +90,9 @@ class Labels:
 
     def _is_known_attack(self, label: str) -> bool:
         name = self.speller.spell(label)
-        return (
-            self._says_only_malicious(name)
-            or _key(name) in self.speller.attacks
-            or _ATTACK_WORDS.search(name.lower()) is not None
-        )
+        is_listed = _key(name) in self.speller.attacks
+        has_word = _ATTACK_WORDS.search(name.lower()) is not None
+        return is_listed or has_word or self._says_only_malicious(name)
 
     def _verdicts(self, column: pd.Categorical) -> NDArray[np.int8]:
         verdicts = [*map(self._verdict, column.categories), _BLANK]

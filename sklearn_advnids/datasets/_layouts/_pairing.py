@@ -18,8 +18,9 @@ from numpy.typing import NDArray
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids.datasets._layout import COUNTS
 from sklearn_advnids.datasets._layouts._common import WITHOUT_PORTS
+from sklearn_advnids.datasets._tables import _parts
 from sklearn_advnids.datasets._tables._clean import POSITION
-from sklearn_advnids.datasets._tables._parts import Columns, Part, join, take, turn
+from sklearn_advnids.datasets._tables._parts import Columns, Part, join, take
 from sklearn_advnids.datasets._tables._times import SECOND, from_seconds
 
 Array = NDArray[Any]
@@ -29,11 +30,13 @@ _FIN, _SYN, _RST, _ACK = 1, 2, 4, 16
 _ICMP_QUERIES = [8, 0, 13, 14, 128, 129]  # each request, and then its reply
 _EPHEMERAL = 32768  # from here on, a port's number says nothing about its role
 _SETTLED = 1e6  # a claim to have opened a flow that no other record can outweigh
+_N_SHARES = 8  # smaller arrays stay in the cache, and several threads can work
 _HOSTS, _PORTS = ("source", "destination"), ("source_port", "destination_port")
 
 
-def _prepare(records: Columns) -> Columns:
+def _prepare(part: Part) -> Part:
     """Return records with all that pairing needs to know, whatever the sensor gave."""
+    records = part.columns
 
     def pop(name: str, default: float = 0) -> Array:
         values = np.asarray(records.pop(name, default), float)
@@ -41,7 +44,7 @@ def _prepare(records: Columns) -> Columns:
         return np.broadcast_to(values, len(records[POSITION]))
 
     rate = np.maximum(pop("sampling_rate"), 1)
-    for name in COUNTS:
+    for name in [name for name in COUNTS if name in records]:
         records[name] = pop(name) * rate
     is_icmp = records["protocol"].holds("icmp", "ipv6-icmp")
     icmp_type = pop("icmp_type") * is_icmp
@@ -52,24 +55,27 @@ def _prepare(records: Columns) -> Columns:
         records[name] = np.where(no_ports, message, pop(name)).astype(np.int32)
     flags = (pop("tcp_flags") * records["protocol"].holds("tcp")).astype(int) & 255
     asks = np.isin(icmp_type, _ICMP_QUERIES[::2])
-    is_whole = (pop("is_two_way") > 0) | (records["destination_packets"] > 0)
+    is_whole = (pop("is_two_way") > 0) | (records.get("destination_packets", 0) > 0)
     # How strongly a record says that its sender opened the flow.
     claim = np.where(is_whole, _SETTLED, asks | (flags & (_SYN | _ACK) == _SYN))
     # The first packet that was sampled need not be the first that was sent.
     clock_error = np.where(rate > 1, np.inf, pop("clock_error"))
     end = records["time"] + from_seconds(pop("duration", np.nan))
     end = np.where(np.isnat(end), records.get("end", end), end)
-    return records | {
-        "end": np.fmax(end, records["time"]),
-        "tcp_flags": flags.astype(np.uint8),
-        "is_whole": is_whole,
-        "claim": claim.astype(np.float32),
-        "clock_error": clock_error.astype(np.float32),
-    }
+    records["end"] = np.fmax(end, records["time"])
+    records["tcp_flags"], records["is_whole"] = flags.astype(np.uint8), is_whole
+    records["claim"] = claim.astype(np.float32)
+    records["clock_error"] = clock_error.astype(np.float32)
+    return part
 
 
 def _changes(values: Array) -> Array:
-    return np.diff(values, prepend=-1) != 0
+    return np.append(True, values[1:] != values[:-1])[: len(values)]
+
+
+def _codes(records: Columns, *names: str) -> Array:
+    """Return columns of text, one after the other, as a number for each text."""
+    return _parts.concatenate([records[name] for name in names]).codes.astype(np.int64)
 
 
 def _sort(records: Columns) -> tuple[Columns, Array, Array]:
@@ -77,10 +83,10 @@ def _sort(records: Columns) -> tuple[Columns, Array, Array]:
 
     Also return a number for each pair of ends, and which of the two is the sender.
     """
-    hosts = join([{"host": records[name]} for name in _HOSTS])["host"].codes
+    hosts = _codes(records, *_HOSTS)
     ports = np.concatenate([records[name] for name in _PORTS])
-    one, other = np.split(hosts.astype(np.int64) << 16 | ports, 2)
-    lower = pd.factorize(np.minimum(one, other) << 16 | records["protocol"].codes)[0]
+    one, other = np.split(hosts << 16 | ports, 2)
+    lower = pd.factorize(np.minimum(one, other) << 16 | _codes(records, "protocol"))[0]
     n_ends = int(hosts.max(initial=0)) + 1 << 16
     ends = pd.factorize(lower * n_ends + np.maximum(one, other))[0]
     rows = np.arange(len(ends))
@@ -132,10 +138,11 @@ def _merge(records: Columns, groups: Array, rows: Array) -> Columns:
 def _to_flows(records: Columns, flow: Array, is_reply: Array) -> Columns:
     """Return each flow as its opener's first record, with the counts of both ways."""
     rows = np.flatnonzero(_changes(flow))
-    flows = turn(_merge(records, flow, rows), is_reply[rows], _HOSTS, _PORTS)
+    flows = _parts.turn(_merge(records, flow, rows), is_reply[rows], _HOSTS, _PORTS)
     for unit in ("packets", "bytes"):
         # Of several observers, the one that saw the most gives the count.
-        counts = np.append(np.zeros(len(rows)), flows[f"destination_{unit}"])
+        counts = np.zeros(2 * len(rows))
+        counts[len(rows) :] = flows.get(f"destination_{unit}", 0)
         np.maximum.at(counts, flow + is_reply * len(rows), records[f"source_{unit}"])
         flows[f"source_{unit}"], flows[f"destination_{unit}"] = np.split(counts, 2)
     return flows | {"duration": (flows["end"] - flows["time"]) / SECOND}
@@ -159,7 +166,7 @@ class Pairing(NamedTuple):
         time, begins = records["time"], _changes(ends)
         expiry = pd.Series(self._expiry(records)).groupby(ends, sort=False).cummax()
         begins[1:] |= time[1:] > expiry.to_numpy()[:-1]
-        observer = records["observer"].codes.astype(int) if "observer" in records else 0
+        observer = _codes(records, "observer") if "observer" in records else 0
         flow = np.cumsum(begins) - 1
         begins[_reopenings(records["tcp_flags"], flow, observer << 1 | way)] = True
         flow = np.cumsum(begins) - 1
@@ -178,25 +185,35 @@ class Pairing(NamedTuple):
         for name in ("source_packets", "source_bytes"):
             merged[name] = np.bincount(stream, records[name])
         flows = _to_flows(merged, flow[rows], is_reply[rows])
-        done = np.flatnonzero(~is_open)
-        done = done[np.argsort(flows[POSITION][done], kind="stable")]
-        return take(flows, done), take(merged, np.flatnonzero(is_open[flow[rows]]))
+        held = take(merged, np.flatnonzero(is_open[flow[rows]]))
+        return take(flows, np.flatnonzero(~is_open)), held
+
+    def _pair_all(self, records: Columns, recent: float) -> tuple[Columns, list[Any]]:
+        """Pair records in threads, in shares that each have both ways of a flow."""
+        share = (records["source_port"] + records["destination_port"]) % _N_SHARES
+
+        def pair(number: int) -> tuple[Columns, Columns]:
+            return self._pair(take(records, np.flatnonzero(share == number)), recent)
+
+        done, held = zip(*_parts.map_in_threads(pair, range(_N_SHARES)), strict=True)
+        flows = join(done)
+        return take(flows, np.argsort(flows[POSITION], kind="stable")), list(held)
 
     def __call__(self, parts: Iterable[Part]) -> Iterator[Part]:
         """Yield flows, holding back those that the latest records belong to."""
         held: list[Columns] = []
         skipped, n_new, n_early = Counter[str](), 0, 0
-        for part in parts:
+        for part in _parts.map_in_threads(_prepare, parts):
             if n_new >= 2 * self.max_open_flows:
                 records = join(held)
                 recent = records[POSITION][-self.max_open_flows - 1]
-                flows, *held = self._pair(records, recent)
+                flows, held = self._pair_all(records, recent)
                 is_early = self._expiry(flows) > records["time"][-1]
                 n_new, n_early = 0, n_early + np.sum(is_early & ~flows["is_whole"])
                 yield Part(flows, Counter())
-            held.append(_prepare(part.columns))
+            held.append(part.columns)
             skipped, n_new = skipped + part.skipped, n_new + part.n_rows
-        yield Part(self._pair(join(held), np.inf)[0], skipped)
+        yield Part(self._pair_all(join(held), np.inf)[0], skipped)
         if n_early:
             warn(
                 f"{n_early:,} flows were written out before their timeout, to stay "

@@ -30,11 +30,8 @@ _COMMENT = r'"?#(?!N/A|[A-Z/0]+[!?]|#)'
 _NO_NUMBER = r'(?![^\n]*?[,;\t|][ "]*-?\d+\b|[^\n]*? \d+ \d+ )'
 _PERHAPS_NO_ROW = re.compile(rf"\n((?:{_COMMENT}|{_NO_NUMBER})[^\n]*)")
 _SAMPLE_LINES = 200
-_TOTALS = [
-    spell(word)
-    for word in ("total", "total:", "totals", "grand total", "sum", "average")
-    for spell in (str.lower, str.upper, str.title, str.capitalize)
-]
+_SUMS = ("total", "total:", "totals", "grand total", "sum", "average")
+_TOTALS = [*_SUMS, *map(str.upper, _SUMS), *map(str.title, _SUMS), "Grand total"]
 _NULLS = [" ", "NaN", "NA", "N/A", *MISSING]
 _TYPES = dict.fromkeys((*TEXT_KINDS, "flag"), pa.dictionary(pa.int32(), pa.string()))
 _TYPES["number"] = pa.float64()
@@ -156,6 +153,7 @@ class DelimitedParser(base.Parser):
         types = {str(first): pa.string()}  # always read, since totals are named there
         for at in filter(first.__le__, self.types):
             types[str(at)] = self.types[at] if typed else pa.string()
+        quote = '"' if b'"' in text else False
         table = pyarrow.csv.read_csv(
             pa.BufferReader(text or b"\n"),
             pyarrow.csv.ReadOptions(
@@ -163,9 +161,7 @@ class DelimitedParser(base.Parser):
                 use_threads=False,
                 block_size=len(text) + 1,
             ),
-            pyarrow.csv.ParseOptions(
-                delimiter=self.separator, quote_char='"' if b'"' in text else False
-            ),
+            pyarrow.csv.ParseOptions(delimiter=self.separator, quote_char=quote),
             pyarrow.csv.ConvertOptions(
                 column_types=types,
                 include_columns=list(types),

@@ -127,15 +127,11 @@ class JsonParser(base.Parser):
                 continue
             flat = [key.replace("/", ".") for key in keys if "/" in key]
             paths = [tuple(key.split("/")) for key in (*keys, *flat)]
-            # A key can't hold both an object and a plain value.
-            paths = [
-                path
-                for path in paths
-                if is_object.setdefault(path[0], len(path) > 1) == (len(path) > 1)
-                and path not in seen
-            ]
-            if paths and self.wants(name):
-                self.paths[name] = paths
+            for path in paths if self.wants(name) else ():
+                # A key can't hold both an object and a plain value.
+                fits = is_object.setdefault(path[0], len(path) > 1) == (len(path) > 1)
+                if fits and path not in seen:
+                    self.paths.setdefault(name, []).append(path)
             if not is_label and name != "id":
                 self.names.add(name)
 

@@ -82,7 +82,7 @@ def take(columns: Columns, rows: NDArray[np.intp]) -> Columns:
     }
 
 
-def join(tables: list[Columns]) -> Columns:
+def join(tables: Sequence[Columns]) -> Columns:
     """Return the rows of several tables as one."""
     return {name: concatenate([one[name] for one in tables]) for name in tables[0]}
 
@@ -150,11 +150,10 @@ def _append(table: dict[str, Any], name: str, values: Any) -> None:
 
 def _finish(table: dict[str, Any]) -> Columns:
     for name, pieces in table.items():
-        if isinstance(pieces, list):
-            is_text = isinstance(pieces[0], Text)
-            table[name] = (
-                to_categorical(*pieces) if is_text else pa.chunked_array(pieces)
-            )
+        if isinstance(pieces, list) and isinstance(pieces[0], Text):
+            table[name] = to_categorical(*pieces)
+        elif isinstance(pieces, list):
+            table[name] = pa.chunked_array(pieces)
     return table
 
 

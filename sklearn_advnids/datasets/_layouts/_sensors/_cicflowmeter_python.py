@@ -21,7 +21,7 @@ def _duration(
     return np.where(in_microseconds, flow_duration / 1e6, flow_duration)
 
 
-def _n_copies(total_fwd_packets: Any, flow_iat_min: Any, flow_iat_max: Any) -> float:
+def _copies(total_fwd_packets: Any, flow_iat_min: Any, flow_iat_max: Any) -> float:
     """Return 1 if every flow has two packets from its source with no time between."""
     has_copy = (total_fwd_packets >= 2) & (flow_iat_min <= 0)
     # Any release writes zeros for the gaps of a flow that has only one.
@@ -32,7 +32,7 @@ def _source_bytes(
     total_length_of_fwd_packets: Any,
     total_fwd_packets: Any,
     protocol: Any,
-    n_copies: Any = 0,
+    copies: Any = 0,
     fwd_packet_length_min: Any = 0,
     fwd_packet_length_max: Any = np.inf,
 ) -> Any:
@@ -40,11 +40,9 @@ def _source_bytes(
     total, count = total_length_of_fwd_packets, total_fwd_packets
     least, most = fwd_packet_length_min, fwd_packet_length_max
     # A SYN is commonly 8 bytes longer than a bare acknowledgement.
-    size = np.where(
-        protocol == 6, np.minimum(least + 8, most), total / np.fmax(count, 1)
-    )
+    size = np.where(protocol == 6, least + 8, total / np.fmax(count, 1))
     size = np.where(count == 3, total - least - most, np.rint(size))
-    return np.where(n_copies, total - np.clip(size, least, most), total)
+    return np.where(copies, total - np.clip(size, least, most), total)
 
 
 LAYOUT = replace(
@@ -52,12 +50,12 @@ LAYOUT = replace(
     name="Python CICFlowMeter",
     signs=("src_ip", "flow_byts_s"),
     never=("flow_id",),
-    constants={"link_header": lambda: ETHERNET, "n_copies": _n_copies},
+    constants={"link_header": lambda: ETHERNET, "copies": _copies},
     common={
         **JAVA.common,
         "duration": _duration,
-        "source_packets": lambda total_fwd_packets, n_copies=0: (
-            total_fwd_packets - n_copies
+        "source_packets": lambda total_fwd_packets, copies=0: (
+            total_fwd_packets - copies
         ),
         "source_bytes": _source_bytes,
         "destination_bytes": "total_length_of_bwd_packets",

@@ -34,7 +34,7 @@ LAYOUT = Sensor(
     kinds={"time": "date", "end": "date", "dataset": "lower", "final": "flag"},
     common={
         "duration": lambda duration: duration / 1e9,
-        "is_two_way": lambda destination_packets: ~np.isnan(destination_packets),
+        "is_two_way": lambda destination_bytes: ~np.isnan(destination_bytes),
         "link_header": lambda dataset: ETHERNET * dataset.isin(_COUNT_FRAMES),
         "is_interim": lambda final: final == 0,
     },

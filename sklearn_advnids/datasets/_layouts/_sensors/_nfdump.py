@@ -46,8 +46,9 @@ LAYOUT = Sensor(
     },
     leave_out={"port out of range": lambda destination_port: destination_port > 65535},
     omits_unset=True,
-    # A tunnel's records come with a blank one before each.
-    other_events={"destination": r"0\.0\.0\.0"},
-    summary=r"Summary|No matching flows|flows\Wbytes\W.*|\d+(?:\W\d+){5}",
+    # A tunnel's records come with a blank one before each. The rest is the summary, in
+    # a table that pandas has read.
+    other_events={"destination": r"0\.0\.0\.0|avg_pps|\d+"},
+    summary=r"Summary.*|No matching flows|flows\Wbytes\W.*|\d+(?:\W\d+){5}",
     relabel={"<none>": ""},
 )

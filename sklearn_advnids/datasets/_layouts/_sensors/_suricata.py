@@ -10,9 +10,8 @@ import numpy as np
 from sklearn_advnids.datasets._layout import ETHERNET, IP, TCP, UDP, Sensor, words
 
 _ENDS = ("src_port", "dest_port", "proto", "app_proto")
-_IN_FLOW = words(
-    "pkts_toserver pkts_toclient bytes_toserver bytes_toclient age state reason"
-)
+_COUNTS = words("pkts_toserver pkts_toclient bytes_toserver bytes_toclient")
+_IN_FLOW = (*_COUNTS, "age", "state", "reason")
 _IN_TCP = words("tcp_flags tcp_flags_ts tcp_flags_tc")
 
 

@@ -17,6 +17,7 @@ _TEXT = words("""
     http_referrer http_version http_user_agent http_orig_mime_types http_resp_mime_types
     weird_name weird_addl
 """)
+_KINDS = dict.fromkeys(_FLAGS, "flag") | dict.fromkeys(_TEXT, "text")
 _COUNTS = {
     f"{ours}_{count}": f"{theirs}_{count}"
     for ours, theirs in (("orig", "src"), ("resp", "dst"))
@@ -28,7 +29,7 @@ LAYOUT = replace(
     name="ToN-IoT",
     features=(*ZEEK.features, *_NUMBERS, *_FLAGS, *_TEXT),
     columns={"time": "ts", "attack": "type"} | _COUNTS,
-    kinds=ZEEK.kinds | dict.fromkeys(_FLAGS, "flag") | dict.fromkeys(_TEXT, "text"),
+    kinds=_KINDS | dict(ZEEK.kinds),
     signs=("src_ip_bytes", "dst_ip_bytes"),
     never=("uid", "orig_pkts"),
     omits_unset=False,
