@@ -157,7 +157,7 @@ def readers(name):
         peers["pandas, categories"] = partial(
             with_categories, peers["pandas"], TOPICS[name]
         )
-    if name == "argus":  # CTU-13 can't give the common features
+    if name == "argus":  # CTU-13 lacks the common features' packet counts
         del ours["read_flows, common"]
     return peers | (
         {"read_payloads": read_payloads} if name == "payload-byte" else ours

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sklearn.utils import Bunch
 
-from sklearn_advnids._estimator._sklearn import validate_params
+from sklearn_advnids._estimator._sklearn import checks_arguments
 from sklearn_advnids.datasets._read_flows import read_flows
 
 _URL = "https://zenodo.org/api/records/10140548/files/{name}/content"
@@ -24,15 +24,12 @@ Cite: N. Moustafa and J. Slay, "UNSW-NB15: a comprehensive data set for network
 intrusion detection systems", MilCIS 2015."""
 
 
-@validate_params(
-    {
-        "parts": ["array-like"],
-        "data_home": [str, os.PathLike, None],
-        "download_if_missing": ["boolean"],
-        "url": [str],
-        "progress": ["boolean"],
-    },
-    prefer_skip_nested_validation=True,
+@checks_arguments(
+    parts=["array-like"],
+    data_home=[str, os.PathLike, None],
+    download_if_missing=["boolean"],
+    url=[str],
+    progress=["boolean"],
 )
 def fetch_unsw_nb15(
     *,

@@ -9,16 +9,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils import Bunch
 
-from sklearn_advnids._estimator._sklearn import validate_params
+from sklearn_advnids._estimator._sklearn import checks_arguments
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._vocabulary import DURATION, parse_address, to_seconds
 from sklearn_advnids.datasets._tables._values import PROTOCOLS
 
-_CONSTRAINTS = {
-    **{name: [Bunch] for name in ("payloads", "metered", "flows")},
-    "clock_offset": DURATION,
-    "tolerance": [*DURATION, None],
-}
+_CLOCKS: dict[str, Any] = {"clock_offset": DURATION, "tolerance": [*DURATION, None]}
 _KEYS = {"source", "source_port", "destination", "destination_port", "protocol"}
 _NAMED_ALIKE = {*PROTOCOLS.values(), "arp", "rarp"}
 _ROUNDING = np.timedelta64(1, "ms")
@@ -163,7 +159,7 @@ def _match(
     return np.where(disputed, -1, flow), dict(+Counter(counts))
 
 
-@validate_params(_CONSTRAINTS, prefer_skip_nested_validation=True)
+@checks_arguments(payloads=[Bunch], flows=[Bunch], **_CLOCKS)
 def label_payloads(
     payloads: Bunch, flows: Bunch, *, clock_offset: Any = 0, tolerance: Any = None
 ) -> Bunch:
@@ -235,7 +231,7 @@ def label_payloads(
     )
 
 
-@validate_params(_CONSTRAINTS, prefer_skip_nested_validation=True)
+@checks_arguments(metered=[Bunch], flows=[Bunch], **_CLOCKS)
 def label_flows(
     metered: Bunch, flows: Bunch, *, clock_offset: Any = 0, tolerance: Any = None
 ) -> Bunch:

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 from sklearn.utils import Bunch
 
-from sklearn_advnids._estimator._sklearn import Interval, StrOptions, validate_params
+from sklearn_advnids._estimator._sklearn import Interval, StrOptions, checks_arguments
 from sklearn_advnids._vocabulary import DURATION, to_seconds
 from sklearn_advnids.datasets._layout import Layout, as_sensor
 from sklearn_advnids.datasets._layouts._flows import FlowTables
@@ -21,7 +21,7 @@ from sklearn_advnids.datasets._tables._parser import Options
 _FOR_TABLES = ("layout", "benign_label", "decimal", "day_first", "link_header")
 _COUNT = [Interval(Integral, 1, None, closed="left")]
 # Of all the readers.
-CONSTRAINTS = {
+CONSTRAINTS: dict[str, Any] = {
     "chunk_size": _COUNT,
     "n_bytes": _COUNT,
     "later_fragments": ["boolean"],
@@ -71,7 +71,7 @@ def as_chunks(bunches: Iterator[Bunch]) -> Iterator[Bunch]:
         yield chunk
 
 
-@validate_params(CONSTRAINTS, prefer_skip_nested_validation=True)
+@checks_arguments(**CONSTRAINTS)
 def read_flows(
     path_or_paths: Any,
     *,
@@ -109,7 +109,8 @@ def read_flows(
         ``"native"`` gives all that the sensor measured. ``"common"`` gives
         ``protocol``, ``destination_port``, ``duration`` (seconds), ``source_packets``,
         ``destination_packets``, ``source_bytes`` and ``destination_bytes`` (IP bytes),
-        with one meaning for every sensor, and raises if the file can't give them.
+        with one meaning for every sensor. Packet counts that a file lacks are NaN, with
+        a warning. Any other that it lacks raises.
     layout : Layout, default=None
         What the columns of a table of your own hold. None recognises a known layout.
     benign_label : str, int, bool or a list of these, default=None
@@ -207,7 +208,7 @@ def read_flows(
     return flows
 
 
-@validate_params(CONSTRAINTS, prefer_skip_nested_validation=True)
+@checks_arguments(**CONSTRAINTS)
 def iter_flows(
     path_or_paths: Any,
     chunk_size: int = 100_000,

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import Bunch
 
-from sklearn_advnids._estimator._sklearn import validate_params
+from sklearn_advnids._estimator._sklearn import checks_arguments
 from sklearn_advnids.datasets._layouts._labels import UNKNOWN, Speller, is_code
 from sklearn_advnids.datasets._layouts._recognise import open_tables
 from sklearn_advnids.datasets._layouts._sensors import all_sensors
@@ -81,7 +81,7 @@ def _read(
     return capture_payloads(_files.open_files(sources), chunk_size, **options)
 
 
-@validate_params(CONSTRAINTS, prefer_skip_nested_validation=True)
+@checks_arguments(**CONSTRAINTS)
 def read_payloads(
     path_or_paths: Any,
     n_bytes: int = 1500,
@@ -162,7 +162,7 @@ def read_payloads(
     return payloads
 
 
-@validate_params(CONSTRAINTS, prefer_skip_nested_validation=True)
+@checks_arguments(**CONSTRAINTS)
 def iter_payloads(
     path_or_paths: Any,
     chunk_size: int = 100_000,

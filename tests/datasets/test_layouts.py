@@ -184,7 +184,7 @@ def test_nfstream_counts_one_way_through_a_file():
     ("name", "column", "message"),
     [
         ("unsw", "dsport", r"\['destination_port'\].*\['dsport'\]"),
-        ("argus", "SrcPkts", r"'source_packets'.*need the columns \['srcpkts'\]"),
+        ("argus", "SrcBytes", r"'source_bytes'.*need the columns \['srcbytes'\]"),
         ("uwf", "orig_ip_bytes", r"\['source_bytes'\].*\['orig_ip_bytes'\]"),
     ],
 )
@@ -194,6 +194,13 @@ def test_common_features_that_a_file_cannot_give(name, column, message):
         assert len(read(text).data) == 1
         with pytest.raises(ValueError, match=message):
             read(text, features="common")
+
+
+def test_packet_counts_that_a_sensor_lacks_are_nan():
+    with pytest.warns(UserWarning, match="source_packets.*are NaN") as caught:
+        flow = common(frame("argus").drop(columns="SrcPkts")).loc[0].tolist()
+    np.testing.assert_equal(flow, ["tcp", 443, 1.5, np.nan, np.nan, 504, 1238])
+    assert len(caught) == 1
 
 
 def test_netflow_without_times():

@@ -25,6 +25,7 @@ from sklearn_advnids.datasets._tables._times import SECOND, from_seconds
 from sklearn_advnids.datasets._tables._values import to_ports
 
 _LABELS = {"label", "attack"}
+_PACKETS = {"source_packets", "destination_packets"}
 _EDGES = ["source", "destination", "time"]
 _ENDS = ("source", "source_port", "destination", "destination_port")
 _HOSTS, _PORTS = _ENDS[::2], _ENDS[1::2]
@@ -118,7 +119,14 @@ class FlowTables:
             told = {"link_header": lambda: link_header}
             self.constants, self.formulas = self.constants | told, self.formulas | told
         if lacking := [name for name in self.needed if name not in self.formulas]:
-            self._refuse(lacking, present)
+            if layout.one_way or not _PACKETS.issuperset(lacking):
+                self._refuse(lacking, present)
+            warn(
+                f"{self.sources[0].name} doesn't give {lacking}, so these are NaN, and "
+                "any link headers that the sensor counted stay in the bytes."
+            )
+            self.constants |= dict.fromkeys(lacking, lambda: np.nan)
+            self.formulas |= {name: name for name in lacking}
 
         formulas = [*self.formulas.values(), *layout.leave_out.values()]
         used = set().union(*map(common.inputs, [*formulas, *self.constants.values()]))
