@@ -75,9 +75,7 @@ def _reading_benign(labels: list[Any]) -> list[int]:
     ]
 
 
-def benign_index(
-    classes: ArrayLike, benign_label: Any = None, y: ArrayLike | None = None
-) -> int:
+def benign_index(classes: ArrayLike, benign_label: Any = None, y: Any = None) -> int:
     """Return the position of the benign label, for a model that must have one.
 
     Where :func:`find_benign` finds none, a given ``benign_label`` is an error.
@@ -119,9 +117,7 @@ def _check_zero_is_common(y: ArrayLike) -> None:
         )
 
 
-def malicious_rows(
-    X: Any, y: Any, benign: Any, classes: NDArray[Any]
-) -> NDArray[np.bool_]:
+def malicious_rows(X: Any, y: Any, benign: Any, classes: Any) -> NDArray[np.bool_]:
     """Mark the rows whose label is not the one that a model knows as ``benign``.
 
     ``y`` may hold one class only, or be spelt otherwise than the model's ``classes``,

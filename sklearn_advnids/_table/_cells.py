@@ -158,9 +158,7 @@ class Table:
             return self.values.T.take(rows, axis=1).T
         return self.values[rows]
 
-    def write(
-        self, values: Matrix, positions: Iterable[int], rows: Indices | None = None
-    ) -> Any:
+    def write(self, values: Matrix, positions: Iterable[int], rows: Any = None) -> Any:
         """Return the table, or its ``rows``, with some columns taken from ``values``.
 
         Other columns must be unchanged in ``values``. A column keeps its dtype if

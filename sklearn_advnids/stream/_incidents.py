@@ -109,9 +109,8 @@ def read_edge_frame(edges: Any) -> pd.DataFrame:
     if is_empty(edges):
         return read_edge_frame([[0, 0, 0]])[:0]
     table = as_table(edges)
-    described = SimpleNamespace(
-        n_features_in_=table.shape[1], feature_names_in_=column_names(table) or ()
-    )
+    names = column_names(table) or ()
+    described = SimpleNamespace(n_features_in_=table.shape[1], feature_names_in_=names)
     positions = find_roles(described, (*EDGE_ROLES, "end", "duration"), table)
     columns = {role: read_column(table, at) for role, at in positions.items()}
     for end in ("source", "destination"):

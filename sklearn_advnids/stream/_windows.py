@@ -5,6 +5,7 @@ the same host and port. A row brings a new peer or port into a window if its lin
 outside, and takes it out again if no row inside links back to it.
 """
 
+import secrets
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ Array = NDArray[Any]
 Window = tuple[float, int]  # its length, and the most rows that it may hold
 
 _N_GAPS = 4  # regularity compares so many gaps
+# No result depends on it. It is secret so that nobody can pick addresses that collide.
+_SALT = secrets.randbits(63)
 
 
 def measure_context(
@@ -80,14 +83,20 @@ def _number(keys: Array) -> Array:
 
 def _link(hosts: Array, keys: Array) -> Array:
     """Return, for each row, the previous one with its host's number and key, or -1."""
-    return _previous(_number(keys * np.int64(2**31 - 1) + hosts))
+    slots = np.full(2 << len(keys).bit_length(), -1, np.int32)
+    return _previous((keys * np.int64(2**31 - 1) + hosts) ^ _SALT, slots)
 
 
 @kernel
-def _previous(numbers: Array) -> Array:
-    previous, last = np.empty(len(numbers), np.int32), np.full(numbers.max() + 1, -1)
-    for row, number in enumerate(numbers):
-        previous[row], last[number] = last[number], row
+def _previous(keys: Array, slots: Array) -> Array:
+    """Return each key's previous row, by a hash table whose slots hold the latest."""
+    previous, mask = np.empty(len(keys), np.int32), len(slots) - 1
+    for row, key in enumerate(keys):
+        word = key * 0x2545F4914F6CDD1D
+        slot = (word ^ word >> 32) * 0x2545F4914F6CDD1D >> 32 & mask
+        while slots[slot] >= 0 and keys[slots[slot]] != key:
+            slot = (slot + 1) & mask
+        previous[row], slots[slot] = slots[slot], row
     return previous
 
 

@@ -50,10 +50,7 @@ _WINDOWS = {
     "ct_dst_sport_ltm": ("dest", "sport"),
     "ct_dst_src_ltm": ("source", "dest"),
 }
-_DESCR = """Synthetic flows with the columns of UNSW-NB15.
-
-They are drawn from a few made-up profiles, not captured from a network. They serve
-examples and tests; scores on them say nothing about real traffic."""
+_DESCR = f"Synthetic flows with the columns of UNSW-NB15.\n\n{_random.CAVEAT}"
 
 
 def _profiles(kinds: Any) -> Bunch:

@@ -39,10 +39,7 @@ _NOISE = 0.1  # the share of a fixed start's bytes that vary
 _DUPLICATES = 0.15
 _PACKETS_PER_SECOND = 200
 _COUNT = [Interval(Integral, 1, None, closed="left")]
-_DESCR = """Synthetic packet payloads, laid out as Payload-Byte lays them out.
-
-They are drawn from a few made-up profiles, not captured from a network. They serve
-examples and tests; scores on them say nothing about real traffic."""
+_DESCR = f"Synthetic packet payloads in the layout of Payload-Byte.\n\n{_random.CAVEAT}"
 
 
 def _draw_payloads(

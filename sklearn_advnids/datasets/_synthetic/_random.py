@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn_advnids._estimator._fitting import draw_seed
 
 START = np.datetime64("2024-01-01T09:00:00", "ns")
+CAVEAT = """They are drawn from a few made-up profiles, not captured from a network.
+They serve examples and tests; scores on them say nothing about real traffic."""
 
 
 def make_generator(random_state: Any) -> np.random.Generator:
