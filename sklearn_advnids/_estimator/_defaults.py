@@ -59,7 +59,7 @@ class TunableDefaults(BaseEstimator):
             This estimator.
         """
         own = params.keys() & self.get_params(deep=False).keys()
-        vars(self).update({name: params.pop(name) for name in own})
+        self.__dict__.update({name: params.pop(name) for name in own})
         tuned = vars(self).get("_default_params", {})
         for name in own & tuned.keys():
             del tuned[name]

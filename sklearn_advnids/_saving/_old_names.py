@@ -26,7 +26,7 @@ _MODULES = {
 def _find(module: str, name: str) -> type:
     if not name[:1].isupper():
         raise AttributeError(name)
-    if name in sklearn_advnids.__all__:
+    if hasattr(sklearn_advnids, name):
         return getattr(sklearn_advnids, name)
     return type(name, (Part,), {}, saved_as=f"{module}.{name}")
 

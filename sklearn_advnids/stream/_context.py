@@ -233,7 +233,8 @@ class HostContext(BaseStream):
         return np.array([*passed, *self._context_names()], dtype=object)
 
     def _set_up(self) -> None:
-        given: Any = self.windows if np.ndim(self.windows) else [self.windows]
+        given: Any = self.windows
+        given = given if np.ndim(given) else [given]
         seconds = [to_seconds(w, "windows") for w in given]
         if not 0 < len(seconds) == len(set(seconds)):
             raise ValueError(f"windows={self.windows!r} must be distinct lengths.")
