@@ -149,7 +149,7 @@ class Attempts:
         return last_step(self.detector.model, self._native(which, rows))[1]
 
 
-def invent_values(target: Attempts, seen: Matrix, rng: Generator) -> Matrix:
+def invent(target: Attempts, seen: Matrix, rng: Generator) -> Matrix:
     """Draw values for the settable columns, within and beyond those ``seen``."""
     invented = np.empty((_N_INVENTED, seen.shape[1]))
     for k, column in enumerate(target.rules.settable):
@@ -181,11 +181,9 @@ def _like_donors(target: Attempts, donors: Matrix) -> Indices:
         return np.broadcast_to(np.arange(len(donors)), (len(target.rows), len(donors)))
     both = np.vstack([donors[:, fixed], target.table.rows(target.rows)[:, fixed]])
     ranks = rankdata(np.nan_to_num(both, nan=-np.inf), axis=0)
-    k = min(_N_NEIGHBOURS, len(donors))
-    search = NearestNeighbors(n_neighbors=k, algorithm="brute").fit(
-        ranks[: len(donors)]
-    )
-    active = target.detected()
+    k, active = min(_N_NEIGHBOURS, len(donors)), target.detected()
+    search = NearestNeighbors(n_neighbors=k, algorithm="brute")
+    search.fit(ranks[: len(donors)])
     like = np.zeros((len(target.rows), k), dtype=np.intp)
     like[active] = search.kneighbors(ranks[len(donors) + active], return_distance=False)
     return like
@@ -200,7 +198,7 @@ def query_attack(
     At first it overwrites them all, which with a benign ``donor`` is mimicry; later
     mostly a few, which is a greedy climb.
     """
-    invented = invent_values(target, seen, rng)
+    invented = invent(target, seen, rng)
     stock = np.vstack([donors[:, target.rules.settable], invented])
     n_donors, n_columns = len(donors), stock.shape[1]
     like, spent = None, _LOOK_QUERIES
@@ -244,12 +242,10 @@ def query_attack(
 
 def _box(target: Attempts) -> tuple[Matrix, Matrix]:
     """Return the limits of each settable cell, which include its original value."""
-    rules, original = target.rules, target.original
-    low, whole = np.tile(rules.low, (len(original), 1)), target.table.rows(target.rows)
-    for column in rules.floored:
-        low[:, column] = rules.floor(whole, column)
-    low, high = low[:, rules.settable], rules.high[rules.settable]
-    return np.fmin(low, original), np.fmax(high, original)
+    rules, whole = target.rules, target.table.rows(target.rows)
+    low = np.column_stack([rules.floor(whole, column) for column in rules.settable])
+    high = rules.high[rules.settable]
+    return np.fmin(low, target.original), np.fmax(high, target.original)
 
 
 def projected_gradient(
@@ -283,12 +279,8 @@ def projected_gradient(
         yield total
 
 
-def change_size(original: Matrix, changed: Matrix, scale: Matrix) -> Matrix:
-    """Return the Euclidean size of each change, in units of ``scale``."""
-    return np.linalg.norm(_change(original, changed, scale), axis=1)
-
-
-def _change(original: Matrix, changed: Matrix, scale: Matrix) -> Matrix:
+def change(original: Matrix, changed: Matrix, scale: Matrix) -> Matrix:
+    """Return each cell's change in units of ``scale``, or 0 where it is not finite."""
     with np.errstate(invalid="ignore"):
         return np.nan_to_num((changed - original) / scale, posinf=0, neginf=0)
 
@@ -306,7 +298,7 @@ def shrink_evasions(target: Attempts, scale: Matrix, budget: int) -> None:
     """
     low, high = _box(target)
     original, position = target.original, target.best.copy()
-    smallest = change_size(original, position, scale)
+    smallest = np.linalg.norm(change(original, position, scale), axis=1)
     c = np.full(len(position), 2.0)
     for iteration, rate in enumerate(np.geomspace(0.3, 0.003, _SHRINKING_STEPS)):
         affordable = target.evaded_at + 2 * (iteration + 1) <= budget
@@ -315,12 +307,12 @@ def shrink_evasions(target: Attempts, scale: Matrix, budget: int) -> None:
             rows = target.repair(which, position[which])
             evaded = target.evades(which, rows)
             valid = rows[:, target.rules.settable]
-            size = change_size(original[which], valid, scale)
+            size = np.linalg.norm(change(original[which], valid, scale), axis=1)
             better = evaded & (size < smallest[which])
             target.best[which[better]] = valid[better]
             smallest[which[better]] = size[better]
 
-            direction = -_unit(_change(original[which], position[which], scale))
+            direction = -_unit(change(original[which], position[which], scale))
             if len(caught := which[~evaded]):
                 at = position[caught]
                 pull = target.gradient(caught, at, scale) * scale

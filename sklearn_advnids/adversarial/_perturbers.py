@@ -1,6 +1,5 @@
 """The flow paper's two perturbers."""
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
@@ -41,7 +40,11 @@ _RANK_TOLERANCE = 1e-8  # scikit-learn's bound on singular values, squared
 
 
 class BasePerturber(SavedState, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    """The perturbers' base, which picks rows and keeps them to the threat model."""
+    """The perturbers' base, which picks rows and keeps them to the threat model.
+
+    Each supplies ``_move(rows, all_malicious)``, which returns a copy of some rows with
+    their ``features_`` changed.
+    """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "fraction": [Interval(Real, 0, 1, closed="both")],
@@ -58,10 +61,6 @@ class BasePerturber(SavedState, OneToOneFeatureMixin, TransformerMixin, BaseEsti
     def _choose(self, lots: Matrix, table: Table, malicious: Mask | None) -> Mask:
         """Mark the rows to change, given a uniform number for each."""
         return lots < self.fraction
-
-    @abstractmethod
-    def _move(self, rows: Matrix, all_malicious: bool) -> Matrix:
-        """Return a copy of some rows with their ``features_`` changed."""
 
     @fit_method
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
@@ -416,11 +415,8 @@ def _moments(values: Matrix, malicious: Mask, origin: Matrix) -> tuple[Matrix, .
     n_columns = values.shape[1]
     sums, missing = np.zeros((2, n_columns)), np.zeros((2, n_columns))
     products = np.zeros((n_columns, n_columns))
-    # Subtracting an array of the block's own shape and order is faster than a row.
-    origins = np.full_like(values[:_CACHED_ROWS], origin)
     for start in range(0, len(values), _CACHED_ROWS):
-        block = values[start : start + _CACHED_ROWS]
-        block = block - origins[: len(block)]
+        block = values[start : start + _CACHED_ROWS] - origin
         flags = malicious[start : start + _CACHED_ROWS]
         classes = np.array([~flags, flags], dtype=np.float64)
         finite = np.isfinite(block)

@@ -61,12 +61,8 @@ sent = partial(Rule, "sent", "The client pads, splits and repeats what it sends.
 duration = partial(Rule, "sent", PACE.reason)
 derived = partial(Rule, "derived", RATIO.reason)
 header = partial(free, "The client writes this header field.")
-ending = partial(
-    free, "The client chooses how the connection ends, for instance by a reset."
-)
-segments = partial(
-    free, "The client's segment size decides how both sides cut their data."
-)
+ending = partial(free, "The client chooses how to end the flow, such as by a reset.")
+segments = partial(free, "The client's segment size decides how both sides cut data.")
 
 
 def _joined(prefixes: str, suffixes: str) -> str:
@@ -106,8 +102,10 @@ def reply(
     }
 
 
+PRESETS: dict[str, dict[str, Rule]] = {}
+
 # The common features, which read_flows gives for any sensor.
-_COMMON = {
+PRESETS["common"] = {
     "protocol destination_port": TARGET,
     **reply("destination_packets", "destination_bytes"),
     "source_packets": sent(COUNT),
@@ -118,7 +116,7 @@ _COMMON = {
 # The flows that read_flows meters from a capture.
 _SIDES, _STATISTICS = "source destination", "min max mean std"
 _REPEATS = "destination_resent_bytes"
-_CAPTURE = _COMMON | {
+PRESETS["capture"] = PRESETS["common"] | {
     **reply("destination_packets", "destination_bytes", resent=_REPEATS),
     **reply("destination_packets", "destination_payload_bytes", 0, 0, _REPEATS),
     "source_payload_bytes": sent(COUNT),
@@ -132,7 +130,7 @@ _CAPTURE = _COMMON | {
     _joined(_SIDES, _joined("syn psh ack urg", "packets")): DRAWN,
 }
 
-_ZEEK = {
+PRESETS["zeek"] = {
     "proto ip_proto resp_p id.resp_p": TARGET,
     "local_resp": fixed("It follows from the victim's address."),
     **reply("resp_pkts", "resp_ip_bytes"),
@@ -148,7 +146,7 @@ _ZEEK = {
     "local_orig": free("The attacker may have a host on either side."),
 }
 
-_SURICATA = {
+PRESETS["suricata"] = {
     "proto dest_port": STEERED_TARGET,
     **reply("pkts_toclient", "bytes_toclient", most_header=_FRAME_HEADERS),
     "pkts_toserver bytes_toserver": sent(COUNT),
@@ -161,7 +159,7 @@ _SURICATA = {
 
 # The NetFlow data sets, versions 1 to 3, which nProbe measured.
 _TIMING = "second_bytes avg_throughput iat_min iat_max iat_avg iat_stddev"
-_NETFLOW = {
+PRESETS["netflow"] = {
     "protocol l4_dst_port": STEERED_TARGET,
     **reply("out_pkts", "out_bytes"),
     "in_pkts in_bytes": sent(COUNT),
@@ -186,7 +184,7 @@ _NETFLOW = {
 _SENT, _SENT_BYTES = "total_fwd_packets", "total_length_of_fwd_packets"
 _REPLY, _REPLY_BYTES = "total_backward_packets", "total_length_of_bwd_packets"
 _PACKETS, _BYTES = f"({_SENT} + {_REPLY})", f"({_SENT_BYTES} + {_REPLY_BYTES})"
-_CICFLOWMETER = {
+PRESETS["cicids2017"] = {
     "protocol destination_port": STEERED_TARGET,
     # The Java meter counts only payload, but the Python one counts whole frames.
     **reply(_REPLY, _REPLY_BYTES, most_header=_FRAME_HEADERS, least_header=0),
@@ -228,7 +226,7 @@ _CICFLOWMETER = {
 _IPV4_HEADERS = 20 + 60  # at most, with TCP full of options
 # The test bed recorded each packet twice, and dloss counts the second copies.
 _UNSW_REPEATS = "1460 * max(2 * dloss - dpkts, 0)"
-_UNSW_NB15 = {
+PRESETS["unsw_nb15"] = {
     "proto dsport": STEERED_TARGET,
     "service": fixed(
         "It stands in for the port, which the partition lacks. This assumes that the "
@@ -270,16 +268,6 @@ _UNSW_NB15 = {
         "It counts among the last 100 connections, so slowing down changes it.",
         Values(1, 100),
     ),
-}
-
-PRESETS = {
-    "unsw_nb15": _UNSW_NB15,
-    "cicids2017": _CICFLOWMETER,
-    "zeek": _ZEEK,
-    "suricata": _SURICATA,
-    "netflow": _NETFLOW,
-    "capture": _CAPTURE,
-    "common": _COMMON,
 }
 
 

@@ -157,7 +157,7 @@ class Rules:
 
     def floor(self, original: Matrix, column: int) -> Matrix:
         """Return the lowest new value of each cell; minus infinity if it is unknown."""
-        floor = np.full(len(original), np.inf)
+        floor = np.full(len(original), np.inf if column in self.floored else -np.inf)
         if column in self.floors:
             floor = self.floors[column](original)
             floor = np.where(np.isfinite(floor), floor, -np.inf)

@@ -24,14 +24,8 @@ from sklearn_advnids._table._cells import Indices, Matrix, Table
 from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._rows import duplicate_groups
 from sklearn_advnids._table._validation import check_table
-from sklearn_advnids.adversarial._attacks import (
-    Attempts,
-    change_size,
-    invent_values,
-    projected_gradient,
-    query_attack,
-    shrink_evasions,
-)
+from sklearn_advnids.adversarial import _attacks
+from sklearn_advnids.adversarial._attacks import Attempts, change
 from sklearn_advnids.adversarial._rules import Rules, has_level
 from sklearn_advnids.adversarial._threat_model import ThreatModel
 from sklearn_advnids.metrics._detector import Detector, split_context
@@ -218,8 +212,8 @@ class EvasionSearch(SavedState):
         values[attacked] = target.repair(groups, target.best[groups])
         n_queries, distance = np.full(len(values), np.inf), np.zeros(len(values))
         n_queries[attacked] = target.evaded_at[groups]
-        best_numbers = np.where(target.numeric, target.best, np.nan)
-        distance[attacked] = change_size(target.original, best_numbers, scale)[groups]
+        moves = change(target.original, target.best, scale)[:, target.numeric]
+        distance[attacked] = np.linalg.norm(moves, axis=1)[groups]
         data = table.write(values, rules.movable)
         data = data if context is None else _with_columns_of(X, data)
         evaded = np.isfinite(n_queries)
@@ -244,20 +238,18 @@ class EvasionSearch(SavedState):
         target.look(with_scores=self.n_queries > 1)
         if not len(target.rules.settable):
             return scale
+        budget, title = self.n_queries, f"Evasion ({self.method})"
         if self.method == "query":
-            rounds = query_attack(target, donors, seen, self.n_queries, rng)
+            rounds = _attacks.query_attack(target, donors, seen, budget, rng)
         else:
-            starts = imitated if len(donors) else invent_values(target, seen, rng)
-            rounds = projected_gradient(target, starts, scale, self.n_queries, rng)
-        title, hidden = f"Evasion ({self.method})", not self.verbose
-        with tqdm(
-            desc=title, total=self.n_queries, unit="query", disable=hidden
-        ) as bar:
+            starts = imitated if len(donors) else _attacks.invent(target, seen, rng)
+            rounds = _attacks.projected_gradient(target, starts, scale, budget, rng)
+        with tqdm(None, title, budget, unit="query", disable=not self.verbose) as bar:
             for spent in rounds:
                 bar.set_postfix(detected=len(target.detected()), refresh=False)
                 bar.update(spent - bar.n)
         if self.method == "cw":
-            shrink_evasions(target, scale, self.n_queries)
+            _attacks.shrink_evasions(target, scale, budget)
         return scale
 
     def _donors(self, target: Attempts, benign: Indices, rng: Any) -> Matrix:

@@ -489,9 +489,7 @@ class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
         return self._clip(self._read(X).values)
 
     def _worst_case(self, table: Table) -> Matrix:
-        # An increase-only column is at its lowest already.
-        has_floors = self.threat_model_ is not None and self.threat_model_.at_least
-        rules = self._rules(table) if has_floors else None
+        rules = self._rules(table)
         return self._clip(rules.lowest(table.values) if rules else table.values)
 
     def _clip(self, raw: Matrix) -> Matrix:
@@ -532,8 +530,8 @@ class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
 
     def _contributions(self, values: Matrix) -> Matrix:
         """Return Shapley values, stretched so that each row sums to its margin."""
-        margin = self._margin(values)
-        if isinstance(self.full_estimator_, Booster):
+        margin, full = self._margin(values), self.full_estimator_
+        if isinstance(full, Booster):
             shares = np.zeros(values.shape)
             by_certified = self._certified_margin(values) >= margin - 1e-9
             if by_certified.any():
@@ -541,8 +539,7 @@ class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
                 contributions = self.certified_estimator_.contributions
                 shares[cells] = _once_for_copies(contributions, values[cells])
             if len(rest := values[~by_certified]):
-                contributions = self.full_estimator_.contributions
-                shares[~by_certified] = contributions(self._filled(rest))
+                shares[~by_certified] = full.contributions(self._filled(rest))
         elif self.typical_ is None:
             raise ValueError("This detector is from version 0.1; refit to explain.")
         else:

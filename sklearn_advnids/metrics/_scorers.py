@@ -78,9 +78,8 @@ def _ranking(detector: Detector, X: Any, y: NDArray[Any]) -> tuple[Mask, NDArray
     # most familiar at the top, and then the others from the strangest down.
     novelty_detector, rows = last_step(detector.model, X)
     classifier = Detector(novelty_detector.estimator_, detector.label, y)
-    familiarity = rankdata(-scores)
     signs = np.where(classifier.alerts(rows), 1, -1)
-    return classifier.read_labels(X, y)[0], signs * familiarity
+    return classifier.read_labels(X, y)[0], signs * rankdata(-scores)
 
 
 def detection_scorer(

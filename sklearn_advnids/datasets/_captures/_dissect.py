@@ -8,22 +8,9 @@ from typing import Any
 import numpy as np
 
 from sklearn_advnids._estimator._jit import kernel
+from sklearn_advnids.datasets._captures import _packet
 from sklearn_advnids.datasets._captures._frames import END, LINK, START, STOP, TIME
-from sklearn_advnids.datasets._captures._packet import (
-    EMPTY,
-    FOUND,
-    FRAGMENT,
-    ICMP,
-    ICMPV6,
-    MALFORMED,
-    NOT_IP,
-    OTHER_LINK,
-    OTHER_PROTOCOL,
-    TCP,
-    UDP,
-    WITH_PORTS,
-    helper,
-)
+from sklearn_advnids.datasets._captures._packet import ICMP, ICMPV6, TCP, UDP, helper
 
 # A layer is named by its EtherType or, inside IP, by its protocol number.
 _IPV4, _IPV6, _ETHERNET, _PPPOE = 0x0800, 0x86DD, 0x6558, 0x8864
@@ -227,17 +214,17 @@ def _transport_layer(data: Any, at: int, stop: int, packet: Any) -> int:
     A payload runs to the end of the IP packet whatever UDP's length says, as in tshark.
     """
     protocol = packet.protocol
-    if protocol in WITH_PORTS and packet.offset <= 0 and at + 4 <= stop:
+    if protocol in _packet.WITH_PORTS and packet.offset <= 0 and at + 4 <= stop:
         packet.port[0], packet.port[1] = _short(data, at), _short(data, at + 2)
     if protocol not in (TCP, UDP, ICMP, ICMPV6):
         packet.has_flow = packet.offset <= 0
-        return OTHER_PROTOCOL
+        return _packet.OTHER_PROTOCOL
     if packet.offset > 0:
         if protocol == TCP and packet.offset == 8 and at + 8 <= stop:
             _tcp_controls(data, at + 4, packet)
-        return FRAGMENT if at < stop else EMPTY
+        return _packet.FRAGMENT if at < stop else _packet.EMPTY
     if at + 4 > stop:
-        return MALFORMED
+        return _packet.MALFORMED
     packet.has_flow = True
     if protocol in (ICMP, ICMPV6):
         counterpart = _COUNTERPARTS[np.int64(protocol == ICMPV6), _byte(data, at)]
@@ -245,15 +232,14 @@ def _transport_layer(data: Any, at: int, stop: int, packet: Any) -> int:
         packet.port[1] = _byte(data, at + 1) if packet.one_way else counterpart
     if protocol != TCP:
         packet.header_size = 8
-    if protocol == TCP and at + 8 <= stop:
+    elif at + 8 <= stop:
         packet.sequence = _word(data, at + 4)
-    if protocol == TCP and at + 16 <= stop:
+    if has_controls := protocol == TCP and at + 16 <= stop:
         _tcp_controls(data, at + 12, packet)
     packet.payload_at = packet.header_size or 20
-    if protocol == TCP and at + 16 <= stop and _byte(data, at + 12) >> 4 < 5:
-        return MALFORMED
-    at += packet.payload_at
-    return FOUND if at < stop else EMPTY if at == stop else MALFORMED
+    if at + packet.payload_at > stop or (has_controls and _byte(data, at + 12) < 0x50):
+        return _packet.MALFORMED  # snapped, or TCP with a header of under five words
+    return _packet.FOUND if at + packet.payload_at < stop else _packet.EMPTY
 
 
 @kernel
@@ -265,7 +251,7 @@ def dissect(
         packet, stop, end = packets[row], frames[row, STOP], frames[row, END]
         packet.time, packet.port[0], packet.port[1] = frames[row, TIME], -1, -1
         layer, at = _link_layer(data, frames[row, START], stop, frames[row, LINK])
-        outcome, vlan = OTHER_LINK if layer == _UNKNOWN else -1, 0
+        outcome, vlan = _packet.OTHER_LINK if layer == _UNKNOWN else -1, 0
         # In a tunnel: how to read the outer packet again, and where its data ends.
         may_open, outer, outer_body, outer_end = open_tunnels, (0, 0, 0, 0), 0, 0
         while outcome < 0:  # once more for each tunnel
@@ -282,7 +268,8 @@ def dissect(
                 may_open, outer_end = False, 0
                 continue
             if protocol == _BROKEN:
-                outcome, packet.offset = NOT_IP if layer == _UNKNOWN else MALFORMED, -1
+                outcome = _packet.NOT_IP if layer == _UNKNOWN else _packet.MALFORMED
+                packet.offset = -1
                 break
             packet.protocol, packet.vlan = protocol, vlan * separate_vlans
             outer, end = (start, stop, end, vlan), start + packet.size

@@ -105,19 +105,19 @@ def capture_flows(
     active_timeout: Any,
     max_open_flows: int,
     drop_duplicates: bool,
-    open_tunnels: bool,
-    separate_vlans: bool,
-    verbose: bool,
+    **reading: bool,
 ) -> Iterator[Bunch]:
-    """Return the flows of captures in one chunk or more, from one meter."""
-    detailed = features == "native"
+    """Return the flows of captures in one chunk or more, from one meter.
+
+    ``reading`` has the options of :func:`read_blocks`.
+    """
+    detailed, separate_vlans = features == "native", reading["separate_vlans"]
     meter = Meter(idle_timeout, active_timeout, max_open_flows, detailed)
     recent, warnings = np.zeros(1, RECENT), deque[str]()
-    blocks = read_blocks(files, verbose, open_tunnels, separate_vlans)
 
     def parts() -> Iterator[Part | None]:
         skipped: Counter[str] = Counter()
-        for block in _check_order(blocks, warnings):
+        for block in _check_order(read_blocks(files, **reading), warnings):
             if drop_duplicates:
                 mark_copies(block.data, block.packets, recent)
             if block.cut_off:

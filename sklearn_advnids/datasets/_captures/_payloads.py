@@ -1,13 +1,12 @@
 """The payloads of captured packets."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 from sklearn.utils import Bunch
 
@@ -17,18 +16,17 @@ from sklearn_advnids.datasets._captures import _addresses
 from sklearn_advnids.datasets._captures._blocks import Block, read_blocks
 from sklearn_advnids.datasets._captures._meter import Meter
 from sklearn_advnids.datasets._captures._packet import FOUND, FRAGMENT, TCP, UDP
-from sklearn_advnids.datasets._tables._files import File
 from sklearn_advnids.datasets._tables._parts import Part, map_in_threads, regroup
 from sklearn_advnids.datasets._tables._values import PROTOCOLS
 
 
 @kernel
-def _copy_runs(source: Any, starts: Any, sizes: Any, target: Any, places: Any) -> None:
-    """Copy runs of bytes from ``starts`` in the source to ``places`` in the target."""
-    for row in range(len(starts)):
-        start, place = np.uint64(starts[row]), np.uint64(places[row])
-        for step in range(np.uint64(sizes[row])):
-            target[place + step] = source[start + step]
+def _pad(data: Any, starts: Any, lengths: Any, rows: Any) -> None:
+    """Copy a payload into each of ``rows``, which are zeros, as far as it fits."""
+    for row in range(len(rows)):
+        start = np.uint64(starts[row])
+        for step in range(np.uint64(min(lengths[row], rows.shape[1]))):
+            rows[row, step] = data[start + step]
 
 
 def _to_part(n_bytes: int, later_fragments: bool, metered: tuple[Block, Any]) -> Part:
@@ -40,10 +38,8 @@ def _to_part(n_bytes: int, later_fragments: bool, metered: tuple[Block, Any]) ->
 
     starts = packets["body_start"].astype(np.int64) + packets["payload_at"]
     lengths = packets["body_stop"] - starts
-    kept = np.minimum(lengths, n_bytes)
-    offsets = np.append(0, np.cumsum(kept))
-    packed = np.frombuffer(pa.allocate_buffer(offsets[-1]), np.uint8)
-    _copy_runs(block.data, starts, kept, packed, offsets)
+    padded = np.zeros((len(rows), n_bytes), np.uint8)
+    _pad(block.data, starts, lengths, padded)
     has_ports = (packets["protocol"] == TCP) | (packets["protocol"] == UDP)
     ports = np.where(has_ports[:, None], packets["port"], -1)
     columns = {
@@ -53,50 +49,28 @@ def _to_part(n_bytes: int, later_fragments: bool, metered: tuple[Block, Any]) ->
         "length": lengths,
         "frame": rows + block.first_in_file + 1,
         "flow": flows[rows],
-        # Padding waits for the result, so that each row is written out only once.
-        "payload": pa.LargeListArray.from_arrays(offsets, packed),
+        "payload": padded,
     }
     return Part(columns, block.count_skipped(outcomes[~is_row]))
 
 
-def _pad_into(data: NDArray[np.uint8], piece: tuple[int, pa.LargeListArray]) -> None:
-    first, payloads = piece
-    offsets = np.array(payloads.offsets)
-    places = np.arange(first, first + len(payloads)) * data.shape[1]
-    source = np.asarray(payloads.values)
-    _copy_runs(source, offsets[:-1], np.diff(offsets), data.ravel(), places)
-
-
-def _pad(payloads: pa.ChunkedArray, n_bytes: int) -> NDArray[np.uint8]:
-    """Return payloads as rows of ``n_bytes``, padded with zeros."""
-    data = np.zeros((len(payloads), n_bytes), dtype=np.uint8)
-    firsts = np.cumsum([0, *map(len, payloads.chunks)])
-    pieces = zip(firsts, payloads.chunks, strict=False)
-    list(map_in_threads(partial(_pad_into, data), pieces))
-    return data
-
-
-def _to_bunch(n_bytes: int, part: Part) -> Bunch:
-    data = _pad(part.columns.pop("payload"), n_bytes)
-    ends = _addresses.pop_ends(part.columns)
+def _to_bunch(part: Part) -> Bunch:
+    data, ends = part.columns.pop("payload"), _addresses.pop_ends(part.columns)
     packets = pd.DataFrame(ends | part.columns, copy=False)
     return Bunch(data=data, target=None, packets=packets, skipped=dict(part.skipped))
 
 
 def capture_payloads(
-    files: Iterable[File],
-    chunk_size: int,
-    *,
-    n_bytes: int,
-    later_fragments: bool,
-    open_tunnels: bool,
-    verbose: bool,
+    files: Any, chunk_size: int, n_bytes: int, later_fragments: bool, **reading: bool
 ) -> Iterator[Bunch]:
-    """Return the packets of captures that have a payload, in one chunk or more."""
+    """Return the packets of captures that have a payload, in one chunk or more.
+
+    ``reading`` has the options of :func:`read_blocks`.
+    """
 
     def metered() -> Iterator[tuple[Block, NDArray[np.int64]]]:
         meter = Meter()
-        for block in read_blocks(files, verbose, open_tunnels, separate_vlans=False):
+        for block in read_blocks(files, separate_vlans=False, **reading):
             if block.cut_off:
                 warn(block.cut_off)
             ids = np.empty(len(block.packets), np.int64)
@@ -104,4 +78,4 @@ def capture_payloads(
             yield block, ids
 
     parts = map_in_threads(partial(_to_part, n_bytes, later_fragments), metered())
-    return map(partial(_to_bunch, n_bytes), regroup(parts, chunk_size))
+    return map(_to_bunch, regroup(parts, chunk_size))
