@@ -22,8 +22,8 @@ from benchmarks import _captures
 from benchmarks._harness import best_seconds, show
 from benchmarks.readers import memory
 
-N_PACKETS = 10_000_000
-SLOW_PEERS = {"nfstream": 500_000, "dpkt": 500_000}  # they get this many packets
+N_PACKETS = 2_000_000
+SLOW_PEERS = {"nfstream": 100_000, "dpkt": 100_000}  # they get this many packets
 TOPICS = ["sessions", "scan", "flood", "payloads", "small"]
 
 
@@ -150,7 +150,7 @@ def main():
                 small(folder)
             elif topic == "payloads":
                 readers = [*installed("dpkt"), *PAYLOADS]
-                compare(topic, "sessions", readers, n_packets // 10, folder)
+                compare(topic, "sessions", readers, n_packets // 2, folder)
             else:
                 readers = [*installed("nfstream", "nfpcapd"), *METERS]
                 compare(topic, topic, readers, n_packets, folder)
