@@ -16,6 +16,7 @@ from tqdm import tqdm
 Columns = dict[str, Any]  # numpy arrays, Text or Arrow arrays, all of one length
 
 _MAX_THREADS = 8
+_WIDE = 32  # bytes in one row of a column
 
 
 class Text:
@@ -138,22 +139,28 @@ def with_progress(parts: Iterable[Part], verbose: bool) -> Iterator[Part]:
             yield part
 
 
-def _append(table: dict[str, Any], name: str, values: Any) -> None:
-    """Add rows to a column. Arrays grow in place, so that none is ever held twice."""
+def _append(table: dict[str, Any], name: str, at: int, values: Any) -> None:
+    """Add rows to a column that has ``at`` of them, and perhaps room to spare."""
     if not isinstance(values, np.ndarray):
         table.setdefault(name, []).append(values)
         return
-    column = table.setdefault(name, values[:0].copy())
-    column.resize((len(column) + len(values), *values.shape[1:]), refcheck=False)
-    column[len(column) - len(values) :] = values
+    column, stop = table.setdefault(name, values[:0].copy()), at + len(values)
+    if values[:1].nbytes > _WIDE:  # most of the result, which must not be held twice
+        column.resize((stop, *values.shape[1:]), refcheck=False)
+    elif stop > len(column):  # spare rows take no memory until they are written to
+        table[name] = np.empty((4 * stop, *values.shape[1:]), column.dtype)
+        table[name][:at] = column[:at]
+    table[name][at:stop] = values
 
 
-def _finish(table: dict[str, Any]) -> Columns:
+def _finish(table: dict[str, Any], n_rows: int) -> Columns:
     for name, pieces in table.items():
         if isinstance(pieces, list) and isinstance(pieces[0], Text):
             table[name] = to_categorical(*pieces)
         elif isinstance(pieces, list):
             table[name] = pa.chunked_array(pieces)
+        else:
+            pieces.resize((n_rows, *pieces.shape[1:]), refcheck=False)
     return table
 
 
@@ -169,12 +176,12 @@ def regroup(parts: Iterable[Part], size: int = sys.maxsize) -> Iterator[Part]:
         while True:
             stop = min(part.n_rows, start + room)
             for name, values in part.columns.items():
-                _append(table, name, values[start:stop])
+                _append(table, name, size - room, values[start:stop])
             room, start = room - (stop - start), stop
             if stop == part.n_rows:
                 break
-            yield Part(_finish(table), skipped)
+            yield Part(_finish(table, size - room), skipped)
             table, room, skipped = {}, size, Counter()
         skipped += part.skipped
     pa.default_memory_pool().release_unused()  # what the parsers have finished with
-    yield Part(_finish(table), skipped)
+    yield Part(_finish(table, size - room), skipped)
