@@ -53,7 +53,7 @@ def pop_ends(columns: dict[str, Any]) -> dict[str, Any]:
 
 def _spell(numbers: NDArray[np.uint32], ipv6: pd.Categorical) -> pd.Categorical:
     is_ipv4, codes = ipv6.codes < 0, ipv6.codes.astype(np.int32)
-    distinct, found = np.unique(numbers[is_ipv4], return_inverse=True)
+    found, distinct = pd.factorize(numbers[is_ipv4])
     codes[is_ipv4] = found + len(ipv6.categories)
     halves = map(_HALVES.take, np.divmod(distinct, 1 << 16))
     ipv4 = pc.binary_join_element_wise(*halves, ".")
