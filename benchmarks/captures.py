@@ -86,18 +86,15 @@ def in_a_process(function, *arguments):
 
 
 def measure(reader, path, small):
-    """Time a call after a small one. For our readers, add its memory and a repeat."""
+    """Take the memory of a first call, and the time of the better of two more."""
     READERS[reader](small)
     with path.open("rb") as file:  # into the page cache
         while file.read(1 << 20):
             pass
-    rows = []
-    seconds = best_seconds(lambda: rows.append(READERS[reader](path)), 1)
-    result = {"rows": rows[0], "seconds": seconds}
+    result = {"rows": READERS[reader](path)}
     if reader not in PEERS:
         result["peak MiB"] = round(memory("VmHWM"))
-        result["again, s"] = best_seconds(lambda: READERS[reader](path), 1)
-    return result
+    return result | {"seconds": best_seconds(partial(READERS[reader], path), 2)}
 
 
 def compare(title, kind, readers, n_packets, folder):
