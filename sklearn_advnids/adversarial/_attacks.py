@@ -169,8 +169,7 @@ def invent(target: Attempts, seen: Matrix, rng: Generator) -> Matrix:
             np.where(uniform < 0.7, low, high),
             values * rng.lognormal(size=_N_INVENTED),
         ]
-        picks = rng.integers(len(kinds), size=_N_INVENTED)
-        invented[:, k] = np.array(kinds)[picks, np.arange(_N_INVENTED)]
+        invented[:, k] = np.choose(rng.integers(len(kinds), size=_N_INVENTED), kinds)
     return invented
 
 

@@ -214,11 +214,8 @@ class Rules:
     def is_valid(self, original: Matrix, rows: Matrix) -> Mask:
         """Return whether each of ``rows`` is a permitted change of its original."""
         expected = self.repair(original, rows[:, self.settable])
-        valid = _same(expected, rows)
-        for column in self.derived:
-            valid[:, column] |= np.isclose(
-                rows[:, column], expected[:, column], _DERIVED_TOLERANCE, atol=0
-            )
+        valid, at = _same(expected, rows), list(self.derived)
+        valid[:, at] |= np.isclose(rows[:, at], expected[:, at], _DERIVED_TOLERANCE, 0)
         return np.asarray(valid.all(axis=1))
 
     def check_unscaled(self, table: Table) -> None:

@@ -279,11 +279,9 @@ class ThreatModel(SavedState):
         table = Table.read(check_table(X))
         rules = Rules(self, table)
         names = column_names(table.native) or range(table.values.shape[1])
-        return pd.DataFrame(
-            [self._audit_column(rules, position) for position in range(len(names))],
-            index=pd.Index(names, name="column"),
-            columns=["rule", "formula", "reason"],
-        )
+        rows = [self._audit_column(rules, position) for position in range(len(names))]
+        index = pd.Index(names, name="column")
+        return pd.DataFrame(rows, index, columns=["rule", "formula", "reason"])
 
     def is_valid(self, X: ArrayLike, X_adv: ArrayLike) -> NDArray[np.bool_]:
         """Check that each changed row is one the attacker could make of its original.

@@ -16,7 +16,6 @@ from sklearn.utils import Tags, gen_batches
 
 from sklearn_advnids._calibration import (
     calibration_rows,
-    first_copies,
     hold_out,
     number_groups,
     rows_needed,
@@ -405,9 +404,7 @@ class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
                 f"{shortage}, so expect a rate of up to {min(most, 1):.2g}. Add benign "
                 "rows or raise calibration_size.",
             )
-        train = np.ones(len(malicious), dtype=bool)
-        train[benign[held]] = False
-        return train
+        return ~np.isin(np.arange(len(malicious)), benign[held])
 
     def _shortage(self, n_rows: int) -> str | None:
         if n_rows >= (needed := rows_needed(self.false_alarm_rate)):
@@ -589,7 +586,7 @@ def _once_for_copies(score: Scoring, rows: Matrix) -> Matrix:
     if len(rows) < _ROWS_WORTH_MERGING:
         return score(rows)
     copies = duplicate_groups(rows)
-    return score(rows[first_copies(np.arange(len(rows)), copies)])[copies]
+    return score(rows[~pd.Index(copies).duplicated()])[copies]
 
 
 def _threshold(benign_scores: Matrix, rate: float) -> float:
@@ -656,10 +653,8 @@ def _count_lost(
     lost, levels = np.zeros(rows.shape[1]), np.linspace(0, 1, _N_TRIED_VALUES // 2)
     for column in columns:
         cells = seen[~np.isnan(seen[:, column]), column]
-        tried = [
-            np.quantile(sample, levels, method="nearest")
-            for sample in (cells, np.unique(cells))
-        ]
+        samples = cells, np.unique(cells)
+        tried = [np.quantile(sample, levels, method="nearest") for sample in samples]
         left = rows.copy()
         for value in np.unique(tried):
             if len(left):

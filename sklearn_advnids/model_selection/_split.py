@@ -54,9 +54,7 @@ def _positions(
     sizes, classes = sizes[order], classes[order]
     totals = np.bincount(classes, weights=sizes)
     middles = np.cumsum(sizes) - sizes / 2 - (np.cumsum(totals) - totals)[classes]
-    positions = np.empty(len(order))
-    positions[order] = middles / totals[classes]
-    return positions[units]
+    return (middles / totals[classes])[np.argsort(order)][units]
 
 
 @dataclass(eq=False, repr=False)

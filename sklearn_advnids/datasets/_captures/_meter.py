@@ -283,9 +283,8 @@ def _source_first(batch: Batch, rows: slice) -> Batch:
     """Return some finished rows, turned round in place where end 1 is the source."""
     flows, details = batch.flows[rows], batch.details[rows]
     turned = np.flatnonzero(flows["source"])
-    for pairs in (*(flows[name] for name in _PAIRS), details):
-        if len(pairs):
-            pairs[turned] = pairs[turned, ::-1]
+    for pairs in filter(len, (*(flows[name] for name in _PAIRS), details)):
+        pairs[turned] = pairs[turned, ::-1]
     return Batch(flows, details)
 
 

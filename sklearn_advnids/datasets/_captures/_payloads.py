@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 from sklearn.utils import Bunch
 
@@ -21,12 +22,12 @@ from sklearn_advnids.datasets._tables._values import PROTOCOLS
 
 
 @kernel
-def _pad(data: Any, starts: Any, lengths: Any, rows: Any) -> None:
-    """Copy a payload into each of ``rows``, which are zeros, as far as it fits."""
-    for row in range(len(rows)):
-        start = np.uint64(starts[row])
-        for step in range(np.uint64(min(lengths[row], rows.shape[1]))):
-            rows[row, step] = data[start + step]
+def _copy_runs(source: Any, starts: Any, sizes: Any, target: Any, places: Any) -> None:
+    """Copy runs of bytes from ``starts`` in the source to ``places`` in the target."""
+    for row in range(len(starts)):
+        start, place = np.uint64(starts[row]), np.uint64(places[row])
+        for step in range(np.uint64(sizes[row])):
+            target[place + step] = source[start + step]
 
 
 def _to_part(n_bytes: int, later_fragments: bool, metered: tuple[Block, Any]) -> Part:
@@ -38,8 +39,9 @@ def _to_part(n_bytes: int, later_fragments: bool, metered: tuple[Block, Any]) ->
 
     starts = packets["body_start"].astype(np.int64) + packets["payload_at"]
     lengths = packets["body_stop"] - starts
-    padded = np.zeros((len(rows), n_bytes), np.uint8)
-    _pad(block.data, starts, lengths, padded)
+    offsets = np.append(0, np.cumsum(np.minimum(lengths, n_bytes)))
+    packed = np.frombuffer(pa.allocate_buffer(offsets[-1]), np.uint8)
+    _copy_runs(block.data, starts, np.diff(offsets), packed, offsets)
     has_ports = (packets["protocol"] == TCP) | (packets["protocol"] == UDP)
     ports = np.where(has_ports[:, None], packets["port"], -1)
     columns = {
@@ -49,14 +51,25 @@ def _to_part(n_bytes: int, later_fragments: bool, metered: tuple[Block, Any]) ->
         "length": lengths,
         "frame": rows + block.first_in_file + 1,
         "flow": flows[rows],
-        "payload": padded,
+        # Padding waits for the result, so that each row is written out only once.
+        "payload": pa.LargeListArray.from_arrays(offsets, packed),
     }
     return Part(columns, block.count_skipped(outcomes[~is_row]))
 
 
-def _to_bunch(part: Part) -> Bunch:
-    data, ends = part.columns.pop("payload"), _addresses.pop_ends(part.columns)
-    packets = pd.DataFrame(ends | part.columns, copy=False)
+def _to_bunch(n_bytes: int, part: Part) -> Bunch:
+    data = np.zeros((part.n_rows, n_bytes), dtype=np.uint8)
+    pieces = part.columns.pop("payload").chunks
+    firsts = np.cumsum([0, *map(len, pieces)])
+
+    def pad(number: int) -> None:
+        piece = pieces[number]
+        offsets, source = np.array(piece.offsets), np.asarray(piece.values)
+        places = np.arange(firsts[number], firsts[number + 1]) * n_bytes
+        _copy_runs(source, offsets[:-1], np.diff(offsets), data.ravel(), places)
+
+    list(map_in_threads(pad, range(len(pieces))))
+    packets = pd.DataFrame(_addresses.pop_ends(part.columns) | part.columns, copy=False)
     return Bunch(data=data, target=None, packets=packets, skipped=dict(part.skipped))
 
 
@@ -78,4 +91,4 @@ def capture_payloads(
             yield block, ids
 
     parts = map_in_threads(partial(_to_part, n_bytes, later_fragments), metered())
-    return map(_to_bunch, regroup(parts, chunk_size))
+    return map(partial(_to_bunch, n_bytes), regroup(parts, chunk_size))
