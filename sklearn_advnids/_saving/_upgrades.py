@@ -188,6 +188,7 @@ def _upgrade_part(part: State) -> None:
             for name in ("isolation", "distance", "rarity")
         ] + [*filter(None, map(part.pop, ("conflict", "ambiguity", "mahalanobis")))]
     elif kind == "payloads.PayloadProfile":
+        part |= {"rates": [], "radius": 0, "frequency_norm": 1, "least_start": 5}
         for some in [e for e in part["evidence"] if e[KIND] == "payloads.Isolation"]:
             part["centers"] = some.pop("centers")
             part["evidence"].append({KIND: "payloads.Distance"})

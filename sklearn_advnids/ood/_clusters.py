@@ -86,15 +86,11 @@ class Centers(Part, saved_as="clusters.Centers"):
         own = find_neighbors(centers, centers, self.halves, n_nearest, self.spreads)
         self.spacings = own[1].mean(axis=1)
 
-    def compare(self, points: Points) -> tuple[Array, Array]:
-        """Return each point's distance to the nearest center, and its isolation."""
-        nearest, distances = find_neighbors(
-            points, self.centers, self.halves, self.n_nearest
-        )
-        squares = distances**2 - 2 * self.spreads[nearest] / UNIT**2
-        return np.sqrt(squares.min(axis=1).clip(min=0)), isolation(
-            nearest, distances, self.spacings
-        )
+    def compare(self, points: Points) -> tuple[Array, Array, Indices]:
+        """Return each point's least distance, its isolation and its nearest centers."""
+        near, gaps = find_neighbors(points, self.centers, self.halves, self.n_nearest)
+        squares = (gaps**2 - 2 * self.spreads[near] / UNIT**2).min(axis=1).clip(min=0)
+        return np.sqrt(squares), isolation(near, gaps, self.spacings), near
 
 
 def cluster(points: Points, flows: Indices, min_flows: int) -> Indices:
@@ -183,6 +179,13 @@ def medians(values: Any, clusters: Indices) -> Array:
     """Return the lower median of each column in each cluster."""
     by_cluster = pd.DataFrame(values).groupby(clusters)
     return by_cluster.quantile(0.5, interpolation="lower").to_numpy()
+
+
+def mean_centers(points: Points, clusters: Indices, n_nearest: int) -> Centers:
+    """Return the mean of each cluster with its mean spread."""
+    centers = means(points, clusters).round().astype(points.dtype)
+    spreads = means(half_squares(points - centers[clusters]), clusters)
+    return Centers(centers, spreads, n_nearest)
 
 
 def median_centers(points: Points, flows: Indices, min_flows: int) -> Centers:

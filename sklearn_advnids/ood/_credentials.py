@@ -54,19 +54,20 @@ def mask_credentials(X: Any) -> Any:
     The bytes after a secret move up, so that its length is lost too. ``X`` holds bytes,
     or bytes divided by 255, and is returned as it is if it has no secret.
     """
-    from sklearn_advnids.ood._credential_kernel import find_keywords
+    from sklearn_advnids.ood._payload_kernels import find_keywords, find_lengths
 
     values = np.asarray(X)
     payloads = as_bytes(values)
     secrets, last = [], (0, 0)
-    for row, place in find_keywords(payloads, _KEYS, _SIZES).tolist():
+    places = np.sort(find_keywords(payloads, find_lengths(payloads), _KEYS, _SIZES))
+    for row, place in np.transpose(np.divmod(places, values.shape[1])).tolist():
         if (row, place) >= last and (found := _SECRET.match(payloads[row], place)):
             start, end = found.span(found.lastindex or 0)
             secrets.append((row, start, end, len(found["login"] or "") // _OVERLONG))
             last = row, end
     if not secrets:
         return X
-    masked = values.copy()
+    masked = (payloads if values.dtype == np.uint8 else values).copy()
     for row, start, end, n_overlong in reversed(secrets):
         cells, gap = masked[row], start + n_overlong * _OVERLONG
         cells[start:gap] = cells[start - 1]  # the space after the command

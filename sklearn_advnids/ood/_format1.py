@@ -28,9 +28,8 @@ class Format1Profile(Profile, saved_as="format1.Format1Profile"):
         """Return the measures as format 1 took them."""
         classifier, inputs = last_step(rows.model, rows.X)
         if self.heads is None:
-            columns = self.encoder.transform(
-                dense(inputs) if hasattr(inputs, "toarray") else inputs
-            )
+            table = dense(inputs) if hasattr(inputs, "toarray") else inputs
+            columns = self.encoder.transform(table)
             views = [np.asarray(columns) / np.sqrt(columns.shape[1])]
         else:
             views = [np.asarray(self.encoder.transform(rows.X))[:, 1:]]
@@ -65,22 +64,16 @@ class Format1Profile(Profile, saved_as="format1.Format1Profile"):
 
     def _strings(self, payloads: Any, is_used: Any, classes: Indices) -> Array:
         """Return about the share of a row's 4-grams of text that its class lacks."""
-        is_text = (
-            (payloads < 17) | (payloads > 31) & (payloads < 127) | (payloads > 254)
-        )
+        is_text = np.isin(payloads, np.r_[:17, 32:127, 255])
         is_text = np.pad(is_text & is_used, ((0, 0), (6, 0)))
         rows, ends = np.nonzero(sliding_window_view(is_text, 7, axis=1).all(axis=2))
-        grams = sum(
-            payloads[rows, ends - k].astype(np.int64) << 8 * k for k in range(4)
-        )
+        grams = payloads[rows[:, None], ends[:, None] - range(4)] @ 256 ** np.arange(4)
         rows, grams = np.divmod(np.unique(rows << 32 | grams), 2**32)
         keys, (known, counts) = classes[rows] << 32 | grams, self.strings
         places = known.searchsorted(keys)
         rarity = 1 / (1 + counts[places] * (known[places] == keys))
-        n_rows = len(payloads)
-        return np.bincount(rows, rarity, n_rows) / (
-            np.bincount(rows, None, n_rows) + 20
-        )
+        n_grams = np.bincount(rows, minlength=len(payloads))
+        return np.bincount(rows, rarity, len(payloads)) / (n_grams + 20)
 
     def describe(self, rows: Batch) -> dict[str, list[str]]:
         """Refuse, since format 1 kept nothing to put into words."""

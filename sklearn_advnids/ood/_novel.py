@@ -14,22 +14,11 @@ from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import check_predict_input
 from sklearn_advnids.ood import _format1  # noqa: F401  (old saved models hold its class)
 from sklearn_advnids.ood._clusters import median_rows
-from sklearn_advnids.ood._evidence import (
-    CERTAINTY,
-    Array,
-    Batch,
-    Profile,
-    drop_batch_noise,
-)
+from sklearn_advnids.ood._evidence import CERTAINTY, Array, Batch, drop_batch_noise
 from sklearn_advnids.ood._labelled import MIN_FLOWS, LabelledDetector, round_for_privacy
 from sklearn_advnids.ood._labelled_flow_evidence import LabelledFlowProfile
 from sklearn_advnids.ood._payload_evidence import PayloadProfile
-from sklearn_advnids.ood._split import (
-    Split,
-    holds_payloads,
-    in_turn,
-    may_encode_payloads,
-)
+from sklearn_advnids.ood._split import Split, holds_payloads, may_encode_payloads
 
 _NOTABLE = 0.05  # evidence that is as strong against more known rows goes unmentioned
 _MOST_PHRASES = 3
@@ -56,12 +45,13 @@ class NovelAttackDetector(LabelledDetector):
         Fixes the split, and seeds a classifier that has no seed of its own.
     evidence : "auto" or list of str, default="auto"
         For payloads, ``"auto"`` takes all of these. The first three compare redacted
-        payloads by byte frequencies and the first of any ``hidden_activations``.
+        payloads by length, byte frequencies and the first of any hidden layers.
 
         - ``"distance"``: that to the nearest cluster of known payloads.
         - ``"isolation"``: the distance to the nearest three, over their own.
         - ``"broad_isolation"``: the same for many, in the hidden layer if there is one.
         - ``"alphabet"``: the isolation by length and byte frequencies alone.
+        - ``"header"``: the share that it lacks of the nearest clusters' first bytes.
         - ``"template"``: departures from common strings in the first 256 bytes.
         - ``"strings"``: the share of the payload's text that is in no common string.
 
@@ -124,12 +114,13 @@ class NovelAttackDetector(LabelledDetector):
 
     Notes
     -----
-    Of **payloads**, the detector keeps three things:
+    Credentials and session tokens of HTTP, FTP, POP3, IMAP and SMTP are cut out of
+    **payloads** before they are learnt or scored. Of the rest, it keeps three things:
 
     - Hashes of the strings of four and five bytes, and of the whole payloads, that
       occur in at least ``min_flows`` training flows. Anyone can read those strings.
-    - Averages over that many flows of *redacted* payloads, in which a filler replaces
-      every byte outside such strings. A rare password affects them only by its
+    - Averages and headers of that many flows' *redacted* payloads, where a filler hides
+      every byte outside such strings. A rare string affects them only by its
       length, by being text, and by any common strings in it.
     - For ``"alphabet"``, the median length and byte frequencies of clusters. At least
       ``min_flows`` flows reach each median, and none tells where a byte stood.
@@ -146,7 +137,7 @@ class NovelAttackDetector(LabelledDetector):
 
     Rare text is also withheld from a Pipeline that starts with
     :class:`FlowPreprocessor`, as the default for flows does. Otherwise ``estimator_``
-    is fitted on the rows as they are. The default network keeps only weights, but
+    is shown all but credentials. The default network keeps only weights, but
     nearest neighbours or an SVM keep rows, and other encoders keep every level.
 
     Examples
@@ -213,26 +204,23 @@ class NovelAttackDetector(LabelledDetector):
     ) -> None:
         if len(split.distinct()) < 2:
             raise ValueError("Every training row of X is the same.")
-        self.payloads_ = bool(
-            holds_payloads(X) if self.payloads == "auto" else self.payloads
-        )
+        is_told = self.payloads != "auto"
+        self.payloads_ = bool(self.payloads) if is_told else holds_payloads(X)
         self.evidence_ = self._chosen_evidence(X)
         self.absent_classes_ = np.setdiff1d(range(len(self.classes_)), classes)
         # These measures read a payload as it is, and the held-out rows' are stored.
         revealing = self.evidence_ if may_encode_payloads(X) else ()
         self._coarsened = tuple(CERTAINTY if self.payloads_ else revealing)
-        if not self.payloads_:
-            self.profile_: Profile = self._fit_table(X, classes, split, rng)
-            return
+        fit_profile = self._fit_payloads if self.payloads_ else self._fit_table
+        self.profile_ = fit_profile(X, classes, split, rng)
+
+    def _fit_payloads(self, X: Any, classes: Indices, split: Split, rng: Any) -> Any:
         rows = self._rows_of_many_flows(classes, split, rng)
         known, flows = Batch(take_rows(X, rows), self.estimator_), split.flows[rows]
         whole = np.asarray(X)[split.repeated(self.min_flows)[: self.max_reference]]
-        names = self.evidence_
-        self.profile_ = PayloadProfile(known, flows, self.min_flows, whole, names)
+        return PayloadProfile(known, flows, self.min_flows, whole, self.evidence_)
 
-    def _fit_table(
-        self, X: Any, classes: Indices, split: Split, rng: np.random.Generator
-    ) -> Profile:
+    def _fit_table(self, X: Any, classes: Indices, split: Split, rng: Any) -> Any:
         if may_encode_payloads(X):
             rows = self._rows_of_many_flows(classes, split, rng)
             values = np.asarray(take_rows(X, rows), dtype=np.float64)
@@ -252,9 +240,7 @@ class NovelAttackDetector(LabelledDetector):
             known, classes[rows], n_copies, classes[split.train], self.min_flows, rng
         )
 
-    def _rows_of_many_flows(
-        self, classes: Indices, split: Split, rng: np.random.Generator
-    ) -> Indices:
+    def _rows_of_many_flows(self, classes: Indices, split: Split, rng: Any) -> Indices:
         """Return training rows that no flow dominates, and of enough flows to keep."""
         rows = rng.permutation(even_out(split.distinct(), split.flows, rng))
         rows = in_turn(rows, classes, self.max_reference)
@@ -265,6 +251,9 @@ class NovelAttackDetector(LabelledDetector):
                 "flow or session a group of its own, fit on more, or lower min_flows."
             )
         return rows
+
+    def _read(self, X: Any) -> Any:
+        return (Batch(batch, self.estimator_) for batch in self._batches(X))
 
     def _ask(self, method: str, rows: Batch) -> list[Any]:
         """Return what each of ``evidence_`` gives for ``measure`` or ``describe``."""
@@ -281,7 +270,7 @@ class NovelAttackDetector(LabelledDetector):
         return np.where(is_coarse, round_for_privacy(measured), measured)
 
     def _held_out_scores(self, X: Any) -> Array:
-        batches = [Batch(batch, self.estimator_) for batch in self._batches(X)]
+        batches = list(self._read(X))
         none = np.empty((0, len(self.evidence_)))
         measured = np.vstack([none, *map(self._measure, batches)])
         self.known_evidence_ = np.sort(measured, axis=0)
@@ -323,13 +312,12 @@ class NovelAttackDetector(LabelledDetector):
         -------
         shares : DataFrame of shape (n_samples, n_evidence)
             The share of known rows against which that evidence is as strong,
-            extrapolated beyond the strongest. :meth:`score_samples` is a weighted
-            mean of a row, which for payloads is geometric.
+            extrapolated beyond the strongest. :meth:`score_samples` comes from a
+            weighted mean of a row's logarithms, in which the strongest lead.
         """
         table = check_predict_input(self, X, may_be_empty=True)
-        batches = (Batch(batch, self.estimator_) for batch in self._batches(table))
         none = np.empty((0, len(self.evidence_)))
-        shares = np.exp(-np.vstack([none, *map(self._surprises, batches)]))
+        shares = np.exp(-np.vstack([none, *map(self._surprises, self._read(table))]))
         index = table.index if isinstance(table, pd.DataFrame) else None
         return pd.DataFrame(shares, index=index, columns=self.evidence_)
 
@@ -349,8 +337,7 @@ class NovelAttackDetector(LabelledDetector):
             rows is mentioned only if the row is flagged and has no other.
         """
         sentences = []
-        for batch in self._batches(check_predict_input(self, X, may_be_empty=True)):
-            rows = Batch(batch, self.estimator_)
+        for rows in self._read(check_predict_input(self, X, may_be_empty=True)):
             phrases = self._ask("describe", rows)
             surprises = self._surprises(rows)
             is_notable = surprises > -np.log(_NOTABLE)
@@ -361,6 +348,12 @@ class NovelAttackDetector(LabelledDetector):
                 said = dict.fromkeys(phrases[k][row] for k in notable)
                 sentences.append("; ".join(said) or "nothing unusual")
         return np.array(sentences, dtype=object)
+
+
+def in_turn(rows: Indices, classes: Indices, most: int) -> Indices:
+    """Return at most so many of ``rows``, in order, taking from each class in turn."""
+    turns = pd.Series(rows).groupby(classes[rows]).cumcount().to_numpy()
+    return rows[np.sort(turns.argsort(kind="stable")[:most])]
 
 
 def surprise(
@@ -374,12 +367,7 @@ def surprise(
     compared with the others.
     """
     n_known = len(known)
-    n_below = np.column_stack(
-        [
-            column.searchsorted(new)
-            for column, new in zip(known.T, values.T, strict=True)
-        ]
-    )
+    n_below = np.column_stack([*map(np.searchsorted, known.T, values.T)])
     rank = n_known - n_below + (not leave_one_out)
     # Left out, the largest is measured against the runner-up, which no other exceeds.
     largest = known[: n_known - leave_one_out].max(axis=0, initial=0)

@@ -8,21 +8,14 @@ unless that too occurs in many flows.
 import math
 import re
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sklearn_advnids._calibration import Indices
-from sklearn_advnids.ood._clusters import (
-    Centers,
-    cluster,
-    half_squares,
-    means,
-    median_centers,
-    to_points,
-)
+from sklearn_advnids.ood import _clusters
+from sklearn_advnids.ood._clusters import Centers, mean_centers, means, to_points
 from sklearn_advnids.ood._evidence import (
     Array,
     Batch,
@@ -44,6 +37,7 @@ _N_NEAREST = 3
 _COST_STEPS = 4  # costs are rounded to quarters, which hides the counts behind them
 _COSTS = np.arange(256) / _COST_STEPS
 _EXPECTED = _COSTS * np.exp(-_COSTS)  # a cost is minus the log of its own chance
+_HEADER_BYTES = 16
 _LOWEST = -3  # the excess that is reported as 0
 _QUOTED_BYTES, _CONTEXT_BYTES = 32, 12  # of rare text, and on each side of a departure
 
@@ -59,15 +53,9 @@ class Payloads:
     redacted: Bytes  # with a filler for every byte that lies in no common string
     n_text: Indices  # how many bytes lie in runs of text and small numbers
     n_rare_text: Indices  # how many of those were redacted
-    points: Points  # the redacted rows' byte frequencies, then any hidden layer
-    learned: Points  # that layer alone, or without one the same as points
-    centers: Centers | None  # the clusters of the known payloads' points
-
-    @cached_property
-    def to_centers(self) -> tuple[Array, Array]:
-        """The distance to the nearest cluster, and the isolation from the nearest."""
-        assert self.centers is not None
-        return self.centers.compare(self.points)
+    points: Points  # the length, the redacted byte frequencies and any hidden layer
+    learned: Points  # that layer alone, or without one the frequencies
+    to_centers: Any  # how the points compare with the known clusters, if those are kept
 
 
 @dataclass
@@ -113,8 +101,8 @@ class BroadIsolation(Evidence, saved_as="payloads.BroadIsolation"):
     def __init__(self, known: KnownPayloads) -> None:
         """Keep the same clusters, in fewer dimensions."""
         n_nearest = (known.clusters.max() + 1) / math.sqrt(len(known.clusters))
-        learned = known.payloads.learned
-        self.centers = _centers(learned, known, max(round(n_nearest), _N_NEAREST))
+        n_nearest = max(round(n_nearest), _N_NEAREST)
+        self.centers = mean_centers(known.payloads.learned, known.clusters, n_nearest)
 
     def measure(self, payloads: Payloads) -> Array:
         """Return the ratio."""
@@ -132,16 +120,14 @@ class Alphabet(Evidence, saved_as="payloads.Alphabet"):
 
     def __init__(self, known: KnownPayloads) -> None:
         """Keep the median of each cluster, and its median spread."""
-        # The log of the length is an angle on circles that turn at these rates.
         self.rates, self.radius = [0.7, 1.5, 3], 0.2
         points = self._points(known.payloads)
-        self.centers = median_centers(points, known.flows, known.min_flows)
+        self.centers = _clusters.median_centers(points, known.flows, known.min_flows)
 
     def _points(self, payloads: Payloads) -> Points:
-        angles = np.log1p(payloads.lengths)[:, None] * self.rates
         frequencies = _kernels().byte_frequencies(payloads.raw, payloads.lengths, _BINS)
-        circles = self.radius * np.sin(angles), self.radius * np.cos(angles)
-        return to_points([frequencies, *circles])
+        circles = self.radius * on_circles(payloads.lengths, self.rates)
+        return to_points([frequencies, circles])
 
     def measure(self, payloads: Payloads) -> Array:
         """Return the ratio."""
@@ -151,6 +137,31 @@ class Alphabet(Evidence, saved_as="payloads.Alphabet"):
     def describe(self, payloads: Payloads) -> list[str]:
         """Give the payload's length."""
         return [f"its {n} bytes are an unusual mix" for n in payloads.lengths]
+
+
+class Header(Evidence, saved_as="payloads.Header"):
+    """The share that a payload lacks of the first bytes of the nearest clusters.
+
+    Ciphertext starts no common string, so it departs from none. This finds it where
+    known payloads of its kind have a header.
+    """
+
+    name, phrase = "header", "it lacks the header of similar known payloads"
+
+    def __init__(self, known: KnownPayloads) -> None:
+        """Keep the bytes on which most of a cluster agrees, weighted by that share."""
+        heads, clusters = known.payloads.redacted[:, :_HEADER_BYTES], known.clusters
+        self.heads = _clusters.medians(heads, clusters)
+        shares = means(heads == self.heads[clusters], clusters)
+        is_fixed = (shares > 0.5) & ~np.isin(self.heads, _kernels().FILLERS)
+        self.weights = np.rint(16 * shares**2 * is_fixed) / 16
+        self.added_bytes = 3  # to each header, so that a short one counts less
+
+    def measure(self, payloads: Payloads) -> Array:
+        """Return the mean of the share over those clusters."""
+        near, heads = payloads.to_centers[2], payloads.raw[:, None, :_HEADER_BYTES]
+        lacking = (self.weights[near] * (self.heads[near] != heads)).sum(axis=2)
+        return (lacking / (self.weights.sum(axis=1) + self.added_bytes)[near]).mean(1)
 
 
 class Template(Evidence, saved_as="payloads.Template"):
@@ -168,9 +179,9 @@ class Template(Evidence, saved_as="payloads.Template"):
         payloads = known.payloads
         self.head_bytes = 256  # no more of a payload are read
         self.added_cost = 2  # to what is expected, so that a short payload counts less
-        ends = scanned(payloads.lengths, min(payloads.raw.shape[1], self.head_bytes))
+        heads = np.ascontiguousarray(payloads.raw[:, : self.head_bytes])
         self.contexts = _kernels().common_strings(
-            payloads.raw, ends, known.flows, known.min_flows, n_bytes=4
+            heads, known.flows, known.min_flows, 4
         )
         slots, departs = self._follow(payloads)
         n_seen, n_departed = (
@@ -184,16 +195,17 @@ class Template(Evidence, saved_as="payloads.Template"):
     def _follow(self, payloads: Payloads) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return the slot of each byte's context, and whether the byte departs."""
         departs = ~payloads.is_common[:, : self.head_bytes]
-        slots = np.full(departs.shape, -1, dtype=np.int32)
-        ends = scanned(payloads.lengths, departs.shape[1])
-        _kernels().find_contexts(payloads.raw, ends, self.contexts, slots)
-        return slots, departs
+        slots = np.zeros(departs.shape, dtype=np.int32)
+        _kernels().look_up(payloads.raw, payloads.lengths, self.contexts, 4, slots)
+        return slots - 1, departs
 
     def measure(self, payloads: Payloads) -> Array:
         """Return by about how many standard deviations the cost exceeds the usual."""
         slots, departs = self._follow(payloads)
-        steps, expected = _kernels().sum_costs(slots, departs, self.costs, _EXPECTED)
-        excess = (steps / _COST_STEPS - expected) / np.sqrt(expected + self.added_cost)
+        steps = self.costs.take(slots)
+        paid = (steps * departs).sum(axis=1, dtype=np.int32) / _COST_STEPS
+        expected = _EXPECTED.take(steps).sum(axis=1)
+        excess = (paid - expected) / np.sqrt(expected + self.added_cost)
         return (excess - _LOWEST).clip(min=0)
 
     def describe(self, payloads: Payloads) -> list[str]:
@@ -216,7 +228,7 @@ class Strings(Evidence, saved_as="payloads.Strings"):
     name = "strings"
 
     def __init__(self, known: KnownPayloads) -> None:
-        self.added_bytes = 20  # to a payload's text, so that a little counts for little
+        self.added_bytes = 100  # to a payload's text, so that a little counts less
 
     def measure(self, payloads: Payloads) -> Array:
         """Return the share."""
@@ -235,7 +247,8 @@ class Strings(Evidence, saved_as="payloads.Strings"):
         return phrases
 
 
-_KINDS = ClusterDistance, ClusterIsolation, BroadIsolation, Alphabet, Template, Strings
+_OF_CENTERS = ClusterDistance, ClusterIsolation, Header
+_KINDS = *_OF_CENTERS, BroadIsolation, Alphabet, Template, Strings
 
 
 class PayloadProfile(Profile, saved_as="payloads.PayloadProfile"):
@@ -251,20 +264,24 @@ class PayloadProfile(Profile, saved_as="payloads.PayloadProfile"):
         The ``repeated`` payloads occur whole in so many flows. They are known by their
         hashes, since one copy of each is all that the evidence sees.
         """
+        self.weights = {"distance": 1.8, "isolation": 2.4, "alphabet": 1.3}
+        self.weights |= {"header": 0.5, "template": 2.2, "strings": 0.9}
+        self.power, self.tail_power = 2, 4
+        # The sizes of a point's parts, beside a hidden layer of norm 1.
+        self.rates, self.radius, self.frequency_norm = [0.7, 1.5, 3, 12], 0.4, 2
+        self.least_start = 2  # a common start of so many bytes is not redacted
         kernels, whole = _kernels(), np.ascontiguousarray(repeated, dtype=np.uint8)
         hashes = kernels.hash_payloads(whole, kernels.find_lengths(whole))
         self.repeated = np.sort(hashes)
         raw = check_bytes(None, batch.X)
-        ends = scanned(kernels.find_lengths(raw), raw.shape[1])
-        self.strings = kernels.common_strings(raw, ends, flows, min_flows)
+        self.strings = kernels.common_strings(raw, flows, min_flows, 5)
         self.centers: Centers | None = None
         payloads = self.read(batch)
-        clusters = cluster(payloads.points, flows, min_flows)
+        clusters = _clusters.cluster(payloads.points, flows, min_flows)
         known = KnownPayloads(payloads, flows, min_flows, clusters)
-        if {"distance", "isolation"}.intersection(names):
-            self.centers = _centers(payloads.points, known, _N_NEAREST)
+        if any(kind.name in names for kind in _OF_CENTERS):
+            self.centers = mean_centers(payloads.points, clusters, _N_NEAREST)
         self.evidence = [kind(known) for kind in _KINDS if kind.name in names]
-        self.weights, self.power, self.tail_power = _weights(payloads), 1, 4
 
     def read(self, batch: Batch) -> Payloads:
         """Redact the payloads, and turn them into points."""
@@ -272,15 +289,17 @@ class PayloadProfile(Profile, saved_as="payloads.PayloadProfile"):
         lengths = kernels.find_lengths(raw)
         is_new = is_absent(kernels.hash_payloads(raw, lengths), self.repeated)
         common, redacted = np.zeros(raw.shape, bool), np.zeros(raw.shape, np.uint8)
-        kernels.mark_common(raw, scanned(lengths, raw.shape[1]), self.strings, common)
-        n_text, n_rare = kernels.redact(raw, lengths, common, redacted)
-        views = [kernels.byte_frequencies(redacted, lengths)]
+        kernels.look_up(raw, lengths, self.strings, 5, common)
+        counts = kernels.redact(raw, lengths, common, self.least_start, redacted)
+        shares = kernels.byte_frequencies(redacted, lengths, kernels.REDACTED_BINS)
+        circles = on_circles(lengths, self.rates)
+        views = [self.radius * circles, self.frequency_norm * shares]
         if (hidden := batch.with_values(redacted).hidden) is not None:
             views.append(hidden)
         points = to_points(views)
         learned = points[:, -views[-1].shape[1] :]
-        forms = raw, lengths, is_new, common, redacted, n_text, n_rare, points, learned
-        return Payloads(*forms, self.centers)
+        forms = raw, lengths, is_new, common, redacted, *counts, points, learned
+        return Payloads(*forms, self.centers and self.centers.compare(points))
 
 
 def _kernels() -> Any:
@@ -290,24 +309,10 @@ def _kernels() -> Any:
     return _payload_kernels
 
 
-def _weights(known: Payloads) -> dict[str, float]:
-    """Weigh the evidence by how much of the known payloads redaction leaves."""
-    n_rare = (known.redacted != known.raw).sum(axis=1)
-    rare = float(np.mean(n_rare / np.maximum(known.lengths, 1)).round(1).clip(0.1, 0.9))
-    of_redacted = ["distance", "isolation", "broad_isolation"]
-    weights = {"alphabet": 2.5 * rare, "template": min(5 * (1 - rare), 2)}
-    return weights | dict.fromkeys(of_redacted, 1.4 * (1 - rare))
-
-
-def _centers(points: Points, known: KnownPayloads, n_nearest: int) -> Centers:
-    centers = means(points, known.clusters).round().astype(points.dtype)
-    spreads = means(half_squares(points - centers[known.clusters]), known.clusters)
-    return Centers(centers, spreads, n_nearest)
-
-
-def scanned(lengths: Indices, most: int) -> Indices:
-    """Return how many bytes of each row to read, with a zero that marks the end."""
-    return np.minimum(lengths + 1, most)
+def on_circles(lengths: Indices, rates: list[float]) -> Array:
+    """Take the log of each length for an angle on circles that turn at these rates."""
+    angles = np.log1p(lengths)[:, None] * rates
+    return np.hstack([np.sin(angles), np.cos(angles)])
 
 
 def quote(some: Bytes) -> str:

@@ -1,4 +1,4 @@
-"""Compiled loops that find, count and redact the strings of payloads.
+"""Compiled loops that find, count, cut and redact the strings of payloads.
 
 A string is known by a 32-bit hash. A table is an array of such hashes whose length is
 a power of two, with zero in its empty slots.
@@ -12,49 +12,39 @@ from sklearn_advnids._estimator._jit import inline, kernel
 
 STRING_BYTES = 5
 # The fillers are near the mean of the bytes that they replace, as a network reads them.
-RARE_TEXT, RARE_BINARY = 96, 128
+RARE_TEXT, RARE_BINARY = FILLERS = 96, 128
 _SLOTS_PER_STRING = 8  # so that most searches end at their first slot
 
-# Byte values share bins, which halves the time to search. Each filler has its own.
-_N_BINS = 63
-_BINS = np.arange(256, dtype=np.uint8) % (_N_BINS - 2)
-_BINS[[RARE_TEXT, RARE_BINARY]] = _N_BINS - 2, _N_BINS - 1
+# Byte values share 61 bins, which halves the time to search. Each filler has its own.
+REDACTED_BINS = np.arange(256, dtype=np.uint8) % 61
+REDACTED_BINS[list(FILLERS)] = 61, 62
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # the multiplier of Fibonacci hashing
 _START = 0xA5C3E1F79B  # stands for the bytes before the first
 _RUN = 7  # random bytes look like text so many times in a row at 1 place in 300
 
 
-def common_strings(
-    payloads: Any, ends: Any, flows: Any, min_flows: int, n_bytes: int = STRING_BYTES
-) -> Any:
-    """Return a table of the hashes of the strings that ``min_flows`` flows hold."""
-    keys = _strings_by_flow(payloads, ends, flows, n_bytes)
+def common_strings(payloads: Any, flows: Any, min_flows: int, n_bytes: int) -> Any:
+    """Return a table of the hashes of the strings that ``min_flows`` flows hold.
+
+    The zero after a payload's end counts as a byte of it.
+    """
+    keys = _strings_by_flow(payloads, find_lengths(payloads), flows, n_bytes)
     keys.sort()
-    hashes = _distinct(keys) >> np.uint64(32)  # once for each flow that holds it
+    # Once for each flow that holds it. np.unique would take several times as long.
+    hashes = keys[np.diff(keys, prepend=np.uint64(0)) > 0] >> np.uint64(32)
     later = hashes[min_flows - 1 :]
-    common = _distinct(later[later == hashes[: len(later)]])
+    common = np.unique(later[later == hashes[: len(later)]])
     table = np.zeros(2 ** (_SLOTS_PER_STRING * len(common)).bit_length(), np.uint32)
     _fill_table(table, common)
     return table
 
 
-def _distinct(ordered: Any) -> Any:
-    return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
-
-
-def byte_frequencies(payloads: Any, lengths: Any, bins: Any = _BINS) -> Any:
-    """Return the square root of the share of each row's bytes that is in each bin."""
-    counts = np.zeros((len(payloads), bins.max() + 1), dtype=np.int32)
-    _count_bytes(payloads, lengths, bins, counts)
-    return np.sqrt(counts / np.maximum(lengths, 1)[:, None])
-
-
 @inline
 def _hash(recent: int, n_bytes: int) -> Any:
-    """Hash the last ``n_bytes`` of the bytes that are packed in ``recent``."""
-    string = np.uint64((recent & ((1 << 8 * n_bytes) - 1)) + 1)
-    return max(string * _GOLDEN >> np.uint64(32), np.uint64(1))
+    """Hash the first ``n_bytes`` of the last string that is packed in ``recent``."""
+    string = recent >> 8 * (STRING_BYTES - n_bytes) & (1 << 8 * n_bytes) - 1
+    return max(np.uint64(string + 1) * _GOLDEN >> np.uint64(32), np.uint64(1))
 
 
 @inline
@@ -99,33 +89,38 @@ def hash_payloads(payloads: Any, lengths: Any) -> Any:
 
 
 @kernel
-def _strings_by_flow(payloads: Any, ends: Any, flows: Any, n_bytes: int) -> Any:
+def _strings_by_flow(payloads: Any, lengths: Any, flows: Any, n_bytes: int) -> Any:
     """Return the hash of each string's first ``n_bytes``, above its row's flow."""
-    keys, n_keys = np.empty(ends.sum(), np.uint64), 0
+    keys, n_keys = np.empty((lengths + 1).sum(), np.uint64), 0
     for row, payload in enumerate(payloads):
-        recent = _START
-        for byte in payload[: ends[row]]:
+        recent, flow = _START, np.uint64(flows[row])
+        for byte in payload[: lengths[row] + 1]:
             recent = recent << 8 | byte
-            keys[n_keys] = _hash(
-                recent >> 8 * (STRING_BYTES - n_bytes), n_bytes
-            ) << np.uint64(32) | np.uint64(flows[row])
+            keys[n_keys] = _hash(recent, n_bytes) << np.uint64(32) | flow
             n_keys += 1
-    return keys
+    return keys[:n_keys]
 
 
 @kernel
-def mark_common(payloads: Any, ends: Any, table: Any, is_common: Any) -> None:
-    """Mark the bytes that end a string which is in ``table``."""
-    for row, payload in enumerate(payloads):
-        recent, marks = _START, is_common[row]
-        for place, byte in enumerate(payload[: ends[row]]):
+def look_up(payloads: Any, lengths: Any, table: Any, n_bytes: int, found: Any) -> None:
+    """Note one more than the slot of the string that ends at each byte, if it has one.
+
+    ``found`` is zeroed, and may be narrower than the payloads or of booleans.
+    """
+    for row, slots in enumerate(found):
+        recent = _START
+        for place, byte in enumerate(payloads[row, : len(slots)][: lengths[row] + 1]):
             recent = recent << 8 | byte
-            marks[place] = table[_slot(table, _hash(recent, STRING_BYTES))] != 0
+            slot = _slot(table, _hash(recent, n_bytes))
+            slots[place] = np.int32(slot + 1) * (table[slot] != 0)
 
 
 @kernel
-def redact(payloads: Any, lengths: Any, is_common: Any, redacted: Any) -> Any:
+def redact(payloads: Any, lengths: Any, common: Any, least: int, redacted: Any) -> Any:
     """Fill the zeroed ``redacted``. Count each row's bytes of text, and the rare ones.
+
+    ``common`` marks the ends of common strings, of which those that begin a payload
+    need only be ``least`` bytes long.
 
     Text includes small numbers and 0xff, of which protocols are mostly made and
     ciphertext is not.
@@ -134,12 +129,12 @@ def redact(payloads: Any, lengths: Any, is_common: Any, redacted: Any) -> Any:
     # No step of these loops waits for the one before, so they vectorize.
     plain, ends_text, ends_common = np.zeros((3, payloads.shape[1] + _RUN), np.uint8)
     for row, payload in enumerate(payloads):
-        length, out, marks = lengths[row], redacted[row], is_common[row]
+        length, out, marks = lengths[row], redacted[row], common[row]
         for place in range(length):
             byte = payload[place]
             is_plain = ((byte >= 32) & (byte < 127)) | (byte <= 16) | (byte == 255)
             plain[place + _RUN - 1] = is_plain
-            ends_common[place] = marks[place] & (place >= STRING_BYTES - 1)
+            ends_common[place] = marks[place] & (place >= least - 1)
         for place in range(length):
             is_run = plain[place]
             for ahead in range(1, _RUN):
@@ -163,33 +158,35 @@ def redact(payloads: Any, lengths: Any, is_common: Any, redacted: Any) -> Any:
 
 
 @kernel
-def _count_bytes(payloads: Any, lengths: Any, bins: Any, counts: Any) -> None:
-    """Add up how many of each row's bytes fall into each bin."""
+def byte_frequencies(payloads: Any, lengths: Any, bins: Any) -> Any:
+    """Return the square root of the share of each row's bytes that is in each bin."""
+    counts = np.zeros((len(payloads), bins.max() + 1), dtype=np.int32)
     for row, payload in enumerate(payloads):
         for byte in payload[: lengths[row]]:
             counts[row, bins[byte]] += 1
+    return np.sqrt(counts / np.maximum(lengths, 1).reshape(-1, 1))
 
 
 @kernel
-def find_contexts(payloads: Any, ends: Any, table: Any, slots: Any) -> None:
-    """Note for each byte the slot of the bytes before it, or leave the -1 there."""
+def find_keywords(payloads: Any, lengths: Any, keys: Any, sizes: Any) -> Any:
+    """Return the flat place of each keyword, and of each line that may be one word.
+
+    ``keys`` pack the keywords in lower case, each of at most seven bytes.
+    """
+    may_end_key = np.zeros(2**16, np.bool_)
+    may_end_key[keys & 0xFFFF] = True
+    found, width = [0][:0], payloads.shape[1]
     for row, payload in enumerate(payloads):
-        recent, found = _START, slots[row]
-        for place in range(ends[row]):
-            slot = _slot(table, _hash(recent, STRING_BYTES - 1))
-            found[place] = np.int32(slot) if table[slot] else np.int32(-1)
-            recent = recent << 8 | payload[place]
-
-
-@kernel
-def sum_costs(slots: Any, departs: Any, steps: Any, expected: Any) -> Any:
-    """Return the steps that each row's departures cost, and the sum of ``expected``."""
-    sums = np.empty((2, len(slots)))
-    for row in range(len(slots)):
-        paid, usual = 0, 0.0
-        for place, slot in enumerate(slots[row]):
-            if slot >= 0:
-                paid += steps[slot] * departs[row, place]
-                usual += expected[steps[slot]]
-        sums[0, row], sums[1, row] = paid, usual
-    return sums
+        recent, line, n_spaces = 0, 0, 0
+        for place, byte in enumerate(payload[: lengths[row]]):
+            recent = recent << 8 | byte | 32
+            for k in range(len(keys) if may_end_key[recent & 0xFFFF] else 0):
+                if recent & (1 << 8 * sizes[k]) - 1 == keys[k]:
+                    found.append(row * width + place + 1 - sizes[k])
+            n_spaces += byte <= 32
+            if byte == 10 or place == width - 1:
+                is_first = line == 0 and payload[place - 1] == 13
+                if is_first or (n_spaces <= 2 and place - line >= 3):
+                    found.append(row * width + line)
+                line, n_spaces = place + 1, 0
+    return np.array(found)

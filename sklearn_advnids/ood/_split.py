@@ -70,12 +70,6 @@ def thin_by_length(X: Any, classes: Indices, rng: np.random.Generator) -> Indice
     return even_out(np.arange(len(classes)), classes * X.shape[1] + paddings, rng)
 
 
-def in_turn(rows: Indices, classes: Indices, most: int) -> Indices:
-    """Return at most so many of ``rows``, in order, taking from each class in turn."""
-    turns = pd.Series(rows).groupby(classes[rows]).cumcount().to_numpy()
-    return rows[np.sort(turns.argsort(kind="stable")[:most])]
-
-
 def holds_payloads(X: Any) -> bool:
     """Tell whether a table is wide, and of bytes that are more than small counts."""
     values = _wide_numbers(X)

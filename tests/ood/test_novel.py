@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.spatial.distance import cdist
-from scipy.stats import gmean
+from scipy.stats import pmean
 from sklearn.covariance import LedoitWolf
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
@@ -82,7 +82,7 @@ def test_explain_gives_the_parts_of_the_score(fitted, packets):
     shares = fitted.explain(X)
     assert shares.columns.tolist() == fitted.evidence_
     weights = [fitted.profile_.weights.get(name, 1) for name in shares]
-    mean = gmean(shares, axis=1, weights=weights)
+    mean = np.exp(-pmean(-np.log(shares), 2, axis=1, weights=weights))
     np.testing.assert_allclose(mean, fitted.score_samples(X), rtol=1e-6)
 
 

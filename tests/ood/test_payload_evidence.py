@@ -51,7 +51,7 @@ def test_redaction_and_strings(texts):
         kept = {
             end - back
             for end, string in enumerate(strings(text)[:-1])
-            if end >= 4 and string in common
+            if end >= 1 and string in common
             for back in range(5)
         }
         runs = re.finditer(rb"[ -~\0-\x10\xff]{7,}", text)
@@ -60,7 +60,7 @@ def test_redaction_and_strings(texts):
         expected.append(
             bytes(text[at] if at in kept else fillers[at] for at in range(len(text)))
         )
-        shares.append(len(plain - kept) / (len(plain) + 20))
+        shares.append(len(plain - kept) / (len(plain) + 100))
     np.testing.assert_array_equal(
         profile.read(Batch(X, None)).redacted, table(expected)
     )
@@ -88,6 +88,21 @@ def test_template(texts):
     X = table(texts)
     profile = fitted(X[:8], np.arange(8) // 2, 2, ["template"])
     np.testing.assert_allclose(profile.measure(Batch(X, None))["template"], expected)
+
+
+def test_header():
+    def records(start, n_rows):
+        body = np.random.default_rng(n_rows).integers(128, 256, (n_rows, 40))
+        return table(start + bytes(row.tolist())[len(start) :] for row in body)
+
+    profile = fitted(records(b"\x17\x03\x03\0", 30), np.arange(30), 5, ["header"])
+    for start, n_lacking in {
+        b"\x17\x03\x03\0": 0,
+        b"\x18\x03\x03\0": 1,
+        b"": 4,
+    }.items():
+        found = profile.measure(Batch(records(start, 9), None))["header"]
+        np.testing.assert_allclose(found, n_lacking / (4 + 3))
 
 
 def test_isolation_is_by_the_mean_square_distance_to_a_cluster_s_rows():

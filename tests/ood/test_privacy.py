@@ -1,6 +1,8 @@
 """A saved detector tells nothing of a secret that only a few flows hold."""
 
 import pickle
+from base64 import b64encode
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
@@ -20,7 +22,7 @@ from sklearn_advnids.datasets import make_payloads
 
 N_ROWS = 1200
 ROWS = np.arange(N_ROWS)
-REDACTED = ["distance", "isolation", "broad_isolation", "template", "strings"]
+REDACTED = ["distance", "isolation", "broad_isolation", "header", "template", "strings"]
 SCATTERED = ROWS[5::20]
 # The rows that hold the secret, and the groups that fit is given.
 PLANTINGS = {
@@ -147,3 +149,59 @@ def test_text_of_many_flows_is_kept_and_rare_text_is_still_described():
     assert b"hunter2" not in pickle.dumps(detector)
     assert b"alice" in pickle.dumps(detector)
     assert "user hunter2, seldom if ever seen" in detector.describe(X[:1])[0]
+
+
+# Made-up credentials. <S> is one as it is, and <B> one in base64.
+CREDENTIALS = [
+    b"GET / HTTP/1.1\r\nAuthorization: Basic <B>\r\nX-Id: <N>\r\n\r\n",
+    b"GET / HTTP/1.1\r\nAuthorization: Bearer <S>\r\n\r\n",
+    b"GET /<N> HTTP/1.1\r\nCookie: theme=dark; id=<S>\r\n\r\n",
+    b"HTTP/1.1 200 OK\r\nSet-Cookie: id=<S>\r\n\r\n",
+    b"POST /in HTTP/1.1\r\n\r\nname=al&password=<S>&n=<N>",
+    b'POST /in HTTP/1.1\r\n\r\n{"n": <N>, "password": "<S>"}',
+    b"PASS <S>\r\n",
+    b"APOP al <S>\r\n",
+    b'a<N> LOGIN al "<S>"\r\n',
+    b"AUTH PLAIN <B>\r\n",
+    b"<B>\r\n",
+]
+
+
+def with_credentials(X, secret):
+    """Put each kind of login in 30 rows, which are spread over the whole table."""
+    X = X.copy()
+    for row, login in zip(ROWS[:990:3], cycle(CREDENTIALS)):
+        login = login.replace(b"<S>", secret).replace(b"<B>", b64encode(secret))
+        X[row] = list(login.replace(b"<N>", b"%d" % row).ljust(X.shape[1], b"\0"))
+    return X
+
+
+@pytest.mark.parametrize(
+    ("groups", "form"),
+    [(None, np.asarray), (ROWS // 2, pd.DataFrame), (None, lambda X: X / 255)],
+)
+def test_credentials_are_not_learnt_however_many_flows_hold_them(packets, groups, form):
+    """Nor by the classifier, so the whole file is the same for any password."""
+    right, wrong = (
+        form(with_credentials(packets.data, secret))
+        for secret in (b"hunter2-hunter2", b"Zqx!4711")
+    )
+    net = NeuralClassifier(hidden_size=16, max_epochs=2)
+    detector = NovelAttackDetector(net, random_state=0)
+    saved = {
+        pickle.dumps(detector.fit(X, packets.target, groups)) for X in (wrong, right)
+    }
+    assert len(saved) == 1
+    for method in (detector.score_samples, detector.classify, detector.describe):
+        np.testing.assert_array_equal(method(right[:33]), method(wrong[:33]))
+
+
+def test_ciphertext_is_novel_where_all_known_ciphertext_has_a_header(packets):
+    rng = np.random.default_rng(0)
+    noise = rng.integers(1, 256, (500, 96), dtype=np.uint8)
+    noise *= np.arange(96) < rng.integers(40, 96, (500, 1))
+    records, bare = noise[:400].copy(), noise[400:]
+    records[:, :4] = list(b"\x17\x03\x03\0")
+    X, y = np.vstack([packets.data, records]), [*packets.target, *["TLS"] * 400]
+    detector = NovelAttackDetector(GaussianNB(), random_state=0).fit(X, y)
+    assert np.mean(detector.predict(bare) == -1) > 0.8
