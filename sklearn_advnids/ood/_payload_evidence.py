@@ -264,8 +264,6 @@ class PayloadProfile(Profile, saved_as="payloads.PayloadProfile"):
         The ``repeated`` payloads occur whole in so many flows. They are known by their
         hashes, since one copy of each is all that the evidence sees.
         """
-        self.weights = {"distance": 1.8, "isolation": 2.4, "alphabet": 1.3}
-        self.weights |= {"header": 0.5, "template": 2.2, "strings": 0.9}
         self.power, self.tail_power = 2, 4
         # The sizes of a point's parts, beside a hidden layer of norm 1.
         self.rates, self.radius, self.frequency_norm = [0.7, 1.5, 3, 12], 0.4, 2
@@ -282,6 +280,7 @@ class PayloadProfile(Profile, saved_as="payloads.PayloadProfile"):
         if any(kind.name in names for kind in _OF_CENTERS):
             self.centers = mean_centers(payloads.points, clusters, _N_NEAREST)
         self.evidence = [kind(known) for kind in _KINDS if kind.name in names]
+        self.weights = _weights(payloads)
 
     def read(self, batch: Batch) -> Payloads:
         """Redact the payloads, and turn them into points."""
@@ -307,6 +306,16 @@ def _kernels() -> Any:
     from sklearn_advnids.ood import _payload_kernels
 
     return _payload_kernels
+
+
+def _weights(known: Payloads) -> dict[str, float]:
+    """Weigh the evidence, and trust redacted payloads less if under half is left."""
+    n_rare = (known.redacted != known.raw).sum(axis=1)
+    rare = float(np.mean(n_rare / np.maximum(known.lengths, 1)).round(1).clip(0.5, 0.9))
+    trust = (2 * (1 - rare)) ** 2
+    scaled = {"distance": 1.8, "isolation": 2.4, "broad_isolation": 1, "template": 2.2}
+    fixed = {"alphabet": 1.3, "header": 0.5, "strings": 0.9}
+    return fixed | {name: trust * weight for name, weight in scaled.items()}
 
 
 def on_circles(lengths: Indices, rates: list[float]) -> Array:

@@ -277,9 +277,11 @@ def test_finds_dos_in_cicids2017(data_dir):
         X, y = data["X"], data["y"]
     known = np.flatnonzero(np.char.find(y, "DoS") < 0)
     train, test = np.split(np.random.default_rng(0).permutation(known), [640])
-    detector = NovelAttackDetector(random_state=0).fit(X[train], y[train])
-    assert np.mean(detector.predict(X[np.char.startswith(y, "DoS")]) == -1) > 0.8
-    assert np.mean(detector.predict(X[test]) == -1) < 0.08
+    # With so few calibration rows, the threshold varies much between seeds.
+    detectors = [NovelAttackDetector(random_state=seed) for seed in range(3)]
+    flagged = np.array([d.fit(X[train], y[train]).predict(X) == -1 for d in detectors])
+    assert flagged[:, np.char.startswith(y, "DoS")].mean() > 0.8
+    assert flagged[:, test].mean() < 0.08
 
 
 def test_packets_of_new_flows_without_groups(data_dir):

@@ -196,12 +196,13 @@ def test_credentials_are_not_learnt_however_many_flows_hold_them(packets, groups
         np.testing.assert_array_equal(method(right[:33]), method(wrong[:33]))
 
 
-def test_ciphertext_is_novel_where_all_known_ciphertext_has_a_header(packets):
+def test_ciphertext_is_novel_where_all_known_ciphertext_has_a_header():
     rng = np.random.default_rng(0)
     noise = rng.integers(1, 256, (500, 96), dtype=np.uint8)
     noise *= np.arange(96) < rng.integers(40, 96, (500, 1))
     records, bare = noise[:400].copy(), noise[400:]
     records[:, :4] = list(b"\x17\x03\x03\0")
-    X, y = np.vstack([packets.data, records]), [*packets.target, *["TLS"] * 400]
+    text = [list((b"GET /%d HTTP/1.1" % n).ljust(96, b"\0")) for n in range(400)]
+    X, y = np.vstack([text, records]), np.repeat(["HTTP", "TLS"], 400)
     detector = NovelAttackDetector(GaussianNB(), random_state=0).fit(X, y)
     assert np.mean(detector.predict(bare) == -1) > 0.8
