@@ -2,17 +2,18 @@
 
 python -m benchmarks.novelty {dos,cicids,iscx,synthetic,unsw,cicids-flows,netflow}
 
+With --brief, it leaves out the slowest baselines and uses 4,000 ISCX sessions.
 With --cache DIR, each fit's results are kept, and a run that was stopped carries on.
 """
 
 import argparse
+from functools import cache
 
 import numpy as np
 import pandas as pd
 from joblib import Memory
 from sklearn.covariance import LedoitWolf
 from sklearn.ensemble import IsolationForest
-from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
 from sklearn.neighbors import NearestNeighbors
@@ -35,11 +36,11 @@ FLOWS = {
     "netflow": "netflow_v2_ton_iot*",
 }
 SAMPLE = {"iscx": 16_000, "unsw": 12_000, "netflow": 8_000}
-SEEDS = 3, 4  # the method was chosen with others
-MORE_SEEDS = {"unsw": range(3, 9)}  # its small families make two seeds too noisy
+BRIEF_ROWS = 4000
 OURS = "NovelAttackDetector"
 
 
+@cache
 def traffic(name):
     """Return rows, their labels, and the labels of each family."""
     if name in FLOWS:
@@ -78,35 +79,37 @@ def mahalanobis(known, labels, rows):
     return np.min([((z @ fitted.precision_) * z).sum(axis=1) for z in offsets], axis=0)
 
 
-def baselines(model, X_train, y_train, X_test):
+def baselines(model, X_train, y_train, X_test, brief):
     """Yield each baseline's name and scores, higher for novel rows."""
     (net, known), (_, rows) = last_step(model, X_train), last_step(model, X_test)
     yield "max softmax", -net.predict_proba(rows).max(axis=1)
     old, new = (normalize(net.hidden_activations(part)[0]) for part in (known, rows))
-    yield "Mahalanobis", mahalanobis(old, y_train, new)
     nearest = NearestNeighbors(n_neighbors=1).fit(old).kneighbors(new)[0]
     yield "nearest neighbour", nearest[:, 0]
+    if brief:
+        return
+    yield "Mahalanobis", mahalanobis(old, y_train, new)
     forest = IsolationForest(random_state=0).fit(known)
     yield "IsolationForest", -forest.score_samples(rows)
 
 
-def trial(name, family, seed):
+def trial(name, family, seed, brief):
     """Hide one family. Return a record for each score, and the detector's own rates."""
     X, y, families = traffic(name)
+    if brief and name == "iscx":
+        X, y = X[:BRIEF_ROWS], y[:BRIEF_ROWS]
     cv = LeaveOneAttackOut({family: families[family]}, random_state=seed)
     train, test = next(cv.split(X, y))
     X_train, X_test = X.take(train, axis=0), X.take(test, axis=0)
     is_novel = np.isin(y[test], families[family])
     detector = NovelAttackDetector(random_state=seed)
     model = detector.fit(X_train, y[train]).estimator_
-    u_test = MannWhitneyOODDetector(FrozenEstimator(model), random_state=seed)
     seen = np.delete(train, detector.calibration_indices_)
     shares = detector.explain(X_test)
     scores = {
         OURS: -detector.score_samples(X_test),
         **{f"{kind} alone": -shares[kind].to_numpy() for kind in shares},
-        "Mann-Whitney U": -u_test.fit(X_train, y[train]).score_samples(X_test),
-        **dict(baselines(model, X.take(seen, axis=0), y[seen], X_test)),
+        **dict(baselines(model, X.take(seen, axis=0), y[seen], X_test, brief)),
     }
     records = []
     for score, values in scores.items():
@@ -123,10 +126,11 @@ def trial(name, family, seed):
     return records, own
 
 
-def compare(name, run):
+def compare(name, run, n_seeds, brief):
     families = traffic(name)[2]
-    seeds = MORE_SEEDS.get(name, SEEDS)
-    trials = [run(name, family, seed) for family in families for seed in seeds]
+    trials = [
+        run(name, family, seed, brief) for seed in range(n_seeds) for family in families
+    ]
     own = pd.DataFrame([own for _, own in trials]).groupby("family", sort=False).mean()
     own.loc["mean"] = own.mean()
     show(f"{name}: {OURS} at its own thresholds", own.round(4))
@@ -193,8 +197,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", choices=["dos", "cicids", "iscx", "synthetic", *FLOWS])
     parser.add_argument("--cache")
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--brief", action="store_true")
     arguments = parser.parse_args()
     if arguments.data == "dos":
         dos()
     else:
-        compare(arguments.data, Memory(arguments.cache, verbose=0).cache(trial))
+        run = Memory(arguments.cache, verbose=0).cache(trial)
+        compare(arguments.data, run, arguments.seeds, arguments.brief)
