@@ -28,7 +28,7 @@ from sklearn_advnids.ood import FlowAnomalyDetector
 from sklearn_advnids.ood._flow_encoder import FlowEncoder
 from sklearn_advnids.stream import HostContext, group_alerts
 
-# The design was chosen on the first of each pair, and on the first three streams.
+# The defaults were chosen on the first of each pair, and on the first three streams.
 FILES = {
     "UNSW partition": "UNSW_NB15_training-set.zip",
     "UNSW raw": "unsw_raw_random*.csv",

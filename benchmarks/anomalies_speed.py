@@ -25,7 +25,7 @@ from sklearn_advnids import FlowAnomalyDetector, HostContext
 from sklearn_advnids.datasets import iter_flows, make_flows, read_flows
 from sklearn_advnids.stream import group_alerts
 
-N_ROWS = 200_000
+N_ROWS = 100_000
 CAP = 512 * 2**20
 
 
