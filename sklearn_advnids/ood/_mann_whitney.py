@@ -12,7 +12,7 @@ from sklearn_advnids._estimator._sklearn import Interval, StrOptions
 from sklearn_advnids._table._rows import take_rows
 from sklearn_advnids._table._validation import check_predict_input
 from sklearn_advnids.metrics import certainty_score
-from sklearn_advnids.ood._clusters import median_centers, to_points
+from sklearn_advnids.ood._clusters import Centers, median_centers, to_points
 from sklearn_advnids.ood._credentials import as_bytes
 from sklearn_advnids.ood._evidence import Array, Batch, Points, drop_batch_noise
 from sklearn_advnids.ood._labelled import MIN_FLOWS, LabelledDetector
@@ -184,7 +184,8 @@ class MannWhitneyOODDetector(LabelledDetector):
     def _fit_reference(
         self, X: Any, classes: Indices, split: Split, rng: np.random.Generator
     ) -> None:
-        is_paper, self._known = self.rule == "paper", {}
+        is_paper = self.rule == "paper"
+        self._known: dict[str, tuple[Centers, float]] = {}  # with a power, by space
         if self.fading and not is_paper:
             self._learn_clusters(X, split)
         rows = split.held if is_paper and len(split.held) else split.distinct()
