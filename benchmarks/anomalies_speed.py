@@ -26,7 +26,7 @@ from sklearn_advnids.datasets import iter_flows, make_flows, read_flows
 from sklearn_advnids.stream import group_alerts
 
 N_ROWS = 100_000
-CAP = 512 * 2**20
+CAP = 768 * 2**20
 
 
 def speed():
@@ -121,7 +121,7 @@ def device():
             output = subprocess.check_output(command, preexec_fn=confine, env=env)
             pace, peak, _ = map(float, output.split())
             rows.append({"capture": make.__name__, "packets/s": pace, "peak MiB": peak})
-    show("Capture to incidents on one core, with 512 MiB", rows)
+    show("Capture to incidents on one core, with 768 MiB", rows)
 
 
 if __name__ == "__main__":
