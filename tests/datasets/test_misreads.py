@@ -121,7 +121,7 @@ def test_all_of_apt29s_logs(data_dir):
     ("proto", "history", "is_turned"),
     [
         ("udp", "^dD", True),
-        ("udp", "D^d", False),
+        ("udp", "D^d", True),
         ("udp", "Dd", False),
         ("tcp", "^hsHaA", True),
         ("tcp", "^hADad", False),
@@ -136,6 +136,14 @@ def test_zeeks_swap_is_undone(proto, history, is_turned):
     assert flows.to_numpy().tolist() == [first, ["192.0.2.11", 443, 60]]
     native = read_flows(table).data.loc[0, ["history", "orig_bytes"]].tolist()
     assert native == ([history.swapcase(), 4000] if is_turned else [history, 500])
+
+
+def test_a_lone_dns_answer_belongs_to_its_sender():
+    table = pd.read_csv(FAULTS / "zeek_saved_by_pandas.csv")[:2]
+    cells = ["proto", "history", "orig_pkts", "resp_pkts", "resp_ip_bytes"]
+    table.loc[0, cells] = "udp", "D^", 1, 0, 0
+    flow = common(table).loc[0, ["source", "source_packets", "destination_packets"]]
+    assert flow.tolist() == ["198.51.100.7", 1, 0]
 
 
 @pytest.mark.parametrize(

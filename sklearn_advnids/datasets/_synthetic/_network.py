@@ -7,21 +7,18 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import Bunch
 
-from sklearn_advnids._estimator._sklearn import Interval, validate_params
+from sklearn_advnids._estimator._sklearn import Interval, checks_arguments
 from sklearn_advnids.datasets._synthetic._random import after_start, make_generator
 
 _HOUR, _DAY = 3600, 86_400
 _EDGES = ["source", "destination", "time"]
 
 
-@validate_params(
-    {
-        "n_days": [Interval(Integral, 1, None, closed="left")],
-        "n_hosts": [Interval(Integral, 10, 50_000, closed="both")],
-        "attacks": ["boolean"],
-        "random_state": ["random_state"],
-    },
-    prefer_skip_nested_validation=True,
+@checks_arguments(
+    n_days=[Interval(Integral, 1, None, closed="left")],
+    n_hosts=[Interval(Integral, 10, 50_000, closed="both")],
+    attacks=["boolean"],
+    random_state=["random_state"],
 )
 def make_network_log(
     n_days: int = 1,

@@ -8,8 +8,8 @@ from sklearn_advnids.datasets._layout import Sensor, words
 from sklearn_advnids.datasets._layouts._common import rename
 from sklearn_advnids.datasets._tables._parts import Columns, choose, turn
 
-_PAIRS = [("source", "destination"), ("local_orig", "local_resp")]
-_PAIRS += [(f"orig_{one}", f"resp_{one}") for one in words("p bytes pkts ip_bytes")]
+_ENDS = [("source", "destination"), ("local_orig", "local_resp"), ("orig_p", "resp_p")]
+_COUNTS = [(f"orig_{one}", f"resp_{one}") for one in words("bytes pkts ip_bytes")]
 
 
 def _protocol(proto: Any, ip_proto: Any = np.nan) -> Any:
@@ -26,9 +26,13 @@ def _opener_first(columns: Columns) -> Columns:
     history, proto = columns["history"], columns["proto"]
     swapped = proto.holds("udp") & history.matches(r"^\^[a-z]")
     swapped |= proto.holds("tcp") & history.matches("^[^S]*s")
+    # Zeek also turns a flow that opens with a DNS answer, after counting that packet.
+    # Its counts are turned only if the other end sent something too.
+    by_answer = proto.holds("udp") & history.matches(r"^D\^")
+    swapped |= by_answer & (columns.get("orig_pkts", np.nan) > 1)
     if swapped.any():
         columns["history"] = choose(swapped, rename(history, str.swapcase), history)
-    return turn(columns, swapped, *_PAIRS)
+    return turn(turn(columns, swapped | by_answer, *_ENDS), swapped, *_COUNTS)
 
 
 LAYOUT = Sensor(
