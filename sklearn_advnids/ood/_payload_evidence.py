@@ -289,7 +289,7 @@ class PayloadProfile(Profile, saved_as="payloads.PayloadProfile"):
         is_new = is_absent(kernels.hash_payloads(raw, lengths), self.repeated)
         common, redacted = np.zeros(raw.shape, bool), np.zeros(raw.shape, np.uint8)
         kernels.look_up(raw, lengths, self.strings, 5, common)
-        counts = kernels.redact(raw, lengths, common, self.least_start, redacted)
+        text, rare = kernels.redact(raw, lengths, common, self.least_start, redacted)
         shares = kernels.byte_frequencies(redacted, lengths, kernels.REDACTED_BINS)
         circles = on_circles(lengths, self.rates)
         views = [self.radius * circles, self.frequency_norm * shares]
@@ -297,7 +297,7 @@ class PayloadProfile(Profile, saved_as="payloads.PayloadProfile"):
             views.append(hidden)
         points = to_points(views)
         learned = points[:, -views[-1].shape[1] :]
-        forms = raw, lengths, is_new, common, redacted, *counts, points, learned
+        forms = raw, lengths, is_new, common, redacted, text, rare, points, learned
         return Payloads(*forms, self.centers and self.centers.compare(points))
 
 
