@@ -42,4 +42,4 @@ tune(stack, "stack__tree__ldafgsmperturber__epsilon", [0.1, 0.5, 2], flows, "at_
 
 packets = make_payloads(600, n_bytes=100, random_state=0)
 network = HMCBayesianClassifier(max_epochs=30, learning_rate=0.02, random_state=0)
-tune(network, "prior_scale", [0.1, 1, 10], packets, "competence")
+tune(network, "prior_scale", [0.1, 1, 3], packets, "competence")

@@ -36,7 +36,7 @@ def detects(detected, false_alarms):
 
 def chose_the_highest(*numbers):
     """Check a search's table, with three numbers a row, and then its best value."""
-    scores = dict(zip((0.1, 1, 10), numbers[:-1:3], strict=True))
+    scores = dict(zip((0.1, 1, 3), numbers[:-1:3], strict=True))
     return scores[numbers[-1]] == max(scores.values()) > min(scores.values())
 
 
@@ -75,7 +75,7 @@ PRINTS = {
     },
     "tune_detector.py": {
         r"\n0\.5###": lambda _, *rates: detects(*rates),
-        r"prior_scale.*\n.*\n0.1###\n1.0###\n10.0###\nBest:#": chose_the_highest,
+        r"prior_scale.*\n.*\n0.1###\n1.0###\n3.0###\nBest:#": chose_the_highest,
     },
 }
 
