@@ -1,6 +1,6 @@
 """Which attacks IncidentDetector finds, and how many incidents quiet days raise.
 
-python -m benchmarks.incidents [ranks] [baselines] [quiet] [evasion] [log]
+python -m benchmarks.incidents [ranks] [sums] [flows] [quiet] [evasion] [log]
 """
 
 import sys
@@ -44,13 +44,12 @@ def rank_table(method, **options):
     return table.set_axis(map(", ".join, table.columns), axis=1)
 
 
-def show_ranks(methods):
-    for some in SETS:
-        for method in methods:
-            table = rank_table(method, attacks=some)
-            counts = {f"top {n}": (table <= n).sum() for n in (10, 3)}
-            table = pd.concat([table, pd.DataFrame(counts).T])
-            show(f"{method.__name__}, {some.__name__}", table)
+def show_ranks(method, sets=SETS):
+    for some in sets:
+        table = rank_table(method, attacks=some)
+        counts = {f"top {n}": (table <= n).sum() for n in (10, 3)}
+        table = pd.concat([table, pd.DataFrame(counts).T])
+        show(f"{method.__name__}, {some.__name__}", table)
 
 
 def quiet_days():
@@ -164,7 +163,7 @@ def labelled_log():
     )
     X = log.data.join(log.edges)
     worst = IncidentDetector().fit(X).incidents_.head(10)
-    print(worst[["source", "destination", "destination_port", "reason"]].to_string())
+    print(worst[["source", "destination", "reason"]].to_string())
     print([pd.Series(log.attack[rows]).mode()[0] for rows in worst.rows])
     IncidentDisplay(worst, X).plot().figure_.savefig(
         "docs/images/incidents.png", dpi=90
@@ -172,8 +171,9 @@ def labelled_log():
 
 
 PARTS = {
-    "ranks": partial(show_ranks, [ours]),
-    "baselines": partial(show_ranks, [by_sums, by_flows]),
+    "ranks": partial(show_ranks, ours),
+    "sums": partial(show_ranks, by_sums),
+    "flows": partial(show_ranks, by_flows, [attacks]),
     "quiet": quiet_days,
     "evasion": evasion,
     "log": labelled_log,

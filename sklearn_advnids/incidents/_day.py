@@ -85,7 +85,7 @@ class Day:
         self.is_known, self.is_first = np.zeros((2, len(flows)), bool)
         keys, firsts = [], []
         for rows in self._blocks():
-            talks = self.of_sources(rows, self.contact)
+            talks = self.of_sources(self._in_time_order(rows), self.contact)
             self.is_known[talks.rows] = is_known(talks.keys).repeat(talks.sizes)
             keys.append(talks.keys)
             firsts.append(talks.first)
@@ -127,12 +127,15 @@ class Day:
     def part(self, rows: Array) -> "Day":
         """Return some flows in time order, with their places in the day as ``rows``."""
         part = copy(self)
-        order = time_order(self.flows.time[rows]) if len(rows) else None
-        part.rows = rows = rows if order is None else rows[order]
+        part.rows = rows = self._in_time_order(rows)
         for name in "flows", "direction", "service", *_MARKS:
             setattr(part, name, getattr(self, name)[rows])
         part.all = self.all[: len(rows)]
         return part
+
+    def _in_time_order(self, rows: Array) -> Array:
+        order = time_order(self.flows.time[rows]) if len(rows) else None
+        return rows if order is None else rows[order]
 
     def _blocks(self) -> Iterator[Array]:
         n_blocks = len(self.all) // _BLOCK_FLOWS + 1

@@ -16,7 +16,7 @@ from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._saving import Part
 from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._vocabulary import plain_name
-from sklearn_advnids.incidents._groups import Array, key_of, text_keys
+from sklearn_advnids.incidents._groups import Array, group, key_of, text_keys
 from sklearn_advnids.stream._times import check_seconds, read_times
 
 SECOND = 10**9
@@ -229,9 +229,11 @@ def default_networks(flows: Flows, hosts: Hosts) -> list[str]:
     is_private = hosts.within(PRIVATE)
     is_public = ~is_private[flows.source] & ~is_private[flows.destination]
     if 2 * is_public.sum() > len(flows):
-        ends = flows.source[is_public], flows.destination[is_public]
-        counts = np.bincount(np.concatenate(ends))
-        if counts.max() >= 0.8 * is_public.sum():
+        # Pairs of hosts are counted, since a scanner may be in nearly all the flows.
+        rows = group(key_of(flows.source, 0, flows.destination)).first
+        rows = rows[is_public[rows]]
+        counts = np.bincount(np.append(flows.source[rows], flows.destination[rows]))
+        if counts.max() >= 0.8 * len(rows):
             return [*PRIVATE, str(flows.addresses[counts.argmax()])]
         warn(
             f"{is_public.mean():.0%} of the flows have no private address, so they all "

@@ -172,6 +172,14 @@ def test_a_flood_is_one_incident_at_its_target():
     ]
 
 
+def test_a_busy_scanner_is_not_taken_for_the_site():
+    r = np.random.default_rng(0)
+    scan = office.probes(np.arange(60_000.0), "203.0.113.9", office.FILES, 80, "scan")
+    with pytest.warns(UserWarning, match="Set local_networks"):
+        detector = IncidentDetector().fit(office.join(0, office.day(r, PCS[:5]), scan))
+    assert "203.0.113.9" not in detector.local_networks_
+
+
 def test_quiet_days_of_a_public_server(data_dir):
     logs = sorted(data_dir.glob("flows/zeek_conn_rita_day*"))
     days = [read_flows(log, features="common") for log in logs]
