@@ -103,7 +103,8 @@ def find_bursts(flows):
     if flows.attack is not None:
         ranked["label"] = pd.Series(flows.attack[complete], edges.index)
     top = ranked.drop_duplicates(["source", "destination"]).head(5)
-    show("The most sudden bursts, by MIDASScorer", top.rename_axis(columns="row"))
+    title = "The most sudden bursts, by MIDASScorer, which needs an unsampled stream"
+    show(title, top.rename_axis(columns="row"))
     if has_both_labels(flows.target):
         y = pd.Series(flows.target[complete], edges.index)[ranked.index].dropna()
         worst = y.iloc[: max(len(y) // 20, 1)]

@@ -70,7 +70,9 @@ PRINTS = {
         "SoftStackingClassifier##": detects,
         "a label,#% are attacks. Of all flows,#": lambda top, all: top > 2.5 * all,
         r"when wrong#\s+certainty when right#": lambda wrong, right: wrong < right,
-        r"known classes\)\s+detected#\s+false alarms#": detects,
+        r"known classes\)\s+detected#\s+false alarms#": lambda found, alarms: (
+            found > 0.5 and alarms < 0.1
+        ),
         r"beacon: 10.0.0.2 -> 203.0.113.50\s+every#": lambda minutes: minutes == 5,
     },
     "tune_detector.py": {
@@ -103,6 +105,7 @@ def test_example(name, monkeypatch, capsys):
         assert is_right(*map(float, found.groups())), found[0]
 
 
+@pytest.mark.filterwarnings("ignore:.*Set local_networks")
 def test_quickstart_on_real_files(data_dir, monkeypatch, capsys):
     flows = data_dir / "flows" / "unsw_raw_day1_4500.csv"
     payloads = sorted((data_dir / "payloads" / "payload_byte_csv").iterdir())
@@ -163,5 +166,5 @@ def test_the_readmes_first_example(capsys):
     first, *_ = ANY_BLOCK.findall((ROOT / "README.md").read_text("utf-8"))
     attackers = run_on_the_files_it_names(first)
     printed = capsys.readouterr().out.split()
-    assert "reason" in printed
+    assert "probed" in printed
     assert attackers <= set(printed)

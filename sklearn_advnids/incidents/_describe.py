@@ -75,7 +75,7 @@ def _clauses(flows: Flows, kinds: list[int], destinations: Array) -> list[str]:
         BEACON: f"{every} for {lasted}, {each} each time",
         TRANSFER: f"{traffic} in {lasted}",
         LONG: f"connected for {lasted}, {traffic}",
-        MANY: f"{n_flows} in {lasted}, {each} each",
+        MANY: f"{n_flows} {where} in {lasted}, {each} each",
         SCAN: f"probed {peers} {where} in {lasted}",
         PEERS: f"reached {peers} {where}, which few hosts do; {n_flows} {traffic}",
         FLOOD: f"{n_flows} {where} in {lasted}",

@@ -11,6 +11,8 @@ from sklearn_advnids.incidents._day import OUTBOUND, Day
 from sklearn_advnids.incidents._groups import Array, Groups
 from sklearn_advnids.incidents._measures import BEACON, FLOOD, MANY, PEERS
 
+_OF_LOOKALIKES = BEACON, MANY, PEERS  # their groups can hold unrelated flows
+
 Sign = Any  # a row of the table of levels, whose score is high enough to matter
 
 
@@ -66,15 +68,18 @@ def gather(day: Day, signs: pd.DataFrame, members: Groups) -> list[Incident]:
         holders = [k for k, n in shared.items() if n >= 0.8 * len(rows)]
         if holders:
             holder = incidents[holders[0]]
-            is_most = len(rows) >= max(0.8 * len(holder.rows), 20)
-            if is_most and sign.is_conversation and holder.worst.kind == PEERS:
-                # One busy conversation is the incident, and says more than its newness.
-                peers, owner[holder.rows] = holder.worst, -1
-                low, high = sorted([sign.score, peers.score])
-                holder.signs = [sign._replace(score=high), peers._replace(score=low)]
-                holder.rows = np.intersect1d(holder.rows, rows)
+            is_most = shared[holders[0]] >= max(0.9 * len(holder.rows), 20)
+            if is_most and sign.is_conversation and holder.worst.kind in _OF_LOOKALIKES:
+                # One conversation is the incident, and all of it if it is new.
+                is_own = (owner[rows] == holders[0]) | (owner[rows] < 0) & day.is_fresh[
+                    rows
+                ]
+                owner[holder.rows], holder.rows = -1, rows[is_own]
                 owner[holder.rows] = holders[0]
-                continue
+                if (peers := holder.worst).kind == PEERS:  # which says less
+                    low, high = sorted([sign.score, peers.score])
+                    holder.signs = [peers._replace(score=low)]
+                    sign = sign._replace(score=high)
             if 2 * len(rows) >= len(holder.rows):
                 if sign.is_conversation or not holder.worst.is_accepted:
                     holder.signs.append(sign)

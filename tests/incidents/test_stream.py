@@ -125,7 +125,7 @@ def test_a_flood_of_addresses_is_forgotten_first_and_said(days):
             )
     assert sizes[-1] < 1.1 * sizes[4]
     [n_flows] = detector.incidents_.query("destination == '203.0.113.50'")["n_flows"]
-    assert 200 < n_flows <= 240  # numpy 2.0 draws other traffic, in which it is 203
+    assert n_flows == 240
 
 
 def test_old_habits_fade():
