@@ -239,9 +239,66 @@ def test_numbers_in_place_of_ports_do_not_part_the_two_ways():
 
 def test_an_interval_in_which_nfdump_had_no_flows():
     texts = ["[\nNo matching flows\n]\n", lines(map(nfdump_json, EXCHANGE))]
-    with pytest.warns(UserWarning, match="are empty"):
-        flows = read_flows([io.BytesIO(text.encode()) for text in texts])
+    flows = read_flows([io.BytesIO(text.encode()) for text in texts])
     assert rows(flows) == [(50000, 6, 5)]
+    assert read(texts[0]).data.shape == (0, flows.data.shape[1])
+    with pytest.warns(UserWarning, match="are empty"):
+        read_flows([io.BytesIO(text.encode()) for text in ("[]", texts[1])])
+
+
+def test_nfdumps_two_way_rows():
+    """The CSV of -b has either end first. JSON has both ways only from an exporter."""
+    joined = [
+        nfdump_csv(reply(packets=5)) | {"opkt": 6, "obyt": 640},
+        nfdump_csv(record(packets=2)) | {"opkt": 3, "obyt": 340},
+        # -B turns a lone request round, if it came from the lower port.
+        nfdump_csv(record(packets=0)) | {"opkt": 1, "obyt": 44, "flg": "......S."},
+    ]
+    expected = [(50000, 6, 5, 640, 500), (50000, 2, 3, 200, 340), (443, 1, 0, 44, 0)]
+    assert rows(read(table(joined)), COUNTS) == expected
+    exported = nfdump_json(reply()) | {"out_packets": 2, "out_bytes": 80}
+    assert rows(read(lines([exported]))) == [(443, 1, 2)]
+
+
+def test_an_export_without_its_replies_is_reported():
+    requests = [record(((CLIENT[0], port), SERVER)) for port in (40000, 40001)]
+    with pytest.warns(UserWarning, match="without nfdump's -b or -B"):
+        read(lines(map(nfdump_json, requests)))
+    assert len(paired(*(one | {"tcp_flags": SYN} for one in requests)).data) == 2
+
+
+def test_nfdumps_names_for_protocols():
+    as_csv = read(table([nfdump_csv(record()) | {"pr": "Frag6"}]))
+    as_json = read(lines([nfdump_json(record()) | {"proto": 44}]))
+    assert as_csv.data["protocol"].item() == as_json.data["protocol"].item() == "44"
+
+
+@pytest.mark.parametrize("way", [record, reply])
+def test_any_malicious_record_makes_its_flow_malicious(way):
+    records = [record(label="ok"), reply(label="ok"), way(at=1, label="odd")]
+    flows = paired(*records, benign_label="ok")
+    assert (flows.target.tolist(), flows.attack.tolist()) == ([1], ["odd"])
+    other = record(((CLIENT[0], 40000), SERVER), label="ok")
+    assert paired(other, *records, benign_label="ok").target.tolist() == [0, 1]
+
+
+def test_times_that_a_spreadsheet_rounded():
+    records = [aws(one) | {"start": "1.70E+09"} for one in EXCHANGE]
+    with pytest.raises(ValueError, match="a spreadsheet rounded"):
+        read(table(records))
+    records[1]["start"] = START + 1  # R writes a round number so, among the others
+    assert rows(read(table(records))) == [(50000, 6, 5)]
+
+
+def test_goflow2s_times_and_samples_that_are_not_ip():
+    unset = {"time_flow_start_ns": 0, "time_flow_end_ns": 0}
+    late = goflow2(record(), time_received_ns=START * 10**9, **unset)
+    flows = read(lines([late, late | {"src_addr": "", "dst_addr": ""}]))
+    assert flows.edges["time"].tolist() == [pd.Timestamp(START, unit="s")]
+    assert (flows.data["duration"].item(), flows.skipped) == (0, {"not IP": 1})
+    old = {key: value for key, value in late.items() if "time" not in key}
+    old |= {"TimeFlowStart": START, "TimeFlowStartMs": START * 1000 + 250}
+    assert read(lines([old])).edges["time"].item() == pd.Timestamp(iso(START + 0.25))
 
 
 def test_nfdumps_summary_is_no_flow_after_pandas():
@@ -391,6 +448,10 @@ def test_aws():
     assert (rows(flows), flows.skipped) == ([(50000, 6, 5)], {"not a flow event": 1})
     with pytest.warns(UserWarning, match="records that the sensor lost': 1"):
         assert rows(read(text + blank.format("SKIPDATA"))) == rows(flows)
+    with pytest.warns(UserWarning, match="There are no flows"):
+        assert read(blank.format("NODATA")).data.empty
+    rejected = read(table([seen[0], seen[1] | {"action": "REJECT"}], sep=" "))
+    assert (rows(rejected), rejected.data["action"].item()) == (rows(flows), "accept")
     stamped = [f"2023-11-14T22:13:20.000Z {line}" for line in text.splitlines()[1:]]
     assert rows(read("\n".join(stamped))) == rows(flows)
 

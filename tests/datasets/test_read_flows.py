@@ -285,8 +285,8 @@ def test_suricata(tables, write):
         assert read_flows(write("null\n" + text)).skipped == cut.skipped
     tables.assert_same(cut, flows)
     assert cut.skipped == {"invalid JSON": 1, "not a flow event": 2}
-    with pytest.raises(ValueError, match=r"no flows.*'not a flow event': 1"):
-        read_flows(write(tables.json(events[:1])))
+    with pytest.warns(UserWarning, match=r"no flows.*'not a flow event': 1"):
+        assert read_flows(write(tables.json(events[:1]))).data.empty
 
 
 @pytest.mark.parametrize("layout", ["unsw", "cicids", "zeek"])

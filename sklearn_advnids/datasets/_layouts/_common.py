@@ -20,7 +20,7 @@ WITHOUT_PORTS = f"^({_OTHERS})$"
 _SYNONYMS = {
     **dict.fromkeys(["icmp6", "icmpv6", "icmp-v6"], "ipv6-icmp"),
     **dict.fromkeys(["rtp", "rtcp", "udt"], "udp"),
-    "ospfigp": "ospf",
+    **{"ospfigp": "ospf", "rte6": "43", "frag6": "44", "nohe6": "59", "opts6": "60"},
 }
 
 

@@ -53,6 +53,8 @@ def _fill_from_others(columns: Columns) -> None:
             if isinstance(other, Text):  # the unused version of IP has zeros
                 is_blank |= columns[role].holds("0.0.0.0")
                 is_blank &= ~other.holds(None, "::")
+            else:  # and so has a time that the exporter didn't send
+                is_blank |= columns[role] == np.datetime64(0, "s")
             columns[role] = _parts.choose(is_blank, other, columns[role])
 
 
@@ -215,6 +217,8 @@ class FlowTables:
             flows["observer"] = common.rename(flows["observer"], str)
         kept = (*ROLES.keys() - {"event"}, clean.POSITION)
         flows |= {name: columns[name] for name in kept if name in columns}
+        if self.layout.one_way:
+            flows["is_malicious"] = self._verdicts(columns) == 1
         flows.setdefault("time", unknown.astype("M8[ns]"))
         if "end" not in flows:
             flows["end"] = flows["time"] + from_seconds(np.fmax(flows["duration"], 0))
@@ -244,24 +248,26 @@ class FlowTables:
             yield part
         if lost and not n_rows:
             names = ", ".join(source.name for source in self.sources)
-            raise ValueError(f"There are no flows in {names}. Left out: {dict(lost)}.")
-        for reason in (OTHER_EVENT, TOTALS_ROW, INTERIM):
+            warn(f"There are no flows in {names}. Left out: {dict(lost)}.")
+        for reason in (OTHER_EVENT, TOTALS_ROW, INTERIM, "not IP"):
             del lost[reason]
         if n_lost := lost.total():
             warn(f"{n_lost:,} of {n_lost + n_rows:,} flows were skipped: {dict(lost)}.")
 
-    def _has_benign(self) -> bool:
-        """Read the files again, as far as their first benign flow."""
-        labels = ((rows["label"], rows["attack"]) for rows, _ in self._rows())
-        return any(self.labels.has_benign(*map(to_categorical, one)) for one in labels)
+    def _verdicts(self, rows: Columns) -> Any:
+        """Return 1 for malicious rows, 0 for benign ones, and less for the others."""
+        labels = map(to_categorical, (rows["label"], rows["attack"]))
+        return self.labels.judge(*labels)[0]
 
     def _bunch(self, size: int, part: Part) -> Bunch:
         columns, connections, edges = part.columns, None, None
+        # If asked, this reads the files again, as far as their first benign flow.
+        has_benign = (0 in self._verdicts(rows) for rows, _ in self._rows())
         target, attack = self.labels.read(
             columns["label"],
             columns["attack"],
             # Only a full chunk can have more rows after it.
-            benign_elsewhere=lambda: part.n_rows == size and self._has_benign(),
+            benign_elsewhere=lambda: part.n_rows == size and any(has_benign),
         )
         if "source" in columns:
             for name in _PORTS:

@@ -98,7 +98,7 @@ class Labels:
         verdicts = [*map(self._verdict, column.categories), _BLANK]
         return np.array(verdicts, dtype=np.int8)[column.codes]
 
-    def _judge(
+    def judge(
         self, label: pd.Categorical, attack: pd.Categorical
     ) -> tuple[NDArray[np.int8], list[str]]:
         """Return each row's verdict, and the unknown labels taken for attacks.
@@ -112,16 +112,13 @@ class Labels:
             verdict[blank] = self._verdicts(attack[blank])
             used = pd.unique(attack.codes[blank])
             deciding.update(attack.categories[used[used >= 0]])
+        self.any_benign |= bool((verdict == _BENIGN).any())
         taken = [one for one in deciding if self._verdict(one) == _MALICIOUS]
         strange = sorted(one for one in taken if not self._is_known_attack(one))
         # scikit-learn's 1 is benign and its -1 is not, and others have it reversed.
         self.signs |= deciding & {"-1", "1"}
         is_open = len(self.signs) == 2 and not self.recoded
         return verdict, sorted(self.signs) if is_open else strange
-
-    def has_benign(self, label: pd.Categorical, attack: pd.Categorical) -> bool:
-        """Tell whether any of these rows reads as benign."""
-        return bool((self._judge(label, attack)[0] == _BENIGN).any())
 
     def _names(self, column: pd.Categorical) -> NDArray[Any]:
         """Return an attack's name for each of a column's codes, the last for blanks."""
@@ -143,17 +140,14 @@ class Labels:
 
         ``benign_elsewhere`` tells whether rows that are still to come are benign.
         """
-        verdict, strange = self._judge(label, attack)
-        self.any_benign = self.any_benign or bool((verdict == _BENIGN).any())
-        if strange and not self.any_benign:
-            if not benign_elsewhere():
-                given = "" if self.given is None else f", not even {self.given!r},"
-                raise ValueError(
-                    f"No label reads as benign{given} and {strange[:10]} aren't known "
-                    "attacks. Pass the benign one as benign_label, or benign_label=[] "
-                    "if every flow is an attack."
-                )
-            self.any_benign = True
+        verdict, strange = self.judge(label, attack)
+        if strange and not self.any_benign and not benign_elsewhere():
+            given = "" if self.given is None else f", not even {self.given!r},"
+            raise ValueError(
+                f"No label reads as benign{given} and {strange[:10]} aren't known "
+                "attacks. Pass the benign one as benign_label, or benign_label=[] "
+                "if every flow is an attack."
+            )
         unlabelled = verdict < 0
         self.any_labelled |= not unlabelled.all()
         if not self.any_labelled:

@@ -54,12 +54,13 @@ def _prepare(part: Part) -> Part:
     for name in _PORTS:
         records[name] = np.where(no_ports, message, pop(name)).astype(np.int32)
     flags = (pop("tcp_flags") * records["protocol"].holds("tcp")).astype(int) & 255
-    asks = np.isin(icmp_type, _ICMP_QUERIES[::2])
+    opens = np.isin(icmp_type, _ICMP_QUERIES[::2]) | (flags & (_SYN | _ACK) == _SYN)
     is_whole = (pop("is_two_way") > 0) | (records.get("destination_packets", 0) > 0)
-    # How strongly a record says that its sender opened the flow.
-    claim = np.where(is_whole, _SETTLED, asks | (flags & (_SYN | _ACK) == _SYN))
     # The first packet that was sampled need not be the first that was sent.
-    clock_error = np.where(rate > 1, np.inf, pop("clock_error"))
+    clock_error = np.where((rate > 1) & ~is_whole, np.inf, pop("clock_error"))
+    # How strongly a record says that its sender opened the flow.
+    claim = np.where(is_whole & np.isfinite(clock_error), _SETTLED, opens)
+    claim[(claim < _SETTLED) & is_whole & (records["source_packets"] == 0)] = -_SETTLED
     end = records["time"] + from_seconds(pop("duration", np.nan))
     end = np.where(np.isnat(end), records.get("end", end), end)
     records["end"] = np.fmax(end, records["time"])
@@ -132,6 +133,9 @@ def _merge(records: Columns, groups: Array, rows: Array) -> Columns:
         extreme.at(merged[name].view(np.int64), groups, records[name].view(np.int64))
     np.bitwise_or.at(merged["tcp_flags"], groups, records["tcp_flags"])
     np.maximum.at(merged["claim"], groups, records["claim"])
+    if records["is_malicious"].any():  # a group's first such record gives its labels
+        rows = pd.Series(records["is_malicious"]).groupby(groups).idxmax().to_numpy()
+        merged |= {n: records[n][rows] for n in ("label", "attack", "is_malicious")}
     return merged
 
 
@@ -142,7 +146,7 @@ def _to_flows(records: Columns, flow: Array, is_reply: Array) -> Columns:
     for unit in ("packets", "bytes"):
         # Of several observers, the one that saw the most gives the count.
         counts = np.zeros(2 * len(rows))
-        counts[len(rows) :] = flows.get(f"destination_{unit}", 0)
+        counts[flow + ~is_reply * len(rows)] = records.get(f"destination_{unit}", 0)
         np.maximum.at(counts, flow + is_reply * len(rows), records[f"source_{unit}"])
         flows[f"source_{unit}"], flows[f"destination_{unit}"] = np.split(counts, 2)
     return flows | {"duration": (flows["end"] - flows["time"]) / SECOND}
@@ -213,7 +217,10 @@ class Pairing(NamedTuple):
                 yield Part(flows, Counter())
             held.append(part.columns)
             skipped, n_new = skipped + part.skipped, n_new + part.n_rows
-        yield Part(self._pair_all(join(held), np.inf)[0], skipped)
+        yield Part(flows := self._pair_all(join(held), np.inf)[0], skipped)
+        is_acked = (flows["tcp_flags"] & _ACK > 0) & np.isfinite(flows["clock_error"])
+        if is_acked.sum() > 1 and not np.any(flows[COUNTS[0]] * flows[COUNTS[1]]):
+            warn("No flow has its reply. Export both ways, without nfdump's -b or -B.")
         if n_early:
             warn(
                 f"{n_early:,} flows were written out before their timeout, to stay "

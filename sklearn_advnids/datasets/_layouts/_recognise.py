@@ -45,7 +45,9 @@ def _open(file: files.File, options: Options) -> Parser:
     if file.kind != files.TEXT:
         return base.open_typed(file, options)
     blocks = files.text_blocks(file)
-    if json_lines.BEGINNING.match(head := next(blocks, "")):
+    if (head := next(blocks, "")).strip("[] \n") == "No matching flows":
+        head = "ts,te,td,sa,da,sp,dp,pr,flg,ipkt,ibyt,opkt,obyt\n"  # nfdump's header
+    if json_lines.BEGINNING.match(head):
         return json_lines.JsonParser(head, blocks, options)
     return open_delimited(head, blocks, options)
 

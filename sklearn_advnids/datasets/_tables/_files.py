@@ -6,7 +6,6 @@ import io
 import json
 import lzma
 import os
-import re
 import shutil
 import tempfile
 import weakref
@@ -38,8 +37,6 @@ _DECOMPRESSORS: dict[bytes, Any] = {
     b"\x28\xb5\x2f\xfd": lambda raw: io.BufferedReader(pa.input_stream(raw, "zstd")),
     b"\x04\x22\x4d\x18": lambda raw: io.BufferedReader(pa.input_stream(raw, "lz4")),
 }
-# What nfdump and other programs write where there are no records.
-_NO_RECORDS = re.compile(rb"\s*(\[\s*(No matching flows\s*)?\]\s*)?")
 _KINDS = {
     **{magic[::order]: CAPTURE for magic in _PCAP_MAGICS for order in (1, -1)},
     PCAPNG_MAGIC: CAPTURE,
@@ -124,7 +121,7 @@ def _identify(name: str, stream: Any) -> File:
             stream = decompress(stream)
             break
     head = stream.peek(512)
-    if _NO_RECORDS.fullmatch(head):
+    if b"".join(head.split()) in (b"", b"[]"):
         return File(name, _EMPTY, stream)
     kind = next((_KINDS[magic] for magic in _KINDS if head.startswith(magic)), TEXT)
     if kind == TEXT and head[257:262] == b"ustar":

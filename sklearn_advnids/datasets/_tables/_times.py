@@ -21,6 +21,7 @@ _YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](?:20)?(\d\d)\b"
 _YEAR_LAST_1900S = r"^(\d\d?)[-/.](\d\d?)[-/.](19\d\d)\b"
 _YEAR_PERHAPS_FIRST = r"^(1[3-9]|[23]\d)[-/](0\d|1[0-2])[-/]([0-2]\d|3[01])\b"
 _HAS_DATE = r"^\d{4}\D\d\d?\D\d|\d.*[A-Za-z]{3}.*\d\d|[A-Za-z]{3}.*\d\D+\d\d"
+_ROUNDED = r"^\d([.,]\d{1,5})?[Ee]\+(0?9|1\d)$"
 # The first two are many times as fast as the last, which reads anything.
 _FORMATS = ("ISO8601", "%Y-%m-%d %I:%M:%S %p", "mixed")
 _SPREADSHEET_EPOCH = 25569  # 1970-01-01, as spreadsheets count days
@@ -128,6 +129,8 @@ def to_times(
     if not is_number:  # many flows share a date, so each is read once
         cells, rows = values.distinct_text(cells)
     numbers, is_text = values.to_numbers(cells, kind, decimal)
+    if not is_number and 0 < sum(matches(cells[:9], _ROUNDED)) == sum(numbers[:9] > 0):
+        raise FileError("has times that a spreadsheet rounded, such as 1.70E+09.")
     times = _from_numbers(numbers, kind)
     if is_text.any():
         times[is_text] = _from_text(cells.filter(is_text), day_first, known)

@@ -6,9 +6,10 @@ LAYOUT = Sensor(
     name="goflow2",
     one_way=True,
     features=RECORD,
-    helpers=("type", "sampling_rate", "icmp_type", "observer"),
+    helpers=("type", "sampling_rate", "icmp_type", "observer", "other_time"),
     columns={
         "time": ("time_flow_start_ns", "TimeFlowStartMs", "TimeFlowStart"),
+        "other_time": ("time_received_ns", "TimeReceived"),
         "end": ("time_flow_end_ns", "TimeFlowEndMs", "TimeFlowEnd"),
         "source": "src_addr",
         "destination": "dst_addr",
@@ -21,4 +22,5 @@ LAYOUT = Sensor(
     },
     kinds={"type": "lower"},
     common={"link_header": lambda type: ETHERNET * (type == "sflow_5")},
+    leave_out={"not IP": lambda source: source.isna()},
 )

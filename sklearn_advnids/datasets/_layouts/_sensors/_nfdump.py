@@ -42,7 +42,10 @@ LAYOUT = Sensor(
     kinds={"destination_port": "number", "time": "date", "end": "date"},
     common={
         "icmp_type": _icmp_type,
-        "clock_error": lambda sampled: np.where(sampled > 0, np.inf, 0),
+        # CSV has no ``sampled``, and there -b joins two records with either end first.
+        "clock_error": lambda sampled=np.nan, destination_packets=0: np.where(
+            np.where(np.isnan(sampled), destination_packets, sampled) > 0, np.inf, 0
+        ),
     },
     leave_out={"port out of range": lambda destination_port: destination_port > 65535},
     omits_unset=True,
