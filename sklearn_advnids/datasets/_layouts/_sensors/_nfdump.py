@@ -16,6 +16,15 @@ def _icmp_type(destination_port: Any, icmp_type: Any = np.nan) -> Any:
     return np.where(np.isnan(icmp_type), in_port, icmp_type)
 
 
+def _clock_error(sampled: Any = np.nan, destination_packets: Any = 0) -> Any:
+    """Distrust the order of samples, and of the ends that -b joined in a CSV row.
+
+    Only JSON has ``sampled``.
+    """
+    is_joined = np.isnan(sampled) & (destination_packets > 0)
+    return np.where((sampled > 0) | is_joined, np.inf, 0)
+
+
 LAYOUT = Sensor(
     name="nfdump",
     one_way=True,
@@ -40,13 +49,7 @@ LAYOUT = Sensor(
         "observer": ("ra", "routerIP", "ip4_router", "ip6_router"),
     },
     kinds={"destination_port": "number", "time": "date", "end": "date"},
-    common={
-        "icmp_type": _icmp_type,
-        # CSV has no ``sampled``, and there -b joins two records with either end first.
-        "clock_error": lambda sampled=np.nan, destination_packets=0: np.where(
-            np.where(np.isnan(sampled), destination_packets, sampled) > 0, np.inf, 0
-        ),
-    },
+    common={"icmp_type": _icmp_type, "clock_error": _clock_error},
     leave_out={"port out of range": lambda destination_port: destination_port > 65535},
     omits_unset=True,
     # A tunnel's records come with a blank one before each. The rest is the summary, in
