@@ -1,6 +1,7 @@
 """Bayesian networks sampled by Hamiltonian Monte Carlo."""
 
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -33,6 +34,7 @@ _SHRINKAGE = {"last_layer": 0.5, "all": 0.2}  # of the prior's mean, at the most
 _N_MONITORED = 100  # training rows whose predictions the diagnostics follow
 
 
+@dataclass(eq=False, repr=False)
 class HMCBayesianClassifier(BaseNetworkClassifier):
     """A Bayesian network, sampled by Hamiltonian Monte Carlo from its trained weights.
 
@@ -198,60 +200,32 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
         "n_jobs": [Integral, None],
     }
 
-    def __init__(
-        self,
-        architecture: str | Callable[[int, int], Any] = "fcnn",
-        *,
-        hidden_size: int | str = "auto",
-        class_weight: dict[Any, float] | str | None = None,
-        weights: str = "last_layer",
-        sampler: str = "auto",
-        n_samples: int | str = "auto",
-        n_warmup: int = 60,
-        n_steps: int | str = "auto",
-        n_chains: int = 1,
-        thin: int = 1,
-        max_tree_depth: int = 6,
-        n_splits: int = 4,
-        step_size: float | str = "auto",
-        target_acceptance: float = 0.8,
-        prior_scale: float | str = "auto",
-        prior_center: float | str = "auto",
-        scaling: str = "auto",
-        max_epochs: int | str = "auto",
-        batch_size: int = 128,
-        learning_rate: float = 0.003,
-        weight_decay: float | str = "auto",
-        device: str = "cpu",
-        n_jobs: int | None = None,
-        verbose: int = 0,
-        random_state: Any = None,
-    ) -> None:
-        self.architecture = architecture
-        self.hidden_size = hidden_size
-        self.class_weight = class_weight
-        self.weights = weights
-        self.sampler = sampler
-        self.n_samples = n_samples
-        self.n_warmup = n_warmup
-        self.n_steps = n_steps
-        self.n_chains = n_chains
-        self.thin = thin
-        self.max_tree_depth = max_tree_depth
-        self.n_splits = n_splits
-        self.step_size = step_size
-        self.target_acceptance = target_acceptance
-        self.prior_scale = prior_scale
-        self.prior_center = prior_center
-        self.scaling = scaling
-        self.max_epochs = max_epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
-        self.device = device
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.random_state = random_state
+    architecture: str | Callable[[int, int], Any] = "fcnn"
+    _: KW_ONLY
+    hidden_size: int | str = "auto"
+    class_weight: dict[Any, float] | str | None = None
+    weights: str = "last_layer"
+    sampler: str = "auto"
+    n_samples: int | str = "auto"
+    n_warmup: int = 60
+    n_steps: int | str = "auto"
+    n_chains: int = 1
+    thin: int = 1
+    max_tree_depth: int = 6
+    n_splits: int = 4
+    step_size: float | str = "auto"
+    target_acceptance: float = 0.8
+    prior_scale: float | str = "auto"
+    prior_center: float | str = "auto"
+    scaling: str = "auto"
+    max_epochs: int | str = "auto"
+    batch_size: int = 128
+    learning_rate: float = 0.003
+    weight_decay: float | str = "auto"
+    device: str = "cpu"
+    n_jobs: int | None = None
+    verbose: int = 0
+    random_state: Any = None
 
     @fit_method
     def fit(

@@ -1,6 +1,7 @@
 """The deterministic networks of Wong et al."""
 
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
@@ -9,6 +10,7 @@ from sklearn_advnids._estimator._fitting import draw_seed, fit_method
 from sklearn_advnids.neural._base import BaseNetworkClassifier
 
 
+@dataclass(eq=False, repr=False)
 class NeuralClassifier(BaseNetworkClassifier):
     """A dense or convolutional network for payload bytes or flow columns.
 
@@ -100,32 +102,18 @@ class NeuralClassifier(BaseNetworkClassifier):
     (5,)
     """
 
-    def __init__(
-        self,
-        architecture: str | Callable[[int, int], Any] = "fcnn",
-        *,
-        hidden_size: int | str = "auto",
-        class_weight: dict[Any, float] | str | None = None,
-        scaling: str = "auto",
-        max_epochs: int | str = "auto",
-        batch_size: int = 128,
-        learning_rate: float = 0.003,
-        weight_decay: float | str = "auto",
-        device: str = "cpu",
-        verbose: int = 0,
-        random_state: Any = None,
-    ) -> None:
-        self.architecture = architecture
-        self.hidden_size = hidden_size
-        self.class_weight = class_weight
-        self.scaling = scaling
-        self.max_epochs = max_epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
-        self.device = device
-        self.verbose = verbose
-        self.random_state = random_state
+    architecture: str | Callable[[int, int], Any] = "fcnn"
+    _: KW_ONLY
+    hidden_size: int | str = "auto"
+    class_weight: dict[Any, float] | str | None = None
+    scaling: str = "auto"
+    max_epochs: int | str = "auto"
+    batch_size: int = 128
+    learning_rate: float = 0.003
+    weight_decay: float | str = "auto"
+    device: str = "cpu"
+    verbose: int = 0
+    random_state: Any = None
 
     @fit_method
     def fit(

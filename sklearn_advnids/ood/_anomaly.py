@@ -1,6 +1,7 @@
 """The detector that needs no labels."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -27,6 +28,7 @@ _MOST_BURST_EFFECT = 1.25  # bursts may move a threshold by this factor
 _N_RUNS = 25  # of a day's traffic, a run is about an hour
 
 
+@dataclass(eq=False, repr=False)
 class FlowAnomalyDetector(OutlierMixin, BaseDetector):
     """Flag the flows that are unlike a network's ordinary traffic, and say why.
 
@@ -105,11 +107,8 @@ class FlowAnomalyDetector(OutlierMixin, BaseDetector):
     _rate_parameter = "false_alarm_rate"
     _batch_rows = 2**14
 
-    def __init__(
-        self, false_alarm_rate: float = 0.01, random_state: Any = None
-    ) -> None:
-        self.false_alarm_rate = false_alarm_rate
-        self.random_state = random_state
+    false_alarm_rate: float = 0.01
+    random_state: Any = None
 
     @fit_method
     def fit(self, X: ArrayLike, y: Any = None, groups: ArrayLike | None = None) -> Self:

@@ -1,5 +1,6 @@
 """The out-of-distribution test of Wong et al."""
 
+from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -38,6 +39,7 @@ def _smooth_for_privacy(pool: Array, n_draws: int) -> Array:
     return np.interp(places, [0, *(starts + ends + 1) / 2], [0, *middles])
 
 
+@dataclass(eq=False, repr=False)
 class MannWhitneyOODDetector(LabelledDetector):
     """Flag rows whose certainty is unlike that of a classifier's true positives.
 
@@ -132,22 +134,13 @@ class MannWhitneyOODDetector(LabelledDetector):
         "fading": [Interval(Real, 0, 10, closed="both")],
     }
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        alpha: float = 0.05,
-        rule: str = "calibrated",
-        random_state: Any = None,
-        *,
-        calibration_size: float | str = "auto",
-        fading: float = 1.0,
-    ) -> None:
-        self.estimator = estimator
-        self.alpha = alpha
-        self.rule = rule
-        self.random_state = random_state
-        self.calibration_size = calibration_size
-        self.fading = fading
+    estimator: Any = None
+    alpha: float = 0.05
+    rule: str = "calibrated"
+    random_state: Any = None
+    _: KW_ONLY
+    calibration_size: float | str = "auto"
+    fading: float = 1.0
 
     def _points(self, rows: Batch) -> dict[str, Points]:
         """Return the rows in each space in which their isolation is measured."""

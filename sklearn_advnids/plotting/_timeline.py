@@ -1,5 +1,6 @@
 """A plot of scores over time, with the incidents among them."""
 
+from dataclasses import dataclass
 from datetime import timedelta
 from itertools import cycle
 from typing import Any, Self
@@ -17,6 +18,7 @@ _COLORS = ("C3", "C0", "C1", "C2", "C4", "C5", "C6", "C8", "C9")  # C7 is grey
 _WIDE_RANGE = 1000  # scores that reach further from zero get a logarithmic axis
 
 
+@dataclass(eq=False, repr=False)
 class TimelineDisplay:
     """Plot the score of every flow over time, and mark the worst incidents.
 
@@ -48,12 +50,9 @@ class TimelineDisplay:
     True
     """
 
-    def __init__(
-        self, times: ArrayLike, scores: ArrayLike, incidents: pd.DataFrame
-    ) -> None:
-        self.times = times
-        self.scores = scores
-        self.incidents = incidents
+    times: ArrayLike
+    scores: ArrayLike
+    incidents: pd.DataFrame
 
     @classmethod
     def from_estimator(

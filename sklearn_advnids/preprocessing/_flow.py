@@ -1,6 +1,7 @@
 """The flow paper's preprocessing."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -33,6 +34,7 @@ _USUALLY_MISSING = 0.01  # from this share of rows, a model can learn what it me
 _BLOCK_COLUMNS, _BLOCK_CELLS = 128, 1 << 24
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class FlowPreprocessor(SavedState, TransformerMixin, BaseEstimator):
     """Turn a flow table into finite numbers, as in Bierbrauer et al., section 3.2.
 
@@ -112,18 +114,10 @@ class FlowPreprocessor(SavedState, TransformerMixin, BaseEstimator):
         "max_correlation": [Interval(Real, 0, 1, closed="right"), None],
     }
 
-    def __init__(
-        self,
-        *,
-        drop: str | Sequence[str | int] | None = "auto",
-        keep: Sequence[str | int] | None = None,
-        n_levels: int | None = 5,
-        max_correlation: float | None = 0.85,
-    ) -> None:
-        self.drop = drop
-        self.keep = keep
-        self.n_levels = n_levels
-        self.max_correlation = max_correlation
+    drop: str | Sequence[str | int] | None = "auto"
+    keep: Sequence[str | int] | None = None
+    n_levels: int | None = 5
+    max_correlation: float | None = 0.85
 
     @fit_method
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:

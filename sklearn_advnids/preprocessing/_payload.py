@@ -1,5 +1,6 @@
 """Features of packet payloads."""
 
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -44,6 +45,7 @@ def _by_rows(values: NDArray[np.uint8]) -> NDArray[np.uint8]:
     return rows
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class PayloadVectorizer(SavedState, TransformerMixin, BaseEstimator):
     """Describe payloads by their length, header bytes, n-grams and raw bytes.
 
@@ -95,18 +97,10 @@ class PayloadVectorizer(SavedState, TransformerMixin, BaseEstimator):
         "n_raw_bytes": [Interval(Integral, 0, None, closed="left"), None],
     }
 
-    def __init__(
-        self,
-        *,
-        n_header_bytes: int = 16,
-        ngram_sizes: tuple[int, ...] = (1, 2, 3),
-        n_buckets: int = 512,
-        n_raw_bytes: int | None = None,
-    ) -> None:
-        self.n_header_bytes = n_header_bytes
-        self.ngram_sizes = ngram_sizes
-        self.n_buckets = n_buckets
-        self.n_raw_bytes = n_raw_bytes
+    n_header_bytes: int = 16
+    ngram_sizes: tuple[int, ...] = (1, 2, 3)
+    n_buckets: int = 512
+    n_raw_bytes: int | None = None
 
     def _extents(self) -> tuple[int, int]:
         """Return how many header bytes and raw bytes the fitted width allows."""

@@ -1,6 +1,7 @@
 """What each end of a flow has done lately, as a scikit-learn transformer."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
 from numbers import Integral
 from typing import Any, ClassVar
@@ -29,6 +30,7 @@ _MEASURES = {"flows": "time", "peers": "time", "ports": "port", "unanswered": "r
 _REGULARITY_SECONDS = 3600
 
 
+@dataclass(eq=False, repr=False)
 class HostContext(BaseStream):
     """Replace the addresses and time of each flow with what its ends have done lately.
 
@@ -137,24 +139,14 @@ class HostContext(BaseStream):
         **dict.fromkeys(_roles, COLUMN),
     }
 
-    def __init__(
-        self,
-        windows: float | str | timedelta | Sequence[Any] = (10, 300),
-        *,
-        max_flows: int = 250_000,
-        source: int | str | None = None,
-        destination: int | str | None = None,
-        time: int | str | None = None,
-        port: int | str | None = None,
-        reply: int | str | None = None,
-    ) -> None:
-        self.windows = windows
-        self.max_flows = max_flows
-        self.source = source
-        self.destination = destination
-        self.time = time
-        self.port = port
-        self.reply = reply
+    windows: float | str | timedelta | Sequence[Any] = (10, 300)
+    _: KW_ONLY
+    max_flows: int = 250_000
+    source: int | str | None = None
+    destination: int | str | None = None
+    time: int | str | None = None
+    port: int | str | None = None
+    reply: int | str | None = None
 
     def fit_transform(self, X: ArrayLike, y: Any = None) -> Any:
         """Start a new stream, and add context to the flows of ``X`` and learn them.

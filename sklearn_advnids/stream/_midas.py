@@ -1,6 +1,7 @@
 """MIDAS as a scikit-learn transformer and outlier detector."""
 
 from copy import copy
+from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -48,6 +49,7 @@ def _is_detector(scorer: "MIDASScorer") -> bool:
     return True
 
 
+@dataclass(eq=False, repr=False)
 class MIDASScorer(BaseStream):
     """Score each edge of a stream by how suddenly its traffic has grown.
 
@@ -196,9 +198,6 @@ class MIDASScorer(BaseStream):
     array([0. , 0.8, 3. , 6.2])
     """
 
-    alert_threshold_: float | None
-    max_silence_: float
-
     _roles = EDGE_ROLES
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "variant": [StrOptions({"basic", "relational", "filtering"})],
@@ -214,36 +213,20 @@ class MIDASScorer(BaseStream):
         "false_alarm_rate": _RATE,
     }
 
-    def __init__(
-        self,
-        variant: str = "basic",
-        source: int | str | None = None,
-        destination: int | str | None = None,
-        time: int | str | None = None,
-        tick: float | str | timedelta | np.timedelta64 | None = None,
-        n_hashes: int = 2,
-        n_buckets: int = 1024,
-        decay: float = 0.5,
-        threshold: float = 1000,
-        random_state: int | np.random.RandomState | None = None,
-        *,
-        extra_keys: list[int | str] | None = None,
-        separate_scores: bool = False,
-        false_alarm_rate: float | None = None,
-    ) -> None:
-        self.variant = variant
-        self.source = source
-        self.destination = destination
-        self.time = time
-        self.tick = tick
-        self.n_hashes = n_hashes
-        self.n_buckets = n_buckets
-        self.decay = decay
-        self.threshold = threshold
-        self.random_state = random_state
-        self.extra_keys = extra_keys
-        self.separate_scores = separate_scores
-        self.false_alarm_rate = false_alarm_rate
+    variant: str = "basic"
+    source: int | str | None = None
+    destination: int | str | None = None
+    time: int | str | None = None
+    tick: float | str | timedelta | np.timedelta64 | None = None
+    n_hashes: int = 2
+    n_buckets: int = 1024
+    decay: float = 0.5
+    threshold: float = 1000
+    random_state: int | np.random.RandomState | None = None
+    _: KW_ONLY
+    extra_keys: list[int | str] | None = None
+    separate_scores: bool = False
+    false_alarm_rate: float | None = None
 
     def fit_transform(self, X: ArrayLike, y: Any = None) -> Floats:
         """Start a new stream, and score and learn the edges of ``X`` in one pass.
@@ -478,7 +461,7 @@ class MIDASScorer(BaseStream):
         random = check_random_state(self.random_state or 0)
         self.salts_ = random.randint(2**64, size=2 + self.n_hashes, dtype=np.uint64) | 1
         self.horizon_ = self.burst_horizon_ = self.max_silence_ = np.inf
-        self.alert_threshold_ = None
+        self.alert_threshold_: float | None = None
         self._clear_sketches((self._n_sketches, self.n_hashes, self.n_buckets))
 
     def _clear_sketches(self, shape: tuple[int, ...]) -> None:
