@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_consistent_length, column_or_1d
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._vocabulary import NO, YES, reads_benign, reads_malicious
 
-BENIGN_LABEL_CONSTRAINT = [str, Real, "boolean", None]
+LABEL = [str, Real, "boolean", None]  # the constraint on benign_label
 _MANY_CLASSES = 4
 _RARE = 0.2  # of the largest class
 
@@ -103,6 +103,12 @@ def benign_index(classes: ArrayLike, benign_label: Any = None, y: Any = None) ->
         "is taken. Set benign_label to choose.",
     )
     return position
+
+
+def split_labels(y: NDArray[Any], benign_label: Any) -> tuple[Any, Any, int]:
+    """Return the classes, each row's position among them, and the benign class's."""
+    classes, codes = encode_labels(y)
+    return classes, codes, benign_index(classes, benign_label, y)
 
 
 def _check_zero_is_common(y: ArrayLike) -> None:

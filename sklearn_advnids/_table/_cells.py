@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import issparse
+from sklearn.utils import check_array
 
 from sklearn_advnids._table._columns import column_names, is_frame
 from sklearn_advnids._table._levels import level_codes, spell_level, spelled_numbers
@@ -29,6 +30,21 @@ _CATEGORIES = pd.CategoricalDtype, nw.Categorical, nw.Enum
 def dense(X: Any) -> Matrix:
     """Return a sparse matrix, a frame or an array as an array of float64."""
     return np.asarray(X.toarray() if issparse(X) else X, dtype=np.float64)
+
+
+def check_numbers(estimator: Any, X: Any, order: Any = None) -> NDArray[Any]:
+    """Return a checked table as an array of finite numbers; bytes stay bytes."""
+    # Given a frame, check_array visits every column, and makes floats of polars' bytes.
+    values = np.asarray(X)
+    if values.dtype.kind in "iu" and values.dtype.isnative:
+        return np.asarray(values, order=order)
+    return check_array(
+        values if values.dtype.kind in "iuf" else X,
+        dtype=[np.float64, np.float32],  # "numeric" would let pandas' text through
+        order=order,
+        estimator=estimator,
+        input_name="X",
+    )
 
 
 def _columns(X: Any) -> list[Any]:

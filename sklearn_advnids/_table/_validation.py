@@ -3,15 +3,8 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from sklearn.utils import Tags
-from sklearn.utils.validation import (
-    check_array,
-    check_consistent_length,
-    check_is_fitted,
-    column_or_1d,
-    validate_data,
-)
+from sklearn.utils import check_array, check_consistent_length, column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_advnids._estimator._labels import check_labelled
 from sklearn_advnids._table._columns import column_names, is_frame
@@ -69,26 +62,3 @@ def check_predict_input(estimator: Any, X: Any, may_be_empty: bool = False) -> A
     if column_names(X) != names or X.shape[1] != estimator.n_features_in_:
         validate_data(estimator, X, reset=False, skip_check_array=True)
     return _as_fitted(estimator, X)
-
-
-def check_numbers(estimator: Any, X: Any, order: Any = None) -> NDArray[Any]:
-    """Return a checked table as an array of finite numbers; bytes stay bytes."""
-    # Given a frame, check_array visits every column, and makes floats of polars' bytes.
-    values = np.asarray(X)
-    if values.dtype.kind in "iu" and values.dtype.isnative:
-        return np.asarray(values, order=order)
-    return check_array(
-        values if values.dtype.kind in "iuf" else X,
-        dtype=[np.float64, np.float32],  # "numeric" would let pandas' text through
-        order=order,
-        estimator=estimator,
-        input_name="X",
-    )
-
-
-def accept_flow_tables(tags: Tags) -> Tags:
-    """Declare that an estimator needs labels, and takes text and missing values."""
-    tags.input_tags.allow_nan = True
-    tags.input_tags.string = True
-    tags.target_tags.required = True
-    return tags

@@ -242,7 +242,7 @@ def query_attack(
 def _box(target: Attempts) -> tuple[Matrix, Matrix]:
     """Return the limits of each settable cell, which include its original value."""
     rules, whole = target.rules, target.table.rows(target.rows)
-    low = np.column_stack([rules.floor(whole, column) for column in rules.settable])
+    low = np.column_stack([rules.floor(whole, j) for j in rules.settable.tolist()])
     high = rules.high[rules.settable]
     return np.fmin(low, target.original), np.fmax(high, target.original)
 

@@ -12,22 +12,14 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from sklearn_advnids._estimator._fitting import draw_seed, fit_method
-from sklearn_advnids._estimator._labels import (
-    BENIGN_LABEL_CONSTRAINT,
-    benign_index,
-    encode_labels,
-    malicious_rows,
-)
+from sklearn_advnids._estimator._labels import LABEL, malicious_rows, split_labels
 from sklearn_advnids._estimator._sklearn import Interval, StrOptions
+from sklearn_advnids._estimator._tags import with_input_of
 from sklearn_advnids._saving import SavedState
 from sklearn_advnids._table._cells import Indices, Mask, Matrix, Table
 from sklearn_advnids._table._columns import column_index, is_frame
 from sklearn_advnids._table._rows import hash_rows
-from sklearn_advnids._table._validation import (
-    accept_flow_tables,
-    check_fit_input,
-    check_predict_input,
-)
+from sklearn_advnids._table._validation import check_fit_input, check_predict_input
 from sklearn_advnids.adversarial._rules import Rules
 from sklearn_advnids.adversarial._threat_model import ThreatModel
 from sklearn_advnids.preprocessing._flow_relevance import binned_information
@@ -50,7 +42,7 @@ class BasePerturber(SavedState, OneToOneFeatureMixin, TransformerMixin, BaseEsti
         "fraction": [Interval(Real, 0, 1, closed="both")],
         "threat_model": [ThreatModel, None],
         "apply_to": [StrOptions({"auto", "train", "all"})],
-        "benign_label": BENIGN_LABEL_CONSTRAINT,
+        "benign_label": LABEL,
         "random_state": ["random_state"],
     }
 
@@ -146,8 +138,7 @@ class BasePerturber(SavedState, OneToOneFeatureMixin, TransformerMixin, BaseEsti
 
     def _fit(self, X: Any, y: Any, role: str) -> tuple[Table, Mask]:
         X, y = check_fit_input(self, X, y)
-        self.classes_, codes = encode_labels(y)
-        benign = benign_index(self.classes_, self.benign_label, y)
+        self.classes_, codes, benign = split_labels(y, self.benign_label)
         self.benign_label_ = self.classes_.tolist()[benign]
         self.apply_to_ = role if self.apply_to == "auto" else self.apply_to
         self.seed_ = draw_seed(self.random_state)
@@ -198,7 +189,9 @@ class BasePerturber(SavedState, OneToOneFeatureMixin, TransformerMixin, BaseEsti
         return table.write(values, [*self.features_, *derived])
 
     def __sklearn_tags__(self) -> Tags:
-        return accept_flow_tables(super().__sklearn_tags__())
+        tags = with_input_of(None, super().__sklearn_tags__())
+        tags.target_tags.required = True
+        return tags
 
 
 @dataclass(eq=False, repr=False)

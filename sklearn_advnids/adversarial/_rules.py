@@ -132,7 +132,7 @@ class Rules:
         # The columns that the attacker sets.
         self.settable = np.flatnonzero(movable & ~among(list(self.derived)))
         # With ``fixed``, a free column may come in any form, or be left unset.
-        free = [] if model.fixed is None else np.setdiff1d(self.settable, self.floored)
+        free = [] if model.fixed is None else [*set(self.settable) - set(self.floored)]
         self.may_be_missing = among(free)
 
         formulas = (self.derived | self.floors).values()
@@ -179,7 +179,7 @@ class Rules:
     def repair(self, original: Matrix, proposal: Matrix) -> Matrix:
         """Return the valid rows nearest to a proposal for the settable columns."""
         rows = original.copy(order="F")
-        for column, wanted in zip(self.settable, proposal.T, strict=True):
+        for column, wanted in zip(self.settable.tolist(), proposal.T, strict=True):
             old, new = original[:, column], self._nearest(wanted, column)
             allowed = np.isfinite(wanted) & (wanted != old)
             if self.may_be_missing[column]:

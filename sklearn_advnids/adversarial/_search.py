@@ -12,7 +12,7 @@ from sklearn.utils import Bunch
 from tqdm.auto import tqdm
 
 from sklearn_advnids._estimator._fitting import draw_seed
-from sklearn_advnids._estimator._labels import BENIGN_LABEL_CONSTRAINT
+from sklearn_advnids._estimator._labels import LABEL
 from sklearn_advnids._estimator._sklearn import (
     HasMethods,
     Interval,
@@ -37,7 +37,7 @@ _CONSTRAINTS = {
     "n_queries": [Interval(Integral, 1, None, closed="left")],
     "method": [StrOptions({"query", "pgd", "cw"})],
     "reference": ["array-like", None],
-    "benign_label": BENIGN_LABEL_CONSTRAINT,
+    "benign_label": LABEL,
     "random_state": ["random_state"],
     "verbose": ["verbose"],
 }
@@ -193,7 +193,7 @@ class EvasionSearch(SavedState):
         rules = Rules(threat_model, table)
         rules.check_unscaled(table)
         if context is not None:  # the columns that it has added are fixed
-            given = np.isin(column_names(table.native), column_names(X))
+            given = np.isin(column_names(table.native) or [], column_names(X) or [])
             rules.settable = rules.settable[given[rules.settable]]
         malicious, benign = np.ones(len(X), dtype=bool), np.zeros(len(X), dtype=bool)
         if y is not None:

@@ -320,7 +320,7 @@ class ThreatModel(SavedState):
         original, changed = _read_pair(X, X_adv)
         rules = Rules(self, original)
         wanted = changed.values[:, rules.settable]
-        for column, cells in zip(rules.settable, wanted.T, strict=True):
+        for column, cells in zip(rules.settable.tolist(), wanted.T, strict=True):
             if column in original.levels:
                 lacking = ~has_level(original, column, cells)
                 if not np.isnan(cells[lacking]).all():

@@ -10,18 +10,15 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin, clone
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.utils import Tags, get_tags
+from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from tqdm.auto import trange
 
 from sklearn_advnids._estimator._defaults import TunableDefaults
 from sklearn_advnids._estimator._fitting import configured_clone, draw_seed, fit_method
-from sklearn_advnids._estimator._labels import (
-    BENIGN_LABEL_CONSTRAINT,
-    benign_index,
-    encode_labels,
-)
+from sklearn_advnids._estimator._labels import LABEL, split_labels
 from sklearn_advnids._estimator._sklearn import HasMethods, Interval
+from sklearn_advnids._estimator._tags import with_input_of
 from sklearn_advnids._estimator._wrappers import fit_arguments, fit_classifier
 from sklearn_advnids._saving import SavedState
 from sklearn_advnids._table._cells import Matrix
@@ -109,7 +106,7 @@ class AdversarialTrainingClassifier(SavedState, ClassifierMixin, TunableDefaults
         "n_rounds": [Interval(Integral, 1, None, closed="left")],
         "threat_model": [ThreatModel, None],
         "keep_balance": ["boolean"],
-        "benign_label": BENIGN_LABEL_CONSTRAINT,
+        "benign_label": LABEL,
         "random_state": ["random_state"],
         "verbose": ["verbose"],
     }
@@ -141,8 +138,7 @@ class AdversarialTrainingClassifier(SavedState, ClassifierMixin, TunableDefaults
             The fitted classifier.
         """
         table, labels = check_fit_input(self, X, y)
-        self.classes_, codes = encode_labels(labels)
-        position = benign_index(self.classes_, self.benign_label, labels)
+        self.classes_, codes, position = split_labels(labels, self.benign_label)
         benign, malicious = self.classes_.tolist()[position], codes != position
         rng = np.random.default_rng(draw_seed(self.random_state))
         template = configured_clone(self._given_or_default("estimator"), rng, benign)
@@ -279,8 +275,4 @@ class AdversarialTrainingClassifier(SavedState, ClassifierMixin, TunableDefaults
         return search
 
     def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.string = tags.input_tags.allow_nan = self.estimator is None
-        if self.estimator is not None:
-            tags.input_tags.allow_nan = get_tags(self.estimator).input_tags.allow_nan
-        return tags
+        return with_input_of(self.estimator, super().__sklearn_tags__())

@@ -12,7 +12,7 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags, gen_batches
+from sklearn.utils import gen_batches
 
 from sklearn_advnids._calibration import (
     calibration_rows,
@@ -23,24 +23,16 @@ from sklearn_advnids._calibration import (
 )
 from sklearn_advnids._estimator._defaults import TunableDefaults
 from sklearn_advnids._estimator._fitting import configured_clone, draw_seed, fit_method
-from sklearn_advnids._estimator._labels import (
-    BENIGN_LABEL_CONSTRAINT,
-    benign_index,
-    encode_labels,
-)
+from sklearn_advnids._estimator._labels import LABEL, split_labels
 from sklearn_advnids._estimator._sklearn import HasMethods, Interval
+from sklearn_advnids._estimator._tags import FlowTableMixin
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._saving import SavedState
 from sklearn_advnids._table._cells import Indices, Mask, Matrix, Table
 from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._missing import fill_missing
 from sklearn_advnids._table._rows import duplicate_groups
-from sklearn_advnids._table._validation import (
-    accept_flow_tables,
-    check_fit_input,
-    check_predict_input,
-    is_empty,
-)
+from sklearn_advnids._table._validation import check_fit_input, check_predict_input
 from sklearn_advnids.adversarial._rules import Rules
 from sklearn_advnids.adversarial._threat_model import ThreatModel
 from sklearn_advnids.ensemble import _encoding
@@ -66,7 +58,9 @@ _N_TRIED_VALUES = 64
 
 
 @dataclass(eq=False, repr=False)
-class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
+class RobustFlowClassifier(
+    SavedState, FlowTableMixin, ClassifierMixin, TunableDefaults
+):
     """Detect malicious flows, with alerts that an attacker provably cannot remove.
 
     A flow raises an alert if either of two members does. The certified member sees only
@@ -163,7 +157,7 @@ class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
         "random_state": ["random_state"],
         "certified_share": [Interval(Real, 0, 1, closed="right")],
         "calibration_size": [Interval(Real, 0, 1, closed="neither")],
-        "benign_label": BENIGN_LABEL_CONSTRAINT,
+        "benign_label": LABEL,
     }
 
     estimator: Any = None
@@ -197,9 +191,8 @@ class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
             The fitted detector.
         """
         X, labels = check_fit_input(self, X, y)
-        self.classes_, codes = encode_labels(labels)
-        self.benign_index_ = benign_index(self.classes_, self.benign_label, labels)
-        malicious = codes != self.benign_index_
+        self.classes_, codes, benign = split_labels(labels, self.benign_label)
+        self.benign_index_, malicious = benign, codes != benign
         rng = np.random.default_rng(draw_seed(self.random_state))
         self.threat_model_, self._tie_weight = self.threat_model, _TIE_WEIGHT
         train = self._hold_out(malicious, groups, rng)
@@ -354,10 +347,10 @@ class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
             Log-odds, positive towards an alert. A row sums to its distance past the
             threshold, which for labels 0 and 1 is :meth:`decision_function`.
         """
-        if is_empty(X):
-            shares = check_predict_input(self, X, may_be_empty=True)
-        else:
-            shares = _once_for_copies(self._contributions, self._values(X))
+        shares = table = check_predict_input(self, X, may_be_empty=True)
+        if len(table):
+            values = self._clip(Table.read(table, self.levels_).values)
+            shares = _once_for_copies(self._contributions, values)
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(shares, index=index, columns=column_names(X))
 
@@ -442,7 +435,8 @@ class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
 
         member = self._given_or_default("estimator")
         self.certified_features_ = _safe_columns(rules, member)
-        self.certified_estimator_ = self.certified_tie_breaker_ = None
+        self.certified_estimator_: Any = None
+        self.certified_tie_breaker_ = None
         if rules and len(columns := self.certified_features_):
             worst = self._filled(self._clip(rules.lowest(attacks)))[:, columns]
             ordinary = self._filled(values[benign])[:, columns]
@@ -477,7 +471,7 @@ class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
 
     def _rules(self, table: Table) -> Rules | None:
         names = getattr(self, "feature_names_in_", None)
-        return self.threat_model_ and Rules(self.threat_model_, table, names)
+        return Rules(self.threat_model_, table, names) if self.threat_model_ else None
 
     def _read(self, X: Any) -> Table:
         return Table.read(check_predict_input(self, X), self.levels_)
@@ -549,9 +543,6 @@ class RobustFlowClassifier(SavedState, ClassifierMixin, TunableDefaults):
     def _defaults(self) -> dict[str, Any]:
         return {"estimator": Booster()}
 
-    def __sklearn_tags__(self) -> Tags:
-        return accept_flow_tables(super().__sklearn_tags__())
-
 
 def _leaks(table: Table, rules: Rules | None) -> list[int]:
     """Return the labels and identifiers that the threat model doesn't name."""
@@ -619,8 +610,8 @@ def _certified_training_set(
                 within_reach &= distinct[rows[block], column, None] <= alike[:, column]
             imitated[rows[block]] = np.count_nonzero(within_reach, axis=1)
     hopeful = (imitated <= rate * len(sample))[copies]
-    rows = np.vstack([benign, attacks[hopeful] if hopeful.any() else attacks])
-    return rows, np.arange(len(rows)) >= len(benign)
+    values = np.vstack([benign, attacks[hopeful] if hopeful.any() else attacks])
+    return values, np.arange(len(values)) >= len(benign)
 
 
 def _shapley_values(score: Scoring, values: Matrix, typical: Matrix) -> Matrix:

@@ -22,23 +22,19 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_advnids._calibration import number_groups
 from sklearn_advnids._estimator._defaults import TunableDefaults
 from sklearn_advnids._estimator._fitting import configured_clone, draw_seed, fit_method
-from sklearn_advnids._estimator._labels import BENIGN_LABEL_CONSTRAINT, encode_labels
+from sklearn_advnids._estimator._labels import LABEL, encode_labels
 from sklearn_advnids._estimator._sklearn import (
     HasMethods,
     StrOptions,
-    _check_sample_weight,
     _VisualBlock,
+    check_weights,
     input_names,
 )
 from sklearn_advnids._estimator._wrappers import fit_arguments, fit_classifier
 from sklearn_advnids._saving import SavedState
-from sklearn_advnids._table._cells import Indices, Matrix, Table
+from sklearn_advnids._table._cells import Indices, Matrix, Table, check_numbers
 from sklearn_advnids._table._rows import hash_rows, take_rows
-from sklearn_advnids._table._validation import (
-    check_fit_input,
-    check_numbers,
-    check_predict_input,
-)
+from sklearn_advnids._table._validation import check_fit_input, check_predict_input
 from sklearn_advnids.adversarial import FeatureMeanPerturber, LDAFGSMPerturber
 
 _MOST_COPIES = 10  # of each row on average, in a resampled set
@@ -164,7 +160,7 @@ class SoftStackingClassifier(
         "cv": ["cv_object"],
         "n_jobs": [Integral, None],
         "random_state": ["random_state"],
-        "benign_label": BENIGN_LABEL_CONSTRAINT,
+        "benign_label": LABEL,
         "passthrough": ["boolean"],
     }
     _fit_takes = ("sample_weight", "groups")
@@ -249,7 +245,7 @@ class SoftStackingClassifier(
         self.classes_, _ = encode_labels(labels)
         groups = number_groups(fit_params.get("groups"), len(labels))
         if (weights := fit_params.get("sample_weight")) is not None:
-            weights = _check_sample_weight(weights, labels, ensure_non_negative=True)
+            weights = check_weights(weights, labels, ensure_non_negative=True)
             if len(set(labels[weights > 0])) < 2:
                 raise ValueError("sample_weight must be above zero in two classes.")
         every = np.arange(len(labels))

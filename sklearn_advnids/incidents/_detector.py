@@ -1,6 +1,7 @@
 """The estimator that finds incidents."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -13,9 +14,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_advnids._estimator._fitting import fit_method
 from sklearn_advnids._estimator._sklearn import Interval
+from sklearn_advnids._estimator._tags import FlowTableMixin
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._saving import SavedState
-from sklearn_advnids._table._validation import accept_flow_tables
 from sklearn_advnids.incidents._day import Day, latest, split_days
 from sklearn_advnids.incidents._decisions import Decisions
 from sklearn_advnids.incidents._flows import (
@@ -26,12 +27,12 @@ from sklearn_advnids.incidents._flows import (
     default_networks,
     read_flow_table,
 )
-from sklearn_advnids.incidents._judge import Judgement
-from sklearn_advnids.incidents._memory import Memory, rows_to_keep, threshold
+from sklearn_advnids.incidents._judge import Judgement, Memory, rows_to_keep, threshold
 from sklearn_advnids.incidents._report import Raised, Report
 
 
-class IncidentDetector(SavedState, OutlierMixin, BaseEstimator):
+@dataclass(eq=False, repr=False)
+class IncidentDetector(SavedState, FlowTableMixin, OutlierMixin, BaseEstimator):
     """Find the few things in a network's flows that an analyst should look at.
 
     It measures what each host does in a day, such as how regularly it calls an address
@@ -113,28 +114,25 @@ class IncidentDetector(SavedState, OutlierMixin, BaseEstimator):
         "max_flows": [Interval(Integral, 100, None, closed="left")],
         "random_state": ["random_state"],
     }
-    _raised: Raised
-    _n_raised: int
-    _learnt_until: int  # the midnight before which a stream's flows are in the memory
-    _recent: Flows | None  # the stream's later flows
-    _n_settled: int  # how many of those were judged before the memory last changed
 
-    def __init__(
-        self,
-        incidents_per_day: float = 10,
-        *,
-        local_networks: Sequence[str] | None = None,
-        accepted: Any = None,
-        confirmed: Any = None,
-        max_flows: int = 20_000_000,
-        random_state: Any = None,
-    ) -> None:
-        self.incidents_per_day = incidents_per_day
-        self.local_networks = local_networks
-        self.accepted = accepted
-        self.confirmed = confirmed
-        self.max_flows = max_flows
-        self.random_state = random_state
+    incidents_per_day: float = 10
+    _: KW_ONLY
+    local_networks: Sequence[str] | None = None
+    accepted: Any = None
+    confirmed: Any = None
+    max_flows: int = 20_000_000
+    random_state: Any = None
+
+    def _reset(self, X: Any) -> None:
+        validate_data(self, X, skip_check_array=True)
+        self._memory = Memory()
+        self._first_scores = np.zeros((1, self._memory.scores.shape[1]))
+        self._recent: Flows | None = None  # a stream's flows that aren't learnt yet
+        self._raised: Raised = {}
+        self._n_raised = 0
+        self._n_settled = 0  # recent flows judged before the memory last changed
+        # The midnight before which a stream's flows are in the memory.
+        self._learnt_until = int(np.iinfo(np.int64).min)
 
     @fit_method
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -317,13 +315,6 @@ class IncidentDetector(SavedState, OutlierMixin, BaseEstimator):
         scores = self._memory.scores if len(self._memory.scores) else self._first_scores
         return -threshold(scores, self.incidents_per_day)
 
-    def _reset(self, X: Any) -> None:
-        validate_data(self, X, skip_check_array=True)
-        self._memory = Memory()
-        self._first_scores = np.zeros((1, self._memory.scores.shape[1]))
-        self._recent, self._raised, self._n_raised, self._n_settled = None, {}, 0, 0
-        self._learnt_until = int(np.iinfo(np.int64).min)
-
     def _locate(self, flows: Flows) -> Hosts:
         """Return the hosts. Until a day is learnt, find out which ranges are local."""
         hosts = Hosts(flows.addresses)
@@ -372,6 +363,6 @@ class IncidentDetector(SavedState, OutlierMixin, BaseEstimator):
         return report, time_type
 
     def __sklearn_tags__(self) -> Tags:
-        tags = accept_flow_tables(super().__sklearn_tags__())
-        tags.target_tags.required = tags.input_tags.two_d_array = False
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
         return tags

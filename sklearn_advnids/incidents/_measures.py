@@ -21,6 +21,7 @@ class Kind(NamedTuple):
 
 
 BEACON, TRANSFER, LONG, MANY, SCAN, PEERS, FLOOD = range(7)
+CALL_KINDS = [BEACON, LONG, MANY]  # the ways to keep in touch with one address
 KINDS = (
     Kind("beacon", 3, 2.0),  # half hours with calls, in full if the calls are regular
     Kind("transfer", 2e6, 1.1),  # bytes

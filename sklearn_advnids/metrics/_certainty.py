@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
-from sklearn_advnids._estimator._sklearn import _check_sample_weight
+from sklearn_advnids._estimator._sklearn import check_weights
 from sklearn_advnids._estimator._wrappers import last_step
 
 
@@ -140,4 +140,4 @@ def competence_score(
     check_consistent_length(truth, values)
     predicted = _column_labels(truth, values.shape[1], labels)[values.argmax(axis=1)]
     signed = np.where(predicted == truth, 1, -1) * _margin(values)
-    return float(np.average(signed, weights=_check_sample_weight(sample_weight, truth)))
+    return float(np.average(signed, weights=check_weights(sample_weight, truth)))

@@ -10,7 +10,7 @@ from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import unique_labels
 
 from sklearn_advnids._estimator._labels import benign_index, check_labelled, find_benign
-from sklearn_advnids._estimator._sklearn import _check_sample_weight
+from sklearn_advnids._estimator._sklearn import check_weights
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids.metrics._certainty import competence_score
 
@@ -40,7 +40,7 @@ def _rates(
     """Return the named metrics, or 0 with a warning for one that no row defines."""
     columns = column_or_1d(y_true), column_or_1d(y_pred)
     check_consistent_length(*columns)
-    weights = _check_sample_weight(sample_weight, columns[0], ensure_non_negative=True)
+    weights = check_weights(sample_weight, columns[0], ensure_non_negative=True)
     factorized = [pd.factorize(column) for column in columns]
     if any(codes.min(initial=0) < 0 for codes, _ in factorized):
         check_labelled(columns[0], "y_true")

@@ -50,7 +50,7 @@ class Detector:
         if benign_label is None:
             benign_label = _own_benign_label(model)
         self.model, self.label = model, benign_label
-        self.benign: int | None = None
+        self.benign: Any = None
         if not answers_in_signs(model):
             self.benign = benign_index(model.classes_, benign_label, y)
             self.label = np.asarray(model.classes_).tolist()[self.benign]

@@ -47,8 +47,8 @@ class _DetectorScorer(_Scorer):
         metric, y = self._score_func, column_or_1d(y)
         check_labelled(y)
         if metric is detection_at:
-            ranked = _ranking(Detector(estimator, self.benign_label, y), X, y)
-            return metric(*ranked, **self._kwargs, **kwargs)
+            wanted, scores = _ranking(Detector(estimator, self.benign_label, y), X, y)
+            return metric(wanted, scores, **self._kwargs, **kwargs)
         if answers_in_signs(estimator):
             detector = Detector(estimator, self.benign_label)
             alerts = read_signs(call(estimator, "predict", X))
@@ -152,7 +152,7 @@ def nids_scorers(benign_label: Any = None) -> dict[str, Callable[..., float]]:
     """
     gains = {"accuracy": accuracy_score, "competence": competence_score}
     gains |= {metric.__name__: metric for metric in GAINS}
-    scorers = {name: _DetectorScorer(m, 1, benign_label) for name, m in gains.items()}
+    scorers: Any = {n: _DetectorScorer(m, 1, benign_label) for n, m in gains.items()}
     for metric in LOSSES:
         scorers[f"neg_{metric.__name__}"] = _DetectorScorer(metric, -1, benign_label)
     return scorers

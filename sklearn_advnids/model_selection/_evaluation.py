@@ -16,7 +16,7 @@ from tqdm.auto import tqdm
 
 from sklearn_advnids._calibration import number_groups
 from sklearn_advnids._estimator._fitting import configured_clone, draw_seed
-from sklearn_advnids._estimator._labels import BENIGN_LABEL_CONSTRAINT
+from sklearn_advnids._estimator._labels import LABEL
 from sklearn_advnids._estimator._sklearn import HasMethods, Interval, validate_params
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._estimator._wrappers import fit_arguments, split_steps
@@ -41,7 +41,7 @@ _CONSTRAINTS = {
     "categories": ["array-like", None],
     "families": [Mapping, "array-like", None],
     "alpha": [Interval(Real, 0, 1, closed="neither")],
-    "benign_label": BENIGN_LABEL_CONSTRAINT,
+    "benign_label": LABEL,
     "n_jobs": [Integral, None],
     "random_state": ["random_state"],
     "verbose": ["verbose"],

@@ -19,18 +19,11 @@ from sklearn.utils import Bunch, check_scalar
 from sklearn.utils.class_weight import compute_class_weight
 
 from sklearn_advnids._estimator._labels import encode_labels
-from sklearn_advnids._estimator._sklearn import (
-    Interval,
-    StrOptions,
-    _check_sample_weight,
-)
+from sklearn_advnids._estimator._sklearn import Interval, StrOptions, check_weights
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._saving import SavedState
-from sklearn_advnids._table._validation import (
-    check_fit_input,
-    check_numbers,
-    check_predict_input,
-)
+from sklearn_advnids._table._cells import Matrix, check_numbers
+from sklearn_advnids._table._validation import check_fit_input, check_predict_input
 from sklearn_advnids.metrics import certainty_score
 from sklearn_advnids.neural._inputs import Inputs, fit_scaling, merge_duplicates
 
@@ -39,7 +32,6 @@ if TYPE_CHECKING:
 
     from sklearn_advnids.neural._network import Network
 
-Array = NDArray[np.float64]
 
 COUNT = Interval(Integral, 1, None, closed="left")
 POSITIVE = Interval(Real, 0, None, closed="neither")
@@ -79,7 +71,7 @@ class BaseNetworkClassifier(SavedState, ClassifierMixin, BaseEstimator):
 
     def _validate_training(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None
-    ) -> tuple[NDArray[Any], NDArray[np.intp], Array]:
+    ) -> tuple[NDArray[Any], NDArray[np.intp], Matrix]:
         from sklearn_advnids.neural._network import available_device
 
         if not re.fullmatch(r"cpu|cuda(:\d+)?", self.device):
@@ -93,7 +85,7 @@ class BaseNetworkClassifier(SavedState, ClassifierMixin, BaseEstimator):
         table, labels = check_fit_input(self, X, y)
         rows = check_numbers(self, table, order="C")
         self.classes_, codes = encode_labels(labels)
-        weights = _check_sample_weight(
+        weights = check_weights(
             sample_weight, rows, dtype=np.float64, ensure_non_negative=True
         )
         if self.class_weight is not None:
@@ -112,8 +104,8 @@ class BaseNetworkClassifier(SavedState, ClassifierMixin, BaseEstimator):
         return outline(self.architecture, *sizes, seed)
 
     def _train(
-        self, X: NDArray[Any], codes: NDArray[np.intp], weights: Array, seed: int
-    ) -> tuple["nn.Module", Inputs, Array]:
+        self, X: NDArray[Any], codes: NDArray[np.intp], weights: Matrix, seed: int
+    ) -> tuple["nn.Module", Inputs, Matrix]:
         """Train the network. Return it, the distinct rows and their counts by class."""
         from sklearn_advnids.neural._architectures import initialize, takes_integers
         from sklearn_advnids.neural._globals import seeded_global_generator
@@ -165,8 +157,8 @@ class BaseNetworkClassifier(SavedState, ClassifierMixin, BaseEstimator):
         return network
 
     def _summarize(
-        self, inputs: Inputs, summary: Callable[[Array], Array], axis: int = 0
-    ) -> Array:
+        self, inputs: Inputs, summary: Callable[[Matrix], Matrix], axis: int = 0
+    ) -> Matrix:
         """Reduce (draws, rows, classes), by blocks, to an array with rows on axis."""
         result = None
         for rows, proba in self._network().probabilities(inputs):
@@ -178,7 +170,7 @@ class BaseNetworkClassifier(SavedState, ClassifierMixin, BaseEstimator):
         assert result is not None
         return result
 
-    def predict_proba(self, X: ArrayLike) -> Array:
+    def predict_proba(self, X: ArrayLike) -> Matrix:
         """Return class probabilities: for a Bayesian network, the posterior mean.
 
         Parameters
@@ -209,7 +201,7 @@ class BaseNetworkClassifier(SavedState, ClassifierMixin, BaseEstimator):
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
-    def certainty(self, X: ArrayLike) -> Array:
+    def certainty(self, X: ArrayLike) -> Matrix:
         """Return the top probability of :meth:`predict_proba` less the runner-up.
 
         Parameters
@@ -224,7 +216,7 @@ class BaseNetworkClassifier(SavedState, ClassifierMixin, BaseEstimator):
         """
         return certainty_score(self.predict_proba(X))
 
-    def hidden_activations(self, X: ArrayLike) -> list[Array]:
+    def hidden_activations(self, X: ArrayLike) -> list[Matrix]:
         """Return the trained network's features, layer by layer.
 
         Parameters
@@ -240,7 +232,7 @@ class BaseNetworkClassifier(SavedState, ClassifierMixin, BaseEstimator):
         inputs = self._validated(X)
         return self._network().activations(inputs)
 
-    def input_gradient(self, X: ArrayLike, class_index: int) -> Array:
+    def input_gradient(self, X: ArrayLike, class_index: int) -> Matrix:
         """Differentiate the log-odds of one class by the input.
 
         Parameters

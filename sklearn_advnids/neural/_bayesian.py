@@ -11,14 +11,9 @@ from numpy.typing import ArrayLike
 
 from sklearn_advnids._estimator._fitting import draw_seed, fit_method
 from sklearn_advnids._estimator._sklearn import Interval, StrOptions
+from sklearn_advnids._table._cells import Matrix
 from sklearn_advnids.metrics import certainty_score
-from sklearn_advnids.neural._base import (
-    AUTO,
-    COUNT,
-    POSITIVE,
-    Array,
-    BaseNetworkClassifier,
-)
+from sklearn_advnids.neural._base import AUTO, COUNT, POSITIVE, BaseNetworkClassifier
 from sklearn_advnids.neural._inputs import Inputs
 
 if TYPE_CHECKING:
@@ -308,7 +303,7 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
     def _network(self, **options: Any) -> "Network":
         return super()._network(draws=self.draws_, layer=self.sampled_layer_, **options)
 
-    def predict_proba_samples(self, X: ArrayLike) -> Array:
+    def predict_proba_samples(self, X: ArrayLike) -> Matrix:
         """Return the class probabilities under each draw.
 
         Parameters
@@ -323,7 +318,7 @@ class HMCBayesianClassifier(BaseNetworkClassifier):
         """
         return self._summarize(self._validated(X), lambda proba: proba, axis=1)
 
-    def certainty_samples(self, X: ArrayLike) -> Array:
+    def certainty_samples(self, X: ArrayLike) -> Matrix:
         """Return the top probability less the runner-up under each draw.
 
         Parameters

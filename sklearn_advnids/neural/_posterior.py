@@ -15,7 +15,7 @@ from sklearn_advnids.neural._dense import Chunk, DenseLayers, has_kernel
 from sklearn_advnids.neural._flat import flatten, share_memory, stored_shapes, views
 from sklearn_advnids.neural._globals import using_threads
 from sklearn_advnids.neural._inputs import Inputs
-from sklearn_advnids.neural._mcmc._integrator import dot
+from sklearn_advnids.neural._mcmc._hmc import dot
 from sklearn_advnids.neural._network import is_plain_linear, sampled_parameters
 
 _MAX_WHITENED = 2500  # weights; a dense matrix over more would outweigh the gradient

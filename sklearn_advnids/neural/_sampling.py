@@ -19,8 +19,7 @@ from sklearn_advnids.neural._globals import using_threads
 from sklearn_advnids.neural._mcmc._chain import Schedule, run_chain
 from sklearn_advnids.neural._mcmc._diagnostics import effective_sample_size, split_r_hat
 from sklearn_advnids.neural._mcmc._hamiltorch import hamiltorch_step
-from sklearn_advnids.neural._mcmc._hmc import hmc_step
-from sklearn_advnids.neural._mcmc._integrator import Info, Mass
+from sklearn_advnids.neural._mcmc._hmc import Info, Mass, hmc_step
 from sklearn_advnids.neural._mcmc._mass import DiagonalMass, KroneckerMass
 from sklearn_advnids.neural._mcmc._nuts import nuts_step
 from sklearn_advnids.neural._posterior import Model, Posterior

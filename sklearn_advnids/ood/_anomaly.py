@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import OutlierMixin
-from sklearn.utils import Tags
 
 from sklearn_advnids._calibration import even_out, number_groups, runs_of_rows
 from sklearn_advnids._estimator._fitting import draw_seed, fit_method
 from sklearn_advnids._estimator._sklearn import _openmp_effective_n_threads
+from sklearn_advnids._estimator._tags import FlowTableMixin
 from sklearn_advnids._estimator._warnings import warn
 from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._rows import take_rows
@@ -29,7 +29,7 @@ _N_RUNS = 25  # of a day's traffic, a run is about an hour
 
 
 @dataclass(eq=False, repr=False)
-class FlowAnomalyDetector(OutlierMixin, BaseDetector):
+class FlowAnomalyDetector(FlowTableMixin, OutlierMixin, BaseDetector):
     """Flag the flows that are unlike a network's ordinary traffic, and say why.
 
     It needs no labels, and takes tables as :func:`~sklearn_advnids.datasets.read_flows`
@@ -222,12 +222,6 @@ class FlowAnomalyDetector(OutlierMixin, BaseDetector):
         unseen = f"not seen in {_MAX_ROWS:,} flows" if is_sample else "never seen"
         parts = [self.profile_.describe(batch, unseen) for batch in batches]
         return np.array([sentence for part in parts for sentence in part], dtype=object)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        tags.input_tags.string = True
-        return tags
 
 
 def _ordinary_scores(scores: Array, runs: NDArray[np.intp]) -> Array:

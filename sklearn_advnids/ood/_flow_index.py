@@ -81,7 +81,7 @@ class FlowIndex(Part, saved_as="flows.FlowIndex"):
         order = rng.permutation(len(points))
         sample = points[order[:_MAX_KNOWN]]
         self.shares = _column_shares(sample, is_nominal)
-        slopes = np.where(is_nominal, [[_OTHER_LEVEL / _NEAR], [0]], _SLOPES)
+        slopes = np.where(is_nominal, [[_OTHER_LEVEL / _NEAR], [0.0]], _SLOPES)
         weights = *(slopes * np.sqrt(self.shares)), np.full(len(is_nominal), _NEAR)
         self.weights = np.array(weights, dtype=np.float32)
         copies = pd.Series(duplicate_groups(points[order]))

@@ -10,26 +10,19 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.utils import Tags, check_consistent_length, column_or_1d, get_tags
+from sklearn.utils import Tags, check_consistent_length, column_or_1d
 
 from sklearn_advnids._calibration import Indices
 from sklearn_advnids._estimator._defaults import TunableDefaults
 from sklearn_advnids._estimator._fitting import configured_clone, draw_seed, fit_method
 from sklearn_advnids._estimator._labels import encode_labels
-from sklearn_advnids._estimator._sklearn import (
-    HasMethods,
-    StrOptions,
-    _check_sample_weight,
-)
+from sklearn_advnids._estimator._sklearn import HasMethods, StrOptions, check_weights
+from sklearn_advnids._estimator._tags import with_input_of
 from sklearn_advnids._estimator._wrappers import fit_classifier
 from sklearn_advnids._table._cells import Table
 from sklearn_advnids._table._columns import column_names, is_frame
 from sklearn_advnids._table._rows import take_rows
-from sklearn_advnids._table._validation import (
-    accept_flow_tables,
-    check_fit_input,
-    check_predict_input,
-)
+from sklearn_advnids._table._validation import check_fit_input, check_predict_input
 from sklearn_advnids.neural import HMCBayesianClassifier
 from sklearn_advnids.ood._base import FRACTION, Array, BaseDetector
 from sklearn_advnids.ood._credentials import mask_credentials
@@ -209,7 +202,7 @@ class LabelledDetector(BaseDetector, TunableDefaults):
         rows = check_predict_input(self, X)
         check_consistent_length(rows, y)
         truth = self._codes(y)
-        weights = _check_sample_weight(sample_weight, truth, ensure_non_negative=True)
+        weights = check_weights(sample_weight, truth, ensure_non_negative=True)
         right = np.bincount(truth < 0, weights * (self._class_codes(rows) == truth))
         totals = np.bincount(truth < 0, weights)
         return float(np.mean(right[totals > 0] / totals[totals > 0]))
@@ -217,11 +210,7 @@ class LabelledDetector(BaseDetector, TunableDefaults):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
-        if self.estimator is None:
-            accept_flow_tables(tags)
-        else:
-            tags.input_tags.allow_nan = get_tags(self.estimator).input_tags.allow_nan
-        return tags
+        return with_input_of(self.estimator, tags)
 
 
 def round_for_privacy(values: Array) -> Array:

@@ -168,7 +168,8 @@ class MannWhitneyOODDetector(LabelledDetector):
         # Rounding the doubt keeps certainties apart as they approach 1.
         certainty = 1 - drop_batch_noise(1 - certainty_score(rows.draws))
         if self._known:
-            points, odds = self._points(rows), 1.0
+            points = self._points(rows)
+            odds: Any = 1.0
             for space, (centers, power) in self._known.items():
                 odds *= centers.compare(points[space])[1] ** power
             certainty /= 1 + odds

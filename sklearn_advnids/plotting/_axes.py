@@ -8,17 +8,21 @@ import pandas as pd
 ABOVE = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "frameon": False}
 
 
-def axes_or_new(ax: Any, **figure_options: Any) -> Any:
-    """Return ``ax``, or for None the axes of a new figure made with these options."""
-    if ax is not None:
+class Display:
+    """Keeps the axes and the figure that it last drew on."""
+
+    def _axes(self, ax: Any, **figure_options: Any) -> Any:
+        """Return ``ax``, or for None the axes of a new figure with these options."""
+        if ax is None:
+            try:
+                import matplotlib.pyplot as plt
+            except ImportError as error:
+                raise ImportError(
+                    "Plots need matplotlib: pip install 'sklearn-advnids[plot]'."
+                ) from error
+            ax = plt.subplots(layout="constrained", **figure_options)[1]
+        self.ax_, self.figure_ = ax, ax.figure
         return ax
-    try:
-        import matplotlib.pyplot as plt
-    except ImportError as error:
-        raise ImportError(
-            "Plots need matplotlib: pip install 'sklearn-advnids[plot]'."
-        ) from error
-    return plt.subplots(layout="constrained", **figure_options)[1]
 
 
 def on_time_axis(ax: Any, times: pd.Series) -> Any:

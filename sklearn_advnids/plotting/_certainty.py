@@ -7,15 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sklearn_advnids.ood._analysis import (
-    OUTCOMES,
-    by_predicted_class,
-    certainty_outcomes,
-)
-from sklearn_advnids.plotting._axes import ABOVE, axes_or_new
+from sklearn_advnids.ood import certainty_outcomes
+from sklearn_advnids.ood._analysis import OUTCOMES, by_predicted_class
+from sklearn_advnids.plotting._axes import ABOVE, Display
 
 
-class CertaintyDisplay:
+class CertaintyDisplay(Display):
     """Plot the certainty of right, wrong and novel rows, by predicted class.
 
     Parameters
@@ -111,7 +108,7 @@ class CertaintyDisplay:
                 )
             panels = [(label, by_label[label]) for label in classes]
         shown = np.unique(self.outcomes["outcome"].cat.codes)
-        ax = axes_or_new(ax, figsize=(7, 1.3 + 0.2 * len(shown) * len(panels)))
+        ax = self._axes(ax, figsize=(7, 1.3 + 0.2 * len(shown) * len(panels)))
         step = 0.8 / len(shown)
         for position, outcome in enumerate(shown):
             samples = [certainties[outcome] for _, certainties in panels]
@@ -140,5 +137,4 @@ class CertaintyDisplay:
         ax.set(xlim=(-0.02, 1.14), ylim=(len(panels) - 0.5, -0.5))
         ax.set(xlabel="Certainty", ylabel="Predicted class")
         ax.legend(title=self.name, ncols=len(shown), **ABOVE)
-        self.ax_, self.figure_ = ax, ax.figure
         return self

@@ -6,22 +6,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from sklearn_advnids.model_selection._evaluation import (
-    evaluate_robustness,
-    leave_one_attack_out,
-)
-from sklearn_advnids.plotting._axes import ABOVE, axes_or_new
+from sklearn_advnids.model_selection import evaluate_robustness, leave_one_attack_out
+from sklearn_advnids.plotting._axes import ABOVE, Display
 
 
-class _ResultsDisplay:
+class _ResultsDisplay(Display):
     def __init__(self, results: pd.DataFrame, *, name: str | None = None) -> None:
         self.results = results
         self.name = name
-
-    def _axes(self, ax: Any, **figure_options: Any) -> Any:
-        self.ax_ = axes_or_new(ax, **figure_options)
-        self.figure_ = self.ax_.figure
-        return self.ax_
 
 
 def _label_rows(ax: Any, names: pd.Series, sizes: pd.Series) -> None:

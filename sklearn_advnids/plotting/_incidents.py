@@ -6,12 +6,12 @@ import pandas as pd
 
 from sklearn_advnids.incidents._flows import SECOND, as_times, read_flow_table
 from sklearn_advnids.incidents._measures import KINDS
-from sklearn_advnids.plotting._axes import axes_or_new, on_time_axis
+from sklearn_advnids.plotting._axes import Display, on_time_axis
 
 _COLORS = {kind.name: f"C{number}" for number, kind in enumerate(KINDS)}
 
 
-class IncidentDisplay:
+class IncidentDisplay(Display):
     """Plot incidents over time, with a stroke for each flow and a bar while it lasts.
 
     A beacon looks like a comb, a scan like a block, and a long connection like a line.
@@ -62,7 +62,7 @@ class IncidentDisplay:
         flows, time_type = read_flow_table(self.X)
         times = as_times(pd.Series(flows.time), time_type)
         worst, names = self.incidents[:n_incidents], []
-        ax = axes_or_new(ax, figsize=(10, 1 + 0.36 * len(worst)))
+        ax = self._axes(ax, figsize=(10, 1 + 0.36 * len(worst)))
         for place, it in enumerate(worst.itertuples()):
             is_whole = len(it.rows) == it.n_flows and it.rows.max() < len(flows)
             if not is_whole or times[it.rows].min() != it.first_time:
@@ -83,5 +83,4 @@ class IncidentDisplay:
             names.append(f"{it.kind}: {' → '.join(ends)}{port}")
         ax.set_yticks(range(len(names)), names, parse_math=False)
         ax.set_ylim(max(len(names), 1) - 0.5, -0.5)
-        self.ax_, self.figure_ = ax, ax.figure
         return self

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import is_outlier_detector
 
 from sklearn_advnids.incidents._describe import count
-from sklearn_advnids.plotting._axes import axes_or_new, on_time_axis
+from sklearn_advnids.plotting._axes import Display, on_time_axis
 from sklearn_advnids.stream._incidents import group_alerts, read_edge_frame
 
 _COLORS = ("C3", "C0", "C1", "C2", "C4", "C5", "C6", "C8", "C9")  # C7 is grey
@@ -19,7 +19,7 @@ _WIDE_RANGE = 1000  # scores that reach further from zero get a logarithmic axis
 
 
 @dataclass(eq=False, repr=False)
-class TimelineDisplay:
+class TimelineDisplay(Display):
     """Plot the score of every flow over time, and mark the worst incidents.
 
     Parameters
@@ -149,7 +149,7 @@ class TimelineDisplay:
         display : TimelineDisplay
             This display.
         """
-        ax = axes_or_new(ax, figsize=(9, 3.5))
+        ax = self._axes(ax, figsize=(9, 3.5))
         times = on_time_axis(ax, pd.Series(self.times))
         scores = np.ravel(self.scores).astype(float)
         alerts = np.zeros(len(scores), bool)
@@ -183,7 +183,6 @@ class TimelineDisplay:
         if (np.abs(scores) > _WIDE_RANGE).any():
             ax.set_yscale("symlog")
         ax.yaxis.set_inverted(True)
-        self.ax_, self.figure_ = ax, ax.figure
         return self
 
 

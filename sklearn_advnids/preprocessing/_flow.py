@@ -10,23 +10,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_advnids._estimator._fitting import fit_method
 from sklearn_advnids._estimator._labels import encode_labels
 from sklearn_advnids._estimator._sklearn import Interval, StrOptions, input_names
+from sklearn_advnids._estimator._tags import FlowTableMixin
 from sklearn_advnids._saving import SavedState
 from sklearn_advnids._table import _missing
 from sklearn_advnids._table._cells import Indices, Matrix, Table
 from sklearn_advnids._table._columns import column_index, column_names, is_frame
-from sklearn_advnids._table._validation import (
-    accept_flow_tables,
-    check_fit_input,
-    check_predict_input,
-)
+from sklearn_advnids._table._validation import check_fit_input, check_predict_input
 from sklearn_advnids.preprocessing import _flow_relevance as relevance
-from sklearn_advnids.preprocessing._flow_leaks import is_a_label, leaking_columns
+from sklearn_advnids.preprocessing._flow_leaks import leaking_columns
 
 _NUMERIC = -1
 _LARGEST = 1e30  # sums of such numbers still fit in the float32 that many models use
@@ -35,7 +31,7 @@ _BLOCK_COLUMNS, _BLOCK_CELLS = 128, 1 << 24
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class FlowPreprocessor(SavedState, TransformerMixin, BaseEstimator):
+class FlowPreprocessor(SavedState, FlowTableMixin, TransformerMixin, BaseEstimator):
     """Turn a flow table into finite numbers, as in Bierbrauer et al., section 3.2.
 
     It drops identifiers and engineered columns, turns the most telling levels of the
@@ -150,7 +146,7 @@ class FlowPreprocessor(SavedState, TransformerMixin, BaseEstimator):
         columns = dict(zip(used, table.values.T, strict=True))
         if is_automatic and labels is not None:
             for j in sorted(set(table.levels) - set(keep)):
-                if is_a_label(columns[j], table.levels[j], labels):
+                if relevance.is_a_label(columns[j], table.levels[j], labels):
                     reasons[j] = "label"
                     del columns[j], table.levels[j]
 
@@ -293,11 +289,6 @@ class FlowPreprocessor(SavedState, TransformerMixin, BaseEstimator):
             else:
                 kept[out] = True
         return kept
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = accept_flow_tables(super().__sklearn_tags__())
-        tags.target_tags.required = False
-        return tags
 
 
 def _products(values: Matrix, columns: Indices) -> Iterator[tuple[int, Matrix]]:

@@ -7,16 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_advnids._table._cells import Indices, Matrix, as_objects, distinct_text
+from sklearn_advnids._table._cells import as_objects, distinct_text
 from sklearn_advnids._table._columns import column_names
 from sklearn_advnids._table._rows import take_rows
-from sklearn_advnids._vocabulary import (
-    MISSING,
-    is_address,
-    plain_name,
-    reads_benign,
-    role_of,
-)
+from sklearn_advnids._vocabulary import MISSING, is_address, plain_name, role_of
 
 _IDENTIFYING_ROLES = ("source", "destination", "time", "end")
 # Each pattern is for a name without its punctuation, in lower case.
@@ -55,12 +49,6 @@ def leaking_columns(X: Any) -> dict[int, str]:
             if pattern.fullmatch(plain_name(name)):
                 found[at] = why
     return found
-
-
-def is_a_label(codes: Matrix, levels: dict[str, int], y: Indices) -> bool:
-    """Tell whether a nominal column reads as benign in exactly one class."""
-    marked = np.isin(codes, [levels[text] for text in levels if reads_benign(text)])
-    return np.array_equal(marked, y == y[marked.argmax()])
 
 
 def _present(cells: Any) -> list[Any]:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy.special import rel_entr
 
 from sklearn_advnids._table._cells import Indices, Matrix
+from sklearn_advnids._vocabulary import reads_benign
 
 _MAX_ROWS = 100_000
 _N_BINS = 32
@@ -17,6 +18,12 @@ def sample_rows(n_rows: int, most: int = _MAX_ROWS) -> Indices:
     if n_rows <= most:
         return np.arange(n_rows)
     return np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
+
+
+def is_a_label(codes: Matrix, levels: dict[str, int], y: Indices) -> bool:
+    """Tell whether a nominal column reads as benign in exactly one class."""
+    marked = np.isin(codes, [levels[text] for text in levels if reads_benign(text)])
+    return np.array_equal(marked, y == y[marked.argmax()])
 
 
 def _contingency(bins: Indices, labels: Indices) -> Indices:

@@ -13,11 +13,8 @@ from sklearn.utils.validation import check_is_fitted, check_non_negative
 from sklearn_advnids._estimator._fitting import fit_method
 from sklearn_advnids._estimator._sklearn import Interval, input_names
 from sklearn_advnids._saving import SavedState
-from sklearn_advnids._table._validation import (
-    check_fit_input,
-    check_numbers,
-    check_predict_input,
-)
+from sklearn_advnids._table._cells import check_numbers
+from sklearn_advnids._table._validation import check_fit_input, check_predict_input
 
 
 def check_bytes(estimator: Any, table: Any) -> NDArray[np.uint8]:

@@ -180,11 +180,7 @@ def _advance(
 
 @kernel
 def _locate(
-    sketches: Sketches,
-    rows: Rows,
-    starts: Words,
-    words: Words,
-    slots: Words,
+    sketches: Sketches, rows: Rows, starts: Words, words: Words, slots: Words
 ) -> None:
     """Hash each run's edge, source and destination to its cells."""
     salts, n_runs = sketches.salts[0], len(starts) - 1

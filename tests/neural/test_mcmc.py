@@ -10,10 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.linalg import block_diag
 
-from sklearn_advnids.neural._mcmc._adaptation import mass_windows
-from sklearn_advnids.neural._mcmc._chain import Schedule, run_chain
+from sklearn_advnids.neural._mcmc._chain import Schedule, mass_windows, run_chain
 from sklearn_advnids.neural._mcmc._diagnostics import effective_sample_size, split_r_hat
-from sklearn_advnids.neural._mcmc._integrator import Particle, State, dot, integrate
+from sklearn_advnids.neural._mcmc._hmc import Particle, State, dot, integrate
 from sklearn_advnids.neural._mcmc._mass import DiagonalMass, KroneckerMass
 from sklearn_advnids.neural._mcmc._nuts import _Subtree, nuts_step
 from sklearn_advnids.neural._sampling import STEPS

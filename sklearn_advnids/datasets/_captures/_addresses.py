@@ -30,7 +30,8 @@ def end_columns(records: NDArray[Any], ports: NDArray[Any]) -> dict[str, Any]:
 
     IPv4 stays a number meanwhile, since a flood has millions of them to merge.
     """
-    columns, rows = {"ports": ports.copy()}, np.flatnonzero(records["version"] == 6)
+    columns: dict[str, Any] = {"ports": ports.copy()}
+    rows = np.flatnonzero(records["version"] == 6)
     halves = np.stack([records["high"][rows], records["low"][rows]], -1).astype(">u8")
     for end, side in enumerate(SIDES):
         found, distinct = pd.factorize(halves.view("V16")[:, end, 0].astype(object))

@@ -86,11 +86,7 @@ def _file_blocks(file: File, n_before: int, *options: bool) -> Iterator[Block]:
             f"{file.name} is cut off in mid-packet. The {n_frames:,} whole packets "
             "before the cut were read."
         )
-        nothing = (
-            np.empty(0, np.uint8),
-            np.empty(0, PACKET),
-            np.empty(0, np.intp),
-        )
+        nothing = np.empty(0, np.uint8), np.empty(0, PACKET), np.empty(0, np.intp)
         yield Block(file.name, *nothing, n_frames, n_before + n_frames, warning)
 
 

@@ -188,7 +188,7 @@ def _udp_tunnel(data: Any, at: int, stop: int, port: int) -> tuple[int, int, int
 
 
 @helper
-def _tunnel(data: Any, at: int, stop: int, protocol: int) -> tuple[int, int, int]:
+def _tunnel(data: Any, at: int, stop: int, protocol: int) -> tuple[int, ...]:
     """Return the layer that a tunnel carries, where it starts, and its network's id."""
     if protocol == UDP and at + 36 <= stop:
         port, at = _short(data, at + 2), at + 8

@@ -1,5 +1,6 @@
-"""Run one chain: warm-up, then draws."""
+"""Run one chain: a warm-up that tunes the step size and the mass, then the draws."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,18 +8,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sklearn_advnids.neural._mcmc._adaptation import (
-    DualAveraging,
-    first_step_size,
-    mass_windows,
-)
-from sklearn_advnids.neural._mcmc._integrator import Info, Mass, State, Target, uniform
+from sklearn_advnids.neural._mcmc import _hmc
+from sklearn_advnids.neural._mcmc._hmc import Info, Mass, State, Target
 
 # Takes the step size and the number of steps, which NUTS treats as a limit.
 Step = Callable[[Target, State, Mass, float, int, torch.Generator], tuple[State, Info]]
 
 _DURATION = 1.5  # about the quarter turn in which a standard normal forgets its start
 _MAX_STEPS = 64
+_MIN_WINDOW = 10  # draws; fewer say too little of the variances
+_MAX_WINDOW = 50  # a longer run is thinned, since its draws are held in memory
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,54 @@ class Transition(NamedTuple):
     step_size: float
 
 
+def first_step_size(
+    target: Target, state: State, mass: Mass, generator: torch.Generator
+) -> tuple[float, int]:
+    """Halve the step size until one step is likely to be accepted; count the tries."""
+    for n_tries in range(1, 40):
+        step_size = 2.0 ** (1 - n_tries)
+        _, info = _hmc.hmc_step(target, state, mass, step_size, 1, generator)
+        if info.acceptance > 0.8:
+            break
+    return step_size, n_tries
+
+
+class DualAveraging(NamedTuple):
+    """Steers the step size to a target acceptance (Hoffman and Gelman, section 3.2)."""
+
+    anchor: float
+    step_size: float
+    averaged: float
+    shortfall: float = 0.0
+    n_updates: int = 0
+
+    @classmethod
+    def start(cls, step_size: float) -> "DualAveraging":
+        return cls(math.log(2 * step_size), step_size, step_size)
+
+    def update(self, shortfall: float) -> "DualAveraging":
+        """Take in how far the last acceptance fell short of the target."""
+        n = self.n_updates + 1
+        shortfall = self.shortfall + (shortfall - self.shortfall) / (n + 10)
+        # Twice the usual damping of 0.05, which swings too far in short warm-ups.
+        step_size = math.exp(min(self.anchor - math.sqrt(n) / 0.1 * shortfall, 10.0))
+        weight = n**-0.75
+        averaged = step_size**weight * self.averaged ** (1 - weight)
+        return DualAveraging(self.anchor, step_size, averaged, shortfall, n)
+
+
+def mass_windows(n_warmup: int) -> list[range]:
+    """Return the doubling runs of warm-up iterations that each estimate the mass."""
+    start, stop = n_warmup * 15 // 100, n_warmup * 70 // 100
+    size = max(_MIN_WINDOW, n_warmup // 10)
+    windows = []
+    while start + size <= stop:
+        end = stop if start + 3 * size > stop else start + size
+        windows.append(range(start, end, math.ceil((end - start) / _MAX_WINDOW)))
+        start, size = end, 2 * size
+    return windows
+
+
 def _vary(
     step_size: float, schedule: Schedule, length: float, generator: torch.Generator
 ) -> tuple[float, int]:
@@ -50,7 +97,7 @@ def _vary(
     """
 
     def around(value: float, share: float) -> float:
-        return value * (1 + share * (2 * uniform(generator) - 1))
+        return value * (1 + share * (2 * _hmc.uniform(generator) - 1))
 
     if schedule.n_steps is not None:
         return around(step_size, schedule.jitter), schedule.n_steps

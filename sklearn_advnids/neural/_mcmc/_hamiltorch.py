@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sklearn_advnids.neural._globals import seeded_global_generator
-from sklearn_advnids.neural._mcmc._integrator import Info, Mass, State, Target
+from sklearn_advnids.neural._mcmc._hmc import Info, Mass, State, Target
 
 
 def import_hamiltorch() -> ModuleType:

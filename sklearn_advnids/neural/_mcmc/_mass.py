@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sklearn_advnids.neural._mcmc._integrator import State
+from sklearn_advnids.neural._mcmc._hmc import State
 
 _MAX_RANK = 64  # directions that are rescaled on each side of a matrix
 _NEGLIGIBLE = 0.1  # a pull that varies less barely narrows the prior

@@ -7,23 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_advnids.neural._mcmc._integrator import (
-    MAX_ENERGY_ERROR,
-    Info,
-    Mass,
-    Particle,
-    State,
-    Target,
-    dot,
-    draw_momentum,
-    integrate,
-    uniform,
-)
+from sklearn_advnids.neural._mcmc import _hmc
+from sklearn_advnids.neural._mcmc._hmc import Info, Mass, State, Target, uniform
 
 
 def _turned(first: Tensor, last: Tensor, total: Tensor) -> bool:
     """Tell from its end momenta and their sum whether a stretch has made a U-turn."""
-    return dot(first, total) <= 0 or dot(last, total) <= 0
+    return _hmc.dot(first, total) <= 0 or _hmc.dot(last, total) <= 0
 
 
 class _Stretch(NamedTuple):
@@ -68,7 +58,7 @@ class _Subtree:
     def grow(
         self,
         target: Target,
-        end: Particle,
+        end: _hmc.Particle,
         step_size: float,
         depth: int,
         generator: torch.Generator,
@@ -77,11 +67,11 @@ class _Subtree:
         self.log_weight = -math.inf
         unjoined: list[_Stretch] = []
         for leaf in range(2**depth):
-            integrate(target, end, step_size, 1)
+            _hmc.integrate(target, end, step_size, 1)
             error = end.energy() - self.start_energy
             self.n_steps += 1
             self.summed_acceptance += math.exp(min(0.0, -error))
-            if error > MAX_ENERGY_ERROR:
+            if error > _hmc.MAX_ENERGY_ERROR:
                 self.diverged = True
                 return None
             self.log_weight = np.logaddexp(self.log_weight, -error)
@@ -113,8 +103,8 @@ def nuts_step(
     It takes no more than ``n_steps`` steps.
     """
     max_depth = (n_steps + 1).bit_length() - 1
-    total = draw_momentum(state, generator)
-    ends = {sign: Particle.launch(state, total, mass) for sign in (-1, 1)}
+    total = _hmc.draw_momentum(state, generator)
+    ends = {sign: _hmc.Particle.launch(state, total, mass) for sign in (-1, 1)}
     subtree = _Subtree(total, ends[1].energy())
     log_weight = 0.0
     for depth in range(max_depth):
