@@ -30,10 +30,21 @@ import sklearn_advnids as nids
 from benchmarks import readers
 from benchmarks._harness import best_seconds, show
 from sklearn_advnids import metrics
-from sklearn_advnids.datasets import make_flows, make_payloads, read_flows
+from sklearn_advnids.datasets import (
+    make_flows,
+    make_network_log,
+    make_payloads,
+    read_flows,
+)
 from sklearn_advnids.stream import group_alerts
 
-USUAL_ROWS = {"flows": 20_000, "numbers": 20_000, "log": 100_000, "bytes": 2_000}
+USUAL_ROWS = {
+    "network": 100_000,
+    "flows": 20_000,
+    "numbers": 20_000,
+    "log": 100_000,
+    "bytes": 2_000,
+}
 CONTAINERS = {
     "numpy": lambda frame: np.ascontiguousarray(frame.to_numpy()),
     "pandas": lambda frame: frame,
@@ -57,6 +68,7 @@ ESTIMATORS = {
     "AdversarialTrainingClassifier": ("numbers", None),
     "MIDASScorer": ("log", None),
     "HostContext": ("log", None),
+    "IncidentDetector": ("network", None),
     "FlowAnomalyDetector": ("numbers", IsolationForest),
     "PayloadVectorizer": ("bytes", None),
     "NeuralClassifier": ("bytes", partial(MLPClassifier, (128, 64, 32))),
@@ -70,6 +82,9 @@ def traffic(kind, n_rows):
     if kind == "bytes":
         packets = make_payloads(n_rows, random_state=0)
         return pd.DataFrame(packets.data).add_prefix("b"), packets.target
+    if kind == "network":
+        flows = make_network_log(n_hosts=max(n_rows // 1000, 10), random_state=0)
+        return flows.data.join(flows.edges), flows.target
     flows = make_flows(n_rows, random_state=0)
     if kind == "numbers":
         return nids.FlowPreprocessor().fit_transform(flows.data), flows.target
@@ -116,7 +131,8 @@ def estimator(name):
         model.set_params(threat_model=nids.ThreatModel(free=free))
     first = time_model(model, [traffic(kind, 500)] * 2, CONTAINERS["pandas"])
     for label, container in CONTAINERS.items():
-        rows.append({"input": label, **time_model(model, inputs, container)})
+        if (kind, label) != ("network", "numpy"):  # that detector needs named columns
+            rows.append({"input": label, **time_model(model, inputs, container)})
     if peer is not None:
         if kind == "bytes":
             inputs = [((X / 255).astype(np.float32), y) for X, y in inputs]
@@ -140,7 +156,9 @@ def all_metrics():
     proba = rng.dirichlet(np.ones(4), size=1_000_000)
     true, predicted = names[rng.integers(4, size=len(proba))], names[proba.argmax(1)]
     series = {"numpy": np.asarray, "pandas": pd.Series, "polars": pl.Series}
-    for name in sorted(set(metrics.__all__) - {"nids_scorers"}):
+    for name in sorted(
+        set(metrics.__all__) - {"nids_scorers", "detection_scorer", "certainty"}
+    ):
         metric, row = getattr(metrics, name), {"metric": name}
         for label, wrap in series.items():
             for n_rows in (1, 100_000, 1_000_000):

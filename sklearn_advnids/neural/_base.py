@@ -9,13 +9,14 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from inspect import signature
 from numbers import Integral, Real
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Bunch, check_scalar
+from sklearn.utils import check_scalar
 from sklearn.utils.class_weight import compute_class_weight
 
 from sklearn_advnids._estimator._labels import encode_labels
@@ -57,10 +58,11 @@ class BaseNetworkClassifier(SavedState, ClassifierMixin, BaseEstimator):
         "random_state": ["random_state"],
     }
 
-    def _settings(self, auto: dict[str, Any]) -> Bunch:
+    def _settings(self, auto: dict[str, Any]) -> SimpleNamespace:
         """Return the parameters, with the values of ``auto`` in place of "auto"."""
         given = {name: getattr(self, name) for name in self._parameter_constraints}
-        return Bunch(**given | {k: v for k, v in auto.items() if given[k] == "auto"})
+        given |= {name: value for name, value in auto.items() if given[name] == "auto"}
+        return SimpleNamespace(**given)
 
     def _warn_if_set(self, name: str, reason: str) -> None:
         """Warn of a parameter that has no effect, lest a search over it tie unseen."""

@@ -2,12 +2,13 @@
 
 import copy
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.utils import Bunch, gen_batches
+from sklearn.utils import gen_batches
 from torch import Tensor, nn
 
 from sklearn_advnids.neural._architectures import blocks_for
@@ -44,7 +45,10 @@ class Model(NamedTuple):
 
 
 def make_model(
-    module: nn.Module, inputs: Inputs, counts: NDArray[np.float64], settings: Bunch
+    module: nn.Module,
+    inputs: Inputs,
+    counts: NDArray[np.float64],
+    settings: SimpleNamespace,
 ) -> Model:
     """Put a normal prior on the trained ``module``, scaled layer by layer."""
     layers: dict[str, list[Tensor]] = {}

@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ _UNMIXED = 1.2  # the R-hat that earns a warning
 _ENOUGH_DRAWS = 200  # with fewer, chance alone can reach that R-hat
 
 
-def _schedule(settings: Bunch) -> Schedule:
+def _schedule(settings: SimpleNamespace) -> Schedule:
     n_steps = None if settings.n_steps == "auto" else int(settings.n_steps)
     is_nuts = settings.sampler == "nuts"
     return Schedule(
@@ -49,7 +50,7 @@ def _schedule(settings: Bunch) -> Schedule:
 
 
 def _sample_chain(
-    model: Model, settings: Bunch, n_shares: int, index: int, seed: int
+    model: Model, settings: SimpleNamespace, n_shares: int, index: int, seed: int
 ) -> tuple[NDArray[np.float32], list[Info], float]:
     """Return a chain's draws, what each transition did, and the last step size."""
     generator = torch.Generator().manual_seed(seed)
@@ -80,7 +81,9 @@ def _sample_chain(
     return draws, infos, move.step_size
 
 
-def sample(model: Model, settings: Bunch, seed: int) -> tuple[NDArray[Any], Bunch]:
+def sample(
+    model: Model, settings: SimpleNamespace, seed: int
+) -> tuple[NDArray[Any], Bunch]:
     """Run the chains. Return their draws, chain by chain, and a summary."""
     # A chain magnifies rounding, so how its sums are split must not depend on n_jobs.
     n_shares, start = torch.get_num_threads(), time.perf_counter()

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
 import skorch
 import torch
 from numpy.typing import NDArray
-from sklearn.utils import Bunch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
@@ -76,7 +76,9 @@ class _FlatNet(skorch.NeuralNet):
         return {"loss": torch.tensor(loss)}
 
 
-def train(module: nn.Module, batches: Batches, settings: Bunch) -> list[float]:
+def train(
+    module: nn.Module, batches: Batches, settings: SimpleNamespace
+) -> list[float]:
     """Train ``module`` in place with AdamW, and return each epoch's mean loss."""
     if (n_epochs := settings.max_epochs) == "auto":
         n_epochs = min(max(math.ceil(_AUTO_STEPS / batches.n_batches), 5), 100)
