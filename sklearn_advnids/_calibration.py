@@ -132,13 +132,3 @@ def threshold(scores: NDArray[Any], rate: float, clearance: float = 0.0) -> floa
         return math.inf
     score = float(np.partition(scores, -rank)[-rank])
     return score + clearance * (1 + abs(score)) if math.isfinite(score) else score
-
-
-def conformal_p_values(
-    calibration: NDArray[Any], scores: NDArray[Any]
-) -> NDArray[np.float64]:
-    """Return the share of the sorted ``calibration`` scores that are as low as each.
-
-    The row itself counts as one of them, and so does every tie.
-    """
-    return (calibration.searchsorted(scores, "right") + 1) / (len(calibration) + 1)

@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 
 from sklearn_advnids._calibration import (
     automatic_share,
-    conformal_p_values,
     hold_out,
     rows_needed,
     runs_of_rows,
     threshold,
 )
+from sklearn_advnids.ood._base import conformal_p_values
 
 RATES = st.floats(1e-3, 0.999) | st.integers(1, 999).map(lambda n: n / 1000)
 

@@ -11,14 +11,10 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Bunch
 from tqdm.auto import tqdm
 
+from sklearn_advnids._estimator import _sklearn
 from sklearn_advnids._estimator._fitting import draw_seed
 from sklearn_advnids._estimator._labels import LABEL
-from sklearn_advnids._estimator._sklearn import (
-    HasMethods,
-    Interval,
-    StrOptions,
-    validate_parameter_constraints,
-)
+from sklearn_advnids._estimator._sklearn import HasMethods, Interval, StrOptions
 from sklearn_advnids._saving import SavedState
 from sklearn_advnids._table._cells import Indices, Matrix, Table
 from sklearn_advnids._table._columns import column_names
@@ -110,7 +106,9 @@ class EvasionSearch(SavedState):
     verbose: bool = False
 
     def __post_init__(self) -> None:
-        validate_parameter_constraints(_CONSTRAINTS, vars(self), "EvasionSearch")
+        _sklearn.validate_parameter_constraints(
+            _CONSTRAINTS, vars(self), "EvasionSearch"
+        )
 
     def __sklearn_clone__(self) -> Self:
         return copy(self)  # the detector stays fitted

@@ -14,13 +14,8 @@ from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.utils import gen_batches
 
-from sklearn_advnids._calibration import (
-    calibration_rows,
-    hold_out,
-    number_groups,
-    rows_needed,
-    threshold,
-)
+from sklearn_advnids import _calibration
+from sklearn_advnids._calibration import calibration_rows, hold_out, threshold
 from sklearn_advnids._estimator._defaults import TunableDefaults
 from sklearn_advnids._estimator._fitting import configured_clone, draw_seed, fit_method
 from sklearn_advnids._estimator._labels import LABEL, split_labels
@@ -386,7 +381,7 @@ class RobustFlowClassifier(
         benign = np.flatnonzero(~malicious)
         if len(benign) < 2:
             raise ValueError("y has 1 sample that is benign; at least two are needed.")
-        units = number_groups(groups, len(malicious))
+        units = _calibration.number_groups(groups, len(malicious))
         units = None if units is None else units[benign]
         _, held = hold_out(len(benign), self.calibration_size, rng, groups=units)
         if not len(held):
@@ -400,7 +395,7 @@ class RobustFlowClassifier(
         return ~np.isin(np.arange(len(malicious)), benign[held])
 
     def _shortage(self, n_rows: int) -> str | None:
-        if n_rows >= (needed := rows_needed(self.false_alarm_rate)):
+        if n_rows >= (needed := _calibration.rows_needed(self.false_alarm_rate)):
             return None
         return (
             f"false_alarm_rate={self.false_alarm_rate} needs {needed} benign "

@@ -10,12 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 
-from sklearn_advnids._calibration import (
-    calibration_rows,
-    conformal_p_values,
-    rows_needed,
-    threshold,
-)
+from sklearn_advnids._calibration import calibration_rows, rows_needed, threshold
 from sklearn_advnids._estimator._fitting import fit_method
 from sklearn_advnids._estimator._sklearn import Interval
 from sklearn_advnids._estimator._warnings import warn
@@ -24,6 +19,14 @@ from sklearn_advnids._table._validation import check_predict_input
 from sklearn_advnids.ood._evidence import Array
 
 FRACTION = Interval(Real, 0, 1, closed="neither")
+
+
+def conformal_p_values(calibration: Array, scores: Array) -> Array:
+    """Return the share of the sorted ``calibration`` scores that are as low as each.
+
+    The row itself counts as one of them, and so does every tie.
+    """
+    return (calibration.searchsorted(scores, "right") + 1) / (len(calibration) + 1)
 
 
 class BaseDetector(SavedState, BaseEstimator, ABC):

@@ -6,14 +6,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from sklearn_advnids._calibration import (
-    Indices,
-    automatic_share,
-    even_out,
-    first_copies,
-    hold_out,
-    number_groups,
-)
+from sklearn_advnids import _calibration
+from sklearn_advnids._calibration import even_out, first_copies, hold_out, number_groups
+from sklearn_advnids._table._cells import Indices
 from sklearn_advnids._table._rows import duplicate_groups
 
 _MIN_PAYLOAD_BYTES = 32
@@ -43,7 +38,7 @@ class Split:
         """Hold out a ``share`` of the rows, or with ``"auto"`` what ``rate`` needs."""
         copies, flows = duplicate_groups(X), number_groups(groups, len(classes))
         if share == "auto":
-            share = automatic_share(copies.max() + 1, rate)
+            share = _calibration.automatic_share(copies.max() + 1, rate)
         train, held = hold_out(
             len(classes), share, rng, classes=classes, groups=flows, copies=copies
         )

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import is_outlier_detector
 
-from sklearn_advnids.incidents._describe import count
+from sklearn_advnids.incidents._report import count
 from sklearn_advnids.plotting._axes import Display, on_time_axis
 from sklearn_advnids.stream._incidents import group_alerts, read_edge_frame
 
