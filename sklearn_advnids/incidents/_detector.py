@@ -185,9 +185,9 @@ class IncidentDetector(SavedState, FlowTableMixin, OutlierMixin, BaseEstimator):
         flows, time_type = read_flow_table(X)
         if not hasattr(self, "incidents_"):
             self._reset(X)
-        n_earlier, n_raised = 0, self._n_raised
-        if self._recent is not None:
-            n_earlier, flows = len(self._recent), self._recent.followed_by(flows)
+        recent = self._recent or flows[np.arange(0)]
+        n_earlier, n_raised = len(recent), self._n_raised
+        flows = recent.followed_by(flows)
         hosts = self._locate(flows)
         report = Report(flows, self._raised, n_raised, n_earlier)
         is_learnt = np.zeros(len(flows), bool)
@@ -256,7 +256,10 @@ class IncidentDetector(SavedState, FlowTableMixin, OutlierMixin, BaseEstimator):
         scores : ndarray of shape (n_samples,)
             Lower for worse flows, and zero for those that don't stand out at all.
         """
-        return self._report(X)[0].scores
+        report, scores = self._report(X)[0], np.zeros(len(X))
+        for rows, score in report.scored:
+            scores[rows] = -score
+        return scores
 
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """Return ``score_samples`` less ``offset_``.

@@ -141,8 +141,8 @@ def read_flow_table(X: Any) -> tuple[Flows, Any]:
         _read_numbers(columns[name], name) for name in _NUMBERS
     )
     is_tcp = np.isin(protocols, ["tcp", "6"])[protocol]
-    out, back = out.clip(1), back.clip(1)  # some sensors count only bytes
-    is_bare = is_tcp & (sent <= _HEADERS * out) & (received <= _HEADERS * back)
+    is_bare = is_tcp & (sent <= _HEADERS * out.clip(1))  # some sensors count only bytes
+    is_bare &= received <= _HEADERS * back.clip(1)
     flows = Flows(
         addresses=addresses.astype(str),
         protocols=protocols,

@@ -194,8 +194,9 @@ class Judgement:
 
     def _share(self, is_marked: Array) -> Array:
         """Return the share of each level's flows that are marked."""
-        shares = self.members.sum(is_marked[self.members.rows]) / self.members.sizes
-        return shares[self.levels["group"]]
+        members = self.members
+        counts = np.add.reduceat(is_marked[members.rows], members.starts, dtype="i4")
+        return (counts / members.sizes)[self.levels["group"]]
 
     def _directions(self) -> Array:
         return self.day.direction[self.members.first[self.levels["group"]]]

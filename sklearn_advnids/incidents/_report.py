@@ -62,7 +62,7 @@ class Report:
         self.flows, self.raised, self.n_raised = flows, dict(raised), n_raised
         self.n_earlier = n_earlier  # the flows that came before this call's X
         self.entries: dict[int, _Entry] = {}
-        self.scores = np.zeros(len(flows))  # of each flow's incident, raised or not
+        self.scored: list[tuple[Array, float]] = []  # every incident, raised or not
 
     def add(
         self,
@@ -82,7 +82,7 @@ class Report:
                 score = max(score, 1.01 * judged.threshold)
             elif incident.worst.is_accepted:
                 continue
-            self.scores[own] = -score
+            self.scored.append((own, score))
             signs = incident.signs + incident.parts
             earlier = {
                 self.raised[s.target][0] for s in signs if s.target in self.raised

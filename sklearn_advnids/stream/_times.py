@@ -41,7 +41,8 @@ def read_times(column: Any) -> tuple[Times, bool]:
 
 def _nanoseconds(times: Times) -> Times:
     try:
-        return pd.array(times, copy=False).as_unit("ns").asi8
+        is_done = np.datetime_data(times.dtype) == ("ns", 1)  # as_unit would copy
+        return times.view(np.int64) if is_done else pd.array(times).as_unit("ns").asi8
     except pd.errors.OutOfBoundsDatetime:  # a broken clock must not stop the stream
         return _nanoseconds(times.clip(*_YEARS))
 

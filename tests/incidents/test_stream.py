@@ -56,6 +56,14 @@ def test_a_stream_needs_no_fit(days):
     assert detector.incidents_["reason"].tolist() == hunted["reason"].tolist()
 
 
+def test_a_stream_keeps_its_own_copy_of_a_chunk(days):
+    chunk = days[1][:500].copy()
+    detector = IncidentDetector().partial_fit(chunk)
+    before = pickle.dumps(detector)
+    chunk.loc[:, "source_bytes"] = 1e9
+    assert pickle.dumps(detector) == before
+
+
 def test_a_first_chunk_is_judged_as_fit_would(days):
     X = days[1][days[1]["time"].between("2024-01-02 23:00", "2024-01-03 02:00")]
     found, expected = IncidentDetector().partial_fit(X), IncidentDetector().fit(X)

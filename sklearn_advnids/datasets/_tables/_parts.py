@@ -184,4 +184,6 @@ def regroup(parts: Iterable[Part], size: int = sys.maxsize) -> Iterator[Part]:
             table, room, skipped = {}, size, Counter()
         skipped += part.skipped
     pa.default_memory_pool().release_unused()  # what the parsers have finished with
-    yield Part(_finish(table, size - room), skipped)
+    table = _finish(table, size - room)
+    pa.default_memory_pool().release_unused()
+    yield Part(table, skipped)
