@@ -164,7 +164,7 @@ def labelled_log():
     X = log.data.join(log.edges)
     worst = IncidentDetector().fit(X).incidents_.head(10)
     for it in worst.itertuples():
-        print(it.source or "many", "->", it.destination or "many", it.reason)
+        print(f"{it.source or 'many':13} -> {it.destination or 'many':13}  {it.reason}")
     print([pd.Series(log.attack[rows]).mode()[0] for rows in worst.rows])
     IncidentDisplay(worst, X).plot().figure_.savefig(
         "docs/images/incidents.png", dpi=90
