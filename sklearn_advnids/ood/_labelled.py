@@ -79,8 +79,8 @@ class LabelledDetector(BaseDetector, TunableDefaults):
         groups : array-like of shape (n_samples,), default=None
             The flow, session or host of each row. A group stays on one side, and one
             that is held out gives at most ten rows, or as many as the median group.
-            Without groups, so do payloads of one class and length, such as those of a
-            download, wherever that makes the threshold more cautious.
+            Without groups, so do long payloads of one class and length, as those of a
+            download are, wherever that makes the threshold more cautious.
 
         Returns
         -------

@@ -144,12 +144,13 @@ class NovelAttackDetector(LabelledDetector):
     --------
     >>> from sklearn_advnids import NeuralClassifier, NovelAttackDetector
     >>> from sklearn_advnids.datasets import make_payloads
-    >>> packets = make_payloads(600, n_bytes=128, random_state=0)
+    >>> packets = make_payloads(2000, n_bytes=128, random_state=0)
+    >>> is_known = packets.target != "DoS"
     >>> detector = NovelAttackDetector(NeuralClassifier(max_epochs=20), random_state=0)
-    >>> detector = detector.fit(packets.data, packets.target)
-    >>> request = b"*3\r\n$3\r\nSET\r\n$4\r\ncron\r\n$9\r\n* * * * *\r\n"
-    >>> detector.classify([list(request.ljust(128, b"\0"))]).tolist()
-    ['unknown']
+    >>> detector = detector.fit(packets.data[is_known], packets.target[is_known])
+    >>> names = detector.classify(packets.data[~is_known])
+    >>> bool((names == "unknown").mean() > 0.5)
+    True
     """
 
     _batch_rows = 8192  # smaller batches are slower

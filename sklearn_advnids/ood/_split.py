@@ -11,6 +11,7 @@ from sklearn_advnids._calibration import even_out, first_copies, hold_out, numbe
 from sklearn_advnids._table._cells import Indices
 from sklearn_advnids._table._rows import duplicate_groups
 
+_BULK_BYTES = 512  # a bulk transfer or a flood puts at least so many in a packet
 _MIN_PAYLOAD_BYTES = 32
 _MAX_FLOW_COLUMNS = 200  # no sensor measures so many
 _N_RUNS = 16
@@ -60,9 +61,10 @@ class Split:
 
 
 def thin_by_length(X: Any, classes: Indices, rng: np.random.Generator) -> Indices:
-    """Return rows as if payloads of one class and length were those of one flow."""
-    paddings = (np.asarray(X)[:, ::-1] != 0).argmax(axis=1)
-    return even_out(np.arange(len(classes)), classes * X.shape[1] + paddings, rng)
+    """Return rows as if long payloads of one class and length were one flow's."""
+    lengths = X.shape[1] - (np.asarray(X)[:, ::-1] != 0).argmax(axis=1)
+    rows, transfers = np.arange(len(classes)), classes * X.shape[1] + lengths
+    return even_out(rows, np.where(lengths < _BULK_BYTES, ~rows, transfers), rng)
 
 
 def holds_payloads(X: Any) -> bool:
