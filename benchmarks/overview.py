@@ -155,6 +155,7 @@ def all_metrics():
     }
     proba = rng.dirichlet(np.ones(4), size=1_000_000)
     true, predicted = names[rng.integers(4, size=len(proba))], names[proba.argmax(1)]
+    true[0] = "benign"  # so that one row, too, says which label that is
     series = {"numpy": np.asarray, "pandas": pd.Series, "polars": pl.Series}
     for name in sorted(
         set(metrics.__all__) - {"nids_scorers", "detection_scorer", "certainty"}

@@ -276,20 +276,22 @@ class HostContext(BaseStream):
 
     def _past_of(self, edges: Edges) -> Columns:
         """Return the remembered flows, less those that the batch holds again."""
-        times, known_times = edges.times, self.recent_["time"]
+        times, recent = edges.times, self.recent_
         if times[0] > self.end_:
-            return self.recent_
-        known = _fingerprints(self.recent_)
+            return recent
         # Where times are so coarse that different flows look equal, a batch that begins
         # at the stream's last time continues it.
-        if times[0] == self.end_ < times[-1] and not known.is_unique:
-            return self.recent_
+        if times[0] == self.end_ < times[-1] and not _fingerprints(recent).is_unique:
+            return recent
+        is_kept = recent["time"] <= times[-1]
+        rows = np.flatnonzero(is_kept & (recent["time"] >= times[0]))
+        known = _fingerprints({name: values[rows] for name, values in recent.items()})
         n_copies = known.map(_fingerprints(self._flows(edges)).value_counts())
         repeated = (known.groupby(known).cumcount() < n_copies).to_numpy()
         # A batch may end among flows of one time, and the rest of those come after it.
-        tied = known_times == times[-1]
-        repeated = repeated | (tied & np.logical_or.accumulate(repeated & tied))
-        return {name: values[~repeated] for name, values in self.recent_.items()}
+        tied = recent["time"][rows] == times[-1]
+        is_kept[rows] = ~(repeated | tied & np.logical_or.accumulate(repeated & tied))
+        return {name: values[is_kept] for name, values in recent.items()}
 
     def _count(self, edges: Edges, past: Columns) -> tuple[Floats, int]:
         """Return the context of a batch, and how many of its rows were cut short."""
