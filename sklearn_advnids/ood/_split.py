@@ -64,7 +64,8 @@ def thin_by_length(X: Any, classes: Indices, rng: np.random.Generator) -> Indice
     """Return rows as if long payloads of one class and length were one flow's."""
     lengths = X.shape[1] - (np.asarray(X)[:, ::-1] != 0).argmax(axis=1)
     rows, transfers = np.arange(len(classes)), classes * X.shape[1] + lengths
-    return even_out(rows, np.where(lengths < _BULK_BYTES, ~rows, transfers), rng)
+    is_long = lengths >= min(_BULK_BYTES, X.shape[1])  # the table may have cut it
+    return even_out(rows, np.where(is_long, transfers, ~rows), rng)
 
 
 def holds_payloads(X: Any) -> bool:
