@@ -71,15 +71,11 @@ def gather(day: Day, signs: pd.DataFrame, members: Groups) -> list[Incident]:
             is_most = shared[holders[0]] >= max(0.9 * len(holder.rows), 20)
             if is_most and sign.is_conversation and holder.worst.kind in _OF_LOOKALIKES:
                 # One conversation is the incident, and all of it if it is new.
-                is_own = (owner[rows] == holders[0]) | (owner[rows] < 0) & day.is_fresh[
-                    rows
-                ]
-                owner[holder.rows], holder.rows = -1, rows[is_own]
-                owner[holder.rows] = holders[0]
-                if (peers := holder.worst).kind == PEERS:  # which says less
-                    low, high = sorted([sign.score, peers.score])
-                    holder.signs = [peers._replace(score=low)]
-                    sign = sign._replace(score=high)
+                is_free_and_new = (owner[rows] < 0) & day.is_fresh[rows]
+                own = rows[(owner[rows] == holders[0]) | is_free_and_new]
+                owner[holder.rows] = -1
+                holder.rows, owner[own] = own, holders[0]
+                sign = _lead_new_peers(holder, sign)
             if 2 * len(rows) >= len(holder.rows):
                 if sign.is_conversation or not holder.worst.is_accepted:
                     holder.signs.append(sign)
@@ -113,6 +109,15 @@ def gather(day: Day, signs: pd.DataFrame, members: Groups) -> list[Incident]:
         incidents[sign.Index], owner[found.rows] = found, sign.Index
     by_sign = sorted(incidents.values(), key=lambda one: -one.worst.score)
     return _rank(_join_twins(day, by_sign))
+
+
+def _lead_new_peers(holder: Incident, sign: Sign) -> Sign:
+    """Give a conversation's sign the higher score, since "new peers" says less."""
+    if (peers := holder.worst).kind != PEERS:
+        return sign
+    low, high = sorted([sign.score, peers.score])
+    holder.signs = [peers._replace(score=low)]
+    return sign._replace(score=high)
 
 
 def _rank(incidents: list[Incident]) -> list[Incident]:

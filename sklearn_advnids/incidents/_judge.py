@@ -237,7 +237,7 @@ class Judgement:
         levels, kind = self.levels, self.levels["kind"].to_numpy()
         classes = 2 * kind + (self._directions() == INBOUND)
         raw = levels["excess"].to_numpy() * _WEIGHTS[kind]
-        self.tenths = np.full(self.memory.tenths.shape[1], _TENTH)
+        self.tenths = np.full(N_CLASSES, _TENTH)
         is_high = (raw > _TENTH) & levels["excuses"].to_numpy()
         for number in np.flatnonzero(np.bincount(classes[is_high]) >= 10):
             rows = is_high & (classes == number)

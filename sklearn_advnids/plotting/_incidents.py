@@ -70,10 +70,9 @@ class IncidentDisplay(Display):
                     "incidents must be what fit or find_incidents gave for this X."
                 )
             own, style = flows[it.rows], {"color": _COLORS[it.kind], "rasterized": True}
-            start, stop = (
-                on_time_axis(ax, as_times(pd.Series(time), time_type))
-                for time in (own.time, own.time + (own.duration * SECOND).astype(int))
-            )
+            ended = pd.Series(own.time + (own.duration * SECOND).astype(int))
+            start = on_time_axis(ax, times[it.rows])
+            stop = on_time_axis(ax, as_times(ended, time_type))
             ax.plot(start, [place] * len(own), "|", markersize=13, mew=0.7, **style)
             ax.hlines([place] * len(own), start, stop, linewidth=3, **style)
             port = (
